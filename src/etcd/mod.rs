@@ -1,0 +1,10 @@
+//! etcd, through a tunnel with mutual TLS.
+
+mod client;
+mod messages;
+mod probe;
+
+pub use self::{
+    client::{Client, Identity},
+    probe::Members,
+};

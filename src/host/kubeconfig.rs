@@ -1,0 +1,107 @@
+//! Finds the host as kubectl would.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use http::{HeaderValue, header};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+use serde_json::Value;
+
+use super::{Api, ApiError, Call, Host, api::root_cause};
+use crate::{
+    event::Events,
+    failure::{Failure, Reason},
+};
+
+pub struct Target {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub timeout: Duration,
+}
+
+fn bad(message: String) -> Failure {
+    Failure::new(Reason::BadKubeconfig, message).hint("name a working one with --kubeconfig, and its context with --context")
+}
+
+impl Target {
+    pub async fn connect(&self, events: Events) -> Result<Host, Failure> {
+        let (context, config): (String, Config) = self.config().await?;
+        let server: String = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let client: Client = client(config).map_err(|error| bad(format!("the context {context} cannot be used: {}", describe(&error))))?;
+        // A little is held back, to free the lock and still end within the timeout.
+        let api: Api = Api { client, server, patience: self.timeout.mul_f32(0.85), events };
+        // Until the host has answered once, these mean a wrong address and not a bad moment.
+        let is_wrong = |cause: &str| ["refused", "lookup", "certificate", "unreachable", "No route", "corrupt message"].iter().any(|sign| cause.contains(sign));
+        let may_pass = |error: &ApiError| error.may_pass() && !matches!(error, ApiError::Unreachable { cause, .. } if is_wrong(cause));
+        let hint = |error: ApiError| Failure::from(error).or_hint(format!("check that the context {context} is the right one and that its cluster is up"));
+        let answer = api.with_patience(api.patience.min(Duration::from_secs(30))).fetch(&Call::get("/version".into()), may_pass).await;
+        let version: Value = serde_json::from_slice(&answer.map_err(hint)?).unwrap_or_default();
+        Ok(Host { api, context, namespace: String::new(), version })
+    }
+
+    async fn config(&self) -> Result<(String, Config), Failure> {
+        let paths: Vec<PathBuf> = self.paths();
+        let mut merged: Option<Kubeconfig> = None;
+        // Entries of a list may be missing. A file that was named may not.
+        for path in paths.iter().filter(|path| self.kubeconfig.is_some() || path.exists()) {
+            let unreadable = |error: KubeconfigError| bad(format!("the kubeconfig {} cannot be read: {}", path.display(), summary(&error)));
+            let next: Kubeconfig = Kubeconfig::read_from(path).map_err(unreadable)?;
+            merged = Some(merged.unwrap_or_default().merge(next).map_err(unreadable)?);
+        }
+        let Some(merged) = merged.filter(|merged| !merged.contexts.is_empty()) else {
+            let tried: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+            let inside: Option<Config> = Config::incluster().ok().filter(|_| self.context.is_none() && self.kubeconfig.is_none());
+            return inside.map(|config| ("in-cluster".to_owned(), config)).ok_or_else(|| bad(format!("found no kubeconfig with a context at {}", tried.join(", "))));
+        };
+        let known: Vec<&str> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
+        let name: String = match self.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty()) {
+            Some(name) if known.contains(&name.as_str()) => name,
+            Some(name) => return Err(bad(format!("the kubeconfig has no context {name:?}; it has {}", known.join(", ")))),
+            None => return Err(bad(format!("the kubeconfig has no current context; it has {}", known.join(", ")))),
+        };
+        let options: KubeConfigOptions = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+        match Config::from_custom_kubeconfig(merged, &options).await {
+            Ok(config) => Ok((name, config)),
+            Err(error) => Err(bad(format!("the context {name} cannot be used: {}", summary(&error)))),
+        }
+    }
+
+    fn paths(&self) -> Vec<PathBuf> {
+        match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(list)) => env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect(),
+            (None, None) => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        }
+    }
+}
+
+/// A parser's message quotes the file, and so can quote a key.
+fn summary(error: &KubeconfigError) -> String {
+    let text: String = error.to_string();
+    match (error, text.find("line ")) {
+        (KubeconfigError::Parse(_), Some(at)) => {
+            let line: String = text[at + 5..].chars().take_while(char::is_ascii_digit).collect();
+            format!("it is not a kubeconfig in YAML or JSON; see line {line}")
+        }
+        (KubeconfigError::Parse(_), None) => "it is not a kubeconfig in YAML or JSON".into(),
+        (KubeconfigError::ReadConfig(cause, _), _) => cause.to_string(),
+        _ => text,
+    }
+}
+
+/// A credential plugin's output can hold a token.
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Auth(kube::client::AuthError::AuthExecRun { status, .. }) => format!("its credential plugin failed ({status})"),
+        kube::Error::Auth(cause) => cause.to_string(),
+        other => root_cause(other),
+    }
+}
+
+pub fn client(mut config: Config) -> Result<Client, kube::Error> {
+    config.default_retry = false;
+    config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("ctl/", env!("CARGO_PKG_VERSION")))));
+    Client::try_from(config)
+}

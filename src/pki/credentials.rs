@@ -1,0 +1,145 @@
+//! The Secret that one component mounts. Issuing is random, so it is compared by its description.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Authority, Keys, Pair, Subject, kubeconfig};
+use crate::{
+    spec::{Component, Grant, ServiceType, Span, Spec, Storage},
+    state::{Manifest, Object, Ordinal, PlaneId, Record, digest, names},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+enum Item {
+    /// A file of the plane's keys, under a name of its own.
+    Copy { file: String, from: String },
+    /// The plane's signing certificate without the rest of its bundle, which the controller manager refuses.
+    Signer,
+    /// `STEM.crt` and `STEM.key`.
+    Leaf { stem: &'static str, authority: Authority, subject: Subject },
+    Kubeconfig { server: String, subject: Subject },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Credentials {
+    pub component: &'static Component,
+    id: PlaneId,
+    items: Vec<Item>,
+    validity: Span,
+    revision: String,
+}
+
+impl Credentials {
+    pub fn new(component: &'static Component, spec: &Spec, record: &Record, namespace: &str, keys: &Keys) -> Self {
+        let items: Vec<Item> = component.grants.iter().flat_map(|grant| items(*grant, component, spec, record, namespace)).collect();
+        let source = |item: &Item| -> Option<&String> {
+            match item {
+                Item::Copy { from, .. } => keys.0.get(from),
+                Item::Signer | Item::Leaf { .. } | Item::Kubeconfig { .. } => None,
+            }
+        };
+        let sources: Vec<&String> = items.iter().filter_map(source).collect();
+        let validity: Span = spec.certificates.validity;
+        let revision: String = digest(&json!([items, sources, validity, record.certificate_generation]));
+        Self { component, id: record.id.clone(), items, validity, revision }
+    }
+
+    pub fn secret_name(&self) -> String {
+        names::certificates_secret(self.component.name)
+    }
+
+    pub fn revision(&self) -> &str {
+        &self.revision
+    }
+
+    pub fn are_in(&self, secret: &Object) -> bool {
+        secret.annotation(names::REVISION) == Some(&self.revision)
+    }
+
+    pub fn issue(&self, keys: &Keys, now: Timestamp) -> Result<Manifest> {
+        let mut files: BTreeMap<String, String> = BTreeMap::new();
+        for item in &self.items {
+            match item {
+                Item::Copy { file, from } => files.extend([(file.clone(), keys.file(from)?.to_owned())]),
+                Item::Signer => files.extend([("signer.crt".into(), pem::encode(&pem::parse(keys.trust(Authority::Plane)?)?))]),
+                Item::Leaf { stem, authority, subject } => {
+                    let pair: Pair = keys.issue(*authority, subject, now, self.validity)?;
+                    files.extend([(format!("{stem}.crt"), pair.certificate), (format!("{stem}.key"), pair.key)]);
+                }
+                Item::Kubeconfig { server, subject } => {
+                    let pair: Pair = keys.issue(Authority::Plane, subject, now, self.validity)?;
+                    let config: Value = kubeconfig("plane", server, keys.trust(Authority::Plane)?, &subject.name, &pair);
+                    files.extend([("kubeconfig".into(), config.to_string()), ("client.crt".into(), pair.certificate)]);
+                }
+            }
+        }
+        let mut body: Value = secret(&self.secret_name(), self.id.labels(self.component.name), &files);
+        body["metadata"]["annotations"][names::REVISION] = json!(self.revision);
+        Ok(Manifest::new(body)?)
+    }
+}
+
+impl Keys {
+    pub fn to_manifest(&self, id: &PlaneId) -> Result<Manifest> {
+        Ok(Manifest::new(secret(names::KEYS, id.labels("keys"), &self.0))?)
+    }
+}
+
+fn secret(name: &str, labels: Value, files: &BTreeMap<String, String>) -> Value {
+    let data: BTreeMap<&String, String> = files.iter().map(|(name, text)| (name, BASE64_STANDARD.encode(text))).collect();
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": labels}, "type": "Opaque", "data": data})
+}
+
+fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<Item> {
+    let rename = |file: &str, from: &str| -> Item { Item::Copy { file: file.to_owned(), from: from.to_owned() } };
+    let copy = |file: &str| -> Item { rename(file, file) };
+    let trust = |authority: Authority| -> Item { copy(&authority.bundle_file()) };
+    let client = |stem: &'static str, authority: Authority, name: &str| Item::Leaf { stem, authority, subject: Subject::client(name, None) };
+    let server = |authority: Authority, hosts: Vec<String>| -> Item {
+        let hosts: Vec<String> = ["localhost".to_owned(), "127.0.0.1".to_owned()].into_iter().chain(hosts).collect();
+        Item::Leaf { stem: "tls", authority, subject: Subject { name: component.name.to_owned(), groups: Vec::new(), hosts } }
+    };
+    match grant {
+        // Every possible member is named, so a change of size needs no new certificate. The peers' client
+        // certificate names none, which spares it etcd's check of the caller's address by reverse DNS.
+        Grant::EtcdMember => vec![
+            trust(Authority::Etcd),
+            server(Authority::Etcd, Ordinal::first(Ordinal::MOST).map(|ordinal| ordinal.host(namespace)).collect()),
+            client("peer", Authority::Etcd, "etcd-peer"),
+        ],
+        Grant::EtcdClient if spec.storage() == Storage::External => vec![
+            rename("etcd-ca.crt", Keys::EXTERNAL_TRUST),
+            rename("etcd-client.crt", Keys::EXTERNAL_CERTIFICATE),
+            rename("etcd-client.key", Keys::EXTERNAL_KEY),
+        ],
+        Grant::EtcdClient => vec![trust(Authority::Etcd), client("etcd-client", Authority::Etcd, component.name)],
+        Grant::Trust => vec![trust(Authority::Plane)],
+        Grant::Serving => vec![server(Authority::Plane, serving_hosts(component, spec, record, namespace))],
+        Grant::FrontProxy => vec![trust(Authority::FrontProxy), client("front-proxy-client", Authority::FrontProxy, "front-proxy-client")],
+        Grant::Tokens => vec![copy(Keys::TOKEN_KEY), copy(Keys::TOKEN_PUBLIC_KEYS)],
+        Grant::Signing => vec![Item::Signer, copy(&Authority::Plane.key_file())],
+        Grant::Kubeconfig { user, group } => {
+            vec![Item::Kubeconfig { server: spec.inside_url(namespace), subject: Subject::client(user, group) }]
+        }
+    }
+}
+
+fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<String> {
+    let name: &str = component.name;
+    let mut hosts: Vec<String> =
+        ["", &format!(".{namespace}"), &format!(".{namespace}.svc"), &format!(".{namespace}.svc.cluster.local")].map(|rest| format!("{name}{rest}")).into();
+    if component == spec.profile.api_server() {
+        hosts.extend(["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|rest| format!("kubernetes{rest}")));
+        let first_service = spec.service_cidr.hosts().find(|address| *address != spec.service_cidr.network());
+        hosts.extend(first_service.iter().chain(&spec.certificates.external_ips).map(ToString::to_string));
+        let outside: Option<&String> = record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let named = spec.certificates.external_dns.iter().chain(&spec.service.advertise_address);
+        hosts.extend(named.chain(outside).chain(&record.assigned.cluster_ip).cloned());
+    }
+    hosts
+}

@@ -1,0 +1,148 @@
+//! The keys that belong with a plane's data: three authorities and the token key. A stored format.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use super::groups;
+use crate::{spec::Span, state::Object};
+
+const AUTHORITY_LIFETIME: Span = Span::days(3650);
+/// The host's clocks may be behind the user's.
+const BACKDATE_SECONDS: i64 = 3600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Authority {
+    Plane,
+    Etcd,
+    FrontProxy,
+}
+
+impl Authority {
+    pub const ALL: [Self; 3] = [Self::Plane, Self::Etcd, Self::FrontProxy];
+
+    fn stem(self) -> &'static str {
+        match self {
+            Self::Plane => "ca",
+            Self::Etcd => "etcd-ca",
+            Self::FrontProxy => "front-proxy-ca",
+        }
+    }
+
+    /// A bundle of trusted certificates. The first is the one that signs.
+    pub fn bundle_file(self) -> String {
+        format!("{}.crt", self.stem())
+    }
+
+    pub fn key_file(self) -> String {
+        format!("{}.key", self.stem())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Subject {
+    pub name: String,
+    pub groups: Vec<String>,
+    /// The names and addresses that it serves. A certificate with none is for a client only.
+    pub hosts: Vec<String>,
+}
+
+impl Subject {
+    pub fn client(name: &str, group: Option<&str>) -> Self {
+        Self { name: name.to_owned(), groups: group.into_iter().map(str::to_owned).collect(), hosts: Vec::new() }
+    }
+}
+
+/// A certificate and its private key, as PEM.
+#[derive(Clone)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// PEM files by name.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keys(pub BTreeMap<String, String>);
+
+impl std::fmt::Debug for Keys {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+pub fn secret_files(secret: &Object) -> BTreeMap<String, String> {
+    let decode = |(name, encoded): (String, String)| Some((name, String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?));
+    secret.part::<BTreeMap<String, String>>("/data").into_iter().filter_map(decode).collect()
+}
+
+impl From<&Object> for Keys {
+    fn from(secret: &Object) -> Self {
+        Self(secret_files(secret))
+    }
+}
+
+impl Keys {
+    pub const TOKEN_KEY: &str = "sa.key";
+    /// A bundle too. The API server rejects a PKCS#8 EC private key where it wants keys to verify with.
+    pub const TOKEN_PUBLIC_KEYS: &str = "sa.pub";
+    pub const EXTERNAL_TRUST: &str = "external-etcd-ca.crt";
+    pub const EXTERNAL_CERTIFICATE: &str = "external-etcd-client.crt";
+    pub const EXTERNAL_KEY: &str = "external-etcd-client.key";
+
+    pub fn generate(now: Timestamp) -> Result<Self> {
+        let mut files: BTreeMap<String, String> = BTreeMap::new();
+        for authority in Authority::ALL {
+            let key: KeyPair = KeyPair::generate()?;
+            let mut params: CertificateParams = params(&Subject::client(&format!("ctl-{}", authority.stem()), None), now, AUTHORITY_LIFETIME)?;
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
+            files.insert(authority.bundle_file(), params.self_signed(&key)?.pem());
+            files.insert(authority.key_file(), key.serialize_pem());
+        }
+        let tokens: KeyPair = KeyPair::generate()?;
+        files.insert(Self::TOKEN_KEY.into(), tokens.serialize_pem());
+        files.insert(Self::TOKEN_PUBLIC_KEYS.into(), tokens.public_key_pem());
+        Ok(Self(files))
+    }
+
+    pub fn file(&self, name: &str) -> Result<&str> {
+        self.0.get(name).map(String::as_str).with_context(|| format!("the plane's keys lack {name}"))
+    }
+
+    pub fn trust(&self, authority: Authority) -> Result<&str> {
+        self.file(&authority.bundle_file())
+    }
+
+    pub fn issue(&self, authority: Authority, subject: &Subject, now: Timestamp, validity: Span) -> Result<Pair> {
+        let damaged = || format!("the plane's {} authority cannot be read", authority.stem());
+        let signer: KeyPair = KeyPair::from_pem(self.file(&authority.key_file())?).with_context(damaged)?;
+        let signer: groups::Signer = groups::Signer { key: signer, groups: subject.groups.len() };
+        let issuer: Issuer<'_, &groups::Signer> = Issuer::from_ca_cert_pem(self.trust(authority)?, &signer).with_context(damaged)?;
+        let mut params: CertificateParams = params(subject, now, validity)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        let serves: bool = !subject.hosts.is_empty();
+        // etcd's JSON gateway dials its own member with the serving certificate.
+        let dials: bool = !serves || authority == Authority::Etcd;
+        params.extended_key_usages.extend(serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        params.extended_key_usages.extend(dials.then_some(ExtendedKeyUsagePurpose::ClientAuth));
+        let key: KeyPair = KeyPair::generate()?;
+        Ok(Pair { certificate: signer.finish(&params.signed_by(&key, &issuer)?), key: key.serialize_pem() })
+    }
+}
+
+fn params(subject: &Subject, now: Timestamp, validity: Span) -> Result<CertificateParams> {
+    let mut params: CertificateParams = CertificateParams::new(subject.hosts.clone())?;
+    params.not_before = OffsetDateTime::from_unix_timestamp(now.as_second() - BACKDATE_SECONDS)?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(now.as_second())? + validity.0;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, subject.name.as_str());
+    groups::add(&mut params.distinguished_name, &subject.groups)?;
+    Ok(params)
+}

@@ -1,0 +1,21 @@
+//! Self-contained kubeconfigs.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use super::Pair;
+
+pub fn kubeconfig(name: &str, server: &str, trust: &str, user: &str, pair: &Pair) -> Value {
+    let user: String = format!("{user}@{name}");
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": BASE64_STANDARD.encode(trust)}}],
+        "users": [{"name": user, "user": {
+            "client-certificate-data": BASE64_STANDARD.encode(&pair.certificate),
+            "client-key-data": BASE64_STANDARD.encode(&pair.key),
+        }}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
+        "current-context": name,
+    })
+}

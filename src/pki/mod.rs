@@ -1,0 +1,14 @@
+//! Authorities, certificates and kubeconfigs. No I/O: the caller gives the time.
+
+mod credentials;
+mod groups;
+mod keys;
+mod kubeconfig;
+mod x509;
+
+pub use self::{
+    credentials::Credentials,
+    keys::{Authority, Keys, Pair, Subject, secret_files},
+    kubeconfig::kubeconfig,
+    x509::{certificates, expiry},
+};

@@ -1,0 +1,71 @@
+//! Keeps what is written on claims and volumes true: owner references, stamps and times.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, json};
+
+use super::{
+    Action,
+    step::{Stage, perform},
+};
+use crate::{
+    spec::Retention,
+    state::{Claim, Deed, Handle, Object, Observed, Phase, Record, Stamp, names},
+};
+
+/// Owner references delete claims, whatever the policy says. This takes them off all that are to stay.
+pub fn release(record: &Record, seen: &Observed) -> Stage {
+    let kept = seen.claims.iter().filter(|claim| !record.dooms(claim) && claim.is_collectable());
+    // A set adopts any claim of the right name. Only a reference to one of the plane's own objects is undone.
+    let adopted = seen.lookalikes.iter().filter(|claim| seen.objects.iter().any(|object| claim.is_owned_by(&object.uid())));
+    perform(kept.chain(adopted).map(|claim| set_owners(claim, None)))
+}
+
+/// Kubernetes never revisits the claims of earlier scale-downs, so a change of policy would miss them.
+pub fn follow_policy(record: &Record, set: &Object, when_deleted: Option<Retention>, seen: &Observed) -> Stage {
+    let owner: OwnerReference = OwnerReference {
+        api_version: "apps/v1".into(),
+        kind: "StatefulSet".into(),
+        name: set.name().to_owned(),
+        uid: set.uid().0,
+        ..OwnerReference::default()
+    };
+    let correct = |claim: &Claim| -> Option<Action> {
+        let scaled_down: bool = claim.ordinal?.0 >= record.set_size() && seen.member_pod(claim.ordinal?).is_none();
+        match when_deleted {
+            Some(Retention::Delete) if scaled_down && claim.owners.is_empty() => Some(set_owners(claim, Some(&owner))),
+            Some(Retention::Delete) => None,
+            Some(Retention::Retain) | None => claim.is_collectable().then(|| set_owners(claim, None)),
+        }
+    };
+    perform(seen.claims.iter().filter(|claim| !record.dooms(claim) && !claim.terminating).filter_map(correct))
+}
+
+fn set_owners(claim: &Claim, owner: Option<&OwnerReference>) -> Action {
+    let owners: Vec<&OwnerReference> = claim.foreign_owners().chain(owner).collect();
+    Action::Patch {
+        target: claim.handle.clone(),
+        patch: json!({"metadata": {"resourceVersion": claim.handle.version, "ownerReferences": owners}}),
+        purpose: "correcting the owners of",
+    }
+}
+
+pub fn stamp(record: &Record, seen: &Observed) -> Stage {
+    perform(seen.claims.iter().flat_map(|claim| stamps(claim, record, seen)))
+}
+
+fn stamps(claim: &Claim, record: &Record, seen: &Observed) -> Vec<Action> {
+    let stamp: Option<Stamp> = Stamp::wanted(claim, record, &seen.scope.namespace).or_else(|| claim.stamp.clone());
+    let leaving: bool = matches!(record.phase, Phase::Retaining | Phase::Retained | Phase::Purging);
+    let in_use: bool = !leaving && claim.ordinal.is_some_and(|ordinal| record.members.contains_key(&ordinal)) && !record.dooms(claim);
+    let since: Option<jiff::Timestamp> = (!in_use).then(|| claim.unused_since.unwrap_or(seen.now));
+    let annotations: Value = json!({
+        names::STAMP: stamp.as_ref().map(|stamp| json!(stamp).to_string()),
+        names::UNUSED_SINCE: since.map(|time| format!("{time:.0}")),
+    });
+    // A claim that is about to be deleted needs no stamp, but its volume may outlive it.
+    let claim_lags: bool = !record.dooms(claim) && !claim.terminating && (claim.stamp != stamp || claim.unused_since.is_some() == in_use);
+    let volume = seen.volume_of(claim).filter(|_| stamp.is_some() && !seen.deeds.contains(&Deed::DeniedVolumes));
+    let volume = volume.filter(|volume| volume.stamp != stamp || volume.unused_since.is_some() == in_use);
+    let targets: [Option<&Handle>; 2] = [claim_lags.then_some(&claim.handle), volume.map(|volume| &volume.handle)];
+    targets.into_iter().flatten().map(|target| Action::annotate(target, annotations.clone(), "stamping")).collect()
+}

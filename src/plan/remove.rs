@@ -1,0 +1,77 @@
+//! The stages of `deinit`.
+
+use std::time::Duration;
+
+use super::{
+    Action, Intent, Removal, Wait, claims,
+    fate::{self, Fate},
+    step::{Stage, perform, save, until, until_gone},
+    stop,
+};
+use crate::{
+    failure::Failure,
+    spec::Retention,
+    state::{Deed, Kind, Object, Observed, Phase, Reclaim, Record, names},
+};
+
+/// A disk can take long to go, and `ctl` cannot hurry it. One that is still there is reported.
+const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
+    let record: &Record = &intent.opening;
+    stop::clients(seen)?;
+    claims::stamp(record, seen)?;
+    if fate::may_cascade(record, seen) {
+        stop::delete_all(seen.set().into_iter(), "the StatefulSet to go")?;
+    }
+    stop::etcd(record, seen)?;
+    doomed_claims(record, seen)?;
+    let rest = seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
+    stop::delete_all(rest, "the plane's other objects to go")?;
+    if removal.data == Retention::Retain {
+        return save(seen.record.as_ref().unwrap_or(record), |record| record.phase = Phase::Retained);
+    }
+    no_claim_is_left(seen)?;
+    volumes(seen)?;
+    stop::delete_all(seen.objects.iter().filter(|object| !object.is(Kind::ConfigMap, names::RECORD)), "the keys to go")?;
+    stop::delete_all(seen.stored_record().into_iter(), "the record to go")?;
+    if removal.purge_namespace { namespace(seen) } else { Ok(()) }
+}
+
+/// Deletes whatever the garbage collector has not: references can be missing on any host.
+pub fn doomed_claims(record: &Record, seen: &Observed) -> Stage {
+    let going = seen.claims.iter().filter(|claim| record.dooms(claim) && fate::fate(claim, Retention::Delete, seen) == Fate::Delete);
+    stop::delete_all(going.filter_map(|claim| seen.find(Kind::Claim, claim.name())), "the claims to go")
+}
+
+fn no_claim_is_left(seen: &Observed) -> Stage {
+    let reasons: Vec<String> = seen
+        .claims
+        .iter()
+        .map(|claim| match fate::fate(claim, Retention::Delete, seen) {
+            Fate::Shared(owner) => format!("claim {} was left, because it is also owned by {owner}", claim.name()),
+            _ => format!("claim {} was left, because the confirmed plan does not name it", claim.name()),
+        })
+        .collect();
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    let message: String = format!("{}; the keys and the record stay with the data", reasons.join("; "));
+    Err(Failure::stuck(message).hint(format!("take any other owner off the claim, then run: {}", seen.scope.purge_command())).into())
+}
+
+fn volumes(seen: &Observed) -> Stage {
+    const WHAT: &str = "the volumes to go";
+    let going = seen.volumes.iter().flatten().filter(|volume| volume.reclaim == Reclaim::Delete && volume.failure.is_none());
+    let wait: Wait = Wait { patience: Some(VOLUME_PATIENCE), ..Wait::new(WHAT).on(going.map(|volume| volume.handle.clone())) };
+    until(wait.suspects.is_empty() || seen.deeds.contains(&Deed::GaveUp(WHAT.into())), || wait)
+}
+
+fn namespace(seen: &Observed) -> Stage {
+    let namespace: Option<&Object> = seen.namespace.as_ref();
+    perform(namespace.filter(|namespace| !namespace.is_terminating()).map(Action::delete))?;
+    until_gone("the namespace to go", namespace).map_err(|step| match step {
+        super::Step::Wait(wait) => wait.because(namespace.into_iter().flat_map(Object::complaints)).into(),
+        other => other,
+    })
+}

@@ -1,0 +1,107 @@
+//! The API servers, the controllers, and the proof that they work.
+
+use serde_json::{Value, json};
+
+use super::Plane;
+use crate::{
+    pki::Authority,
+    plan::{
+        Action, Wait,
+        step::{Stage, perform, until, until_gone},
+    },
+    spec::{Component, Milestone, Tier},
+    state::{Inside, Kind, Leadership, Manifest, Object, Pod, digest},
+};
+
+impl Plane<'_> {
+    /// Starts each component that does not run yet and needs no more than `reached`.
+    pub fn launch(&self, reached: Milestone) -> Stage {
+        let is_due = |component: &&Component| -> bool {
+            // Beside an API server that may be older, a controller waits for its turn.
+            let early: bool = component.tier == Tier::Controller && reached < Milestone::ApiServer && !self.is_starting();
+            component.starts_after <= reached && !early && self.seen.find(Kind::Deployment, component.name).is_none()
+        };
+        self.deploy(&self.deployments().filter(is_due).collect::<Vec<&Component>>())
+    }
+
+    pub fn roll_out(&self, tier: Tier) -> Stage {
+        let components: Vec<&'static Component> = self.deployments().filter(|component| component.tier == tier).collect();
+        self.deploy(&components)?;
+        components.into_iter().try_for_each(|component| self.rolled_out(component))
+    }
+
+    fn deployments(&self) -> impl Iterator<Item = &'static Component> {
+        self.spec.profile.deployments()
+    }
+
+    fn deployment(&self, component: &'static Component) -> Stage<Manifest> {
+        Ok(self.renderer().deployment(component, self.credentials(component).revision())?)
+    }
+
+    fn deploy(&self, components: &[&'static Component]) -> Stage {
+        let live = components.iter().filter_map(|component| self.seen.find(Kind::Deployment, component.name));
+        until_gone("a deleted Deployment to go", live.filter(|live| live.is_terminating()))?;
+        perform(components.iter().filter_map(|component| self.issue(component)))?;
+        let manifests: Vec<Manifest> = components.iter().map(|component| self.deployment(component)).collect::<Stage<_>>()?;
+        perform(manifests.into_iter().filter_map(|manifest| self.apply(manifest)))
+    }
+
+    fn rolled_out(&self, component: &'static Component) -> Stage {
+        let manifest: Manifest = self.deployment(component)?;
+        let Some(live) = self.live(&manifest) else { return Ok(()) };
+        let (fresh, old): (Vec<&Pod>, Vec<&Pod>) =
+            self.seen.pods_of(component.name).filter(|pod| !pod.ended).partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
+        let ready: usize = fresh.iter().filter(|pod| pod.ready).count();
+        let wanted: u32 = live.count("/spec/replicas");
+        let counted = |field: &str| -> bool { live.count(field) == wanted };
+        let complete: bool = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
+        let refused: Vec<String> = failures(live);
+        until(complete && ready == wanted as usize && old.is_empty(), || {
+            let wait: Wait = self.wait_for(component.name.to_owned(), fresh);
+            let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.handle.clone());
+            wait.on(stopping).because(refused)
+        })
+    }
+
+    fn inside(&self) -> Stage<&Inside> {
+        match &self.seen.inside {
+            Some(Ok(inside)) => Ok(inside),
+            Some(Err(cause)) => Err(Wait::new("the plane to answer").because([cause.clone()]).into()),
+            None => Err(Wait::new("the plane to answer").into()),
+        }
+    }
+
+    pub fn set_up(&self) -> Stage {
+        let objects: Vec<Value> = self.renderer().setup(self.serving.keys.trust(Authority::Plane)?)?;
+        let digest: String = digest(&json!(objects));
+        perform((self.inside()?.setup.as_ref() != Some(&digest)).then_some(Action::SetUp { objects, digest }))
+    }
+
+    /// A held Lease shows more than a ready pod does: the controller has reached the API server.
+    pub fn leases(&self) -> Stage {
+        let inside: &Inside = self.inside()?;
+        let leased = || self.deployments().filter_map(|component| Some((component, component.lease?)));
+        let holds = |held: &Leadership| -> bool { self.seen.pods.iter().any(|pod| pod.name() == held.holder) };
+        let abandoned = |name: &'static str| -> Option<Action> {
+            Some(Action::FreeLease { name, held: inside.leases.get(name).filter(|held| !holds(held))?.clone() })
+        };
+        perform(leased().filter_map(|(_, name)| abandoned(name)))?;
+        leased().try_for_each(|(component, name)| {
+            let pods = || self.seen.pods_of(component.name);
+            let leads: bool = inside.leases.get(name).is_some_and(|held| pods().any(|pod| pod.name() == held.holder && !pod.terminating));
+            until(leads, || self.wait_for(format!("{} to lead", component.name), pods()))
+        })
+    }
+
+    pub fn prove(&self, tier: Tier) -> Stage {
+        let Some((proof, answer)) = self.inside()?.lacking.iter().find(|(proof, _)| proof.of == tier) else { return Ok(()) };
+        let pods = self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) == tier);
+        Err(self.wait_for(proof.what.to_owned(), pods).because([answer.clone()]).into())
+    }
+}
+
+/// Admission refuses pods and not their Deployment, which reports it in a condition.
+fn failures(deployment: &Object) -> Vec<String> {
+    let failed = deployment.items("/status/conditions").iter().filter(|found| found["type"] == "ReplicaFailure" && found["status"] == "True");
+    failed.filter_map(|found| found["message"].as_str()).map(str::to_owned).collect()
+}

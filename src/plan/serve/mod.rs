@@ -1,0 +1,78 @@
+//! The stages that bring a plane to the target in its record. Installing, upgrading and rolling back
+//! are all this one path.
+
+mod clients;
+mod members;
+mod objects;
+mod store;
+
+use super::{
+    OnTrouble, Serving, Wait, claims, remove,
+    step::{Stage, save},
+};
+use crate::{
+    failure::Failure,
+    render::Renderer,
+    spec::{Milestone, Spec, Tier},
+    state::{Observed, Phase, Pod, Record, Trouble, names},
+};
+
+#[derive(Clone, Copy)]
+struct Plane<'a> {
+    serving: &'a Serving,
+    seen: &'a Observed,
+    record: &'a Record,
+    spec: &'a Spec,
+}
+
+pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
+    let vanished = || Failure::stuck(format!("ConfigMap {} was deleted or damaged during this run", names::RECORD));
+    let record: &Record = seen.record.as_ref().ok_or_else(vanished)?;
+    let plane: Plane<'_> = Plane { serving, seen, record, spec: record.spec().ok_or_else(vanished)? };
+    save(record, |changed| changed.ran = super::propose::ran(record, seen))?;
+    plane.keys()?;
+    plane.surroundings()?;
+    plane.launch(Milestone::Keys)?;
+    claims::stamp(record, seen)?;
+    if plane.renderer().runs_etcd() {
+        plane.store()?;
+    }
+    plane.address()?;
+    plane.launch(Milestone::Store)?;
+    plane.roll_out(Tier::ApiServer)?;
+    plane.launch(Milestone::ApiServer)?;
+    plane.set_up()?;
+    plane.roll_out(Tier::Extension)?;
+    // Only now has no client the departing members among its servers.
+    plane.shrink()?;
+    remove::doomed_claims(record, seen)?;
+    plane.prove(Tier::Extension)?;
+    plane.launch(Milestone::WholeApi)?;
+    plane.roll_out(Tier::Controller)?;
+    plane.leases()?;
+    plane.prove(Tier::Controller)?;
+    plane.etcd_is_ready()?;
+    plane.prune()?;
+    save(record, Record::settle)
+}
+
+impl<'a> Plane<'a> {
+    fn renderer(&self) -> Renderer<'a> {
+        Renderer { spec: self.spec, record: self.record, site: &self.serving.site }
+    }
+
+    /// `fresh` are the pods that run what this intent asks for, so that their trouble is its fault.
+    fn wait_for<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
+        let fresh: Vec<&Pod> = fresh.into_iter().filter(|pod| !pod.ready).collect();
+        let failing = |pod: &&Pod| -> bool {
+            matches!(pod.trouble, Some(Trouble::Image { .. } | Trouble::Setup(_) | Trouble::Crash { restarts: 1.., .. }))
+        };
+        let hopeless: bool = self.serving.on_trouble == OnTrouble::Stop && fresh.iter().any(failing);
+        Wait { hopeless, ..Wait::new(what).on_pods(fresh) }
+    }
+
+    /// Whether the plane is being started, as opposed to changed while it serves.
+    fn is_starting(&self) -> bool {
+        self.record.phase == Phase::Installing
+    }
+}

@@ -1,0 +1,62 @@
+//! Stopping a plane's pods, clients before servers, without harm to its claims.
+
+use super::{
+    Action, Manner, claims,
+    step::{Stage, perform, until_gone},
+};
+use crate::{
+    spec::Tier,
+    state::{Kind, Object, Observed, Record, names},
+};
+
+pub const PROMPT_SECONDS: i64 = 1;
+
+/// A helper that a killed run left would block its claim's deletion.
+pub fn helpers(seen: &Observed) -> Stage {
+    let left = || seen.of(Kind::Pod).filter(|pod| pod.component() == names::HELPER);
+    pods(left(), "a helper pod to stop")
+}
+
+/// Stops everything that uses etcd or the API server.
+pub fn clients(seen: &Observed) -> Stage {
+    for (tier, what) in [(Tier::Controller, "the controllers"), (Tier::Extension, "the API extensions"), (Tier::ApiServer, "the API servers")] {
+        workloads(seen, |object| Tier::of(object.component()) == tier, &format!("{what} to stop"))?;
+    }
+    Ok(())
+}
+
+pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) -> Stage {
+    // Owners go first, or they would replace what is deleted.
+    for kind in [Kind::Deployment, Kind::ReplicaSet] {
+        delete_all(seen.of(kind).filter(|object| chosen(object)), what)?;
+    }
+    pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)
+}
+
+/// Deletes the StatefulSet and leaves its pods running. No claim that is to stay is then tied to anything.
+pub fn release_set(record: &Record, seen: &Observed) -> Stage {
+    perform(seen.set().filter(|set| !set.is_terminating()).map(|set| Action::Delete(set.handle(), Manner::Orphan)))?;
+    until_gone("the StatefulSet to let go of its pods and claims", seen.set())?;
+    claims::release(record, seen)
+}
+
+/// Never by scaling to zero, which destroys the data under `whenScaled: Delete`.
+pub fn etcd(record: &Record, seen: &Observed) -> Stage {
+    release_set(record, seen)?;
+    pods(seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Store), "etcd to stop")?;
+    delete_all(seen.of(Kind::ControllerRevision), "etcd's revisions to go")
+}
+
+pub fn delete_all<'a>(objects: impl Iterator<Item = &'a Object>, what: &str) -> Stage {
+    let objects: Vec<&Object> = objects.collect();
+    perform(objects.iter().filter(|object| !object.is_terminating()).map(|object| Action::delete(object)))?;
+    until_gone(what, objects)
+}
+
+/// With all of a kind going, waiting for a hand-over or for a Service to drain would help nobody.
+fn pods<'a>(pods: impl Iterator<Item = &'a Object>, what: &str) -> Stage {
+    let pods: Vec<&Object> = pods.collect();
+    let unhurried = pods.iter().filter(|pod| pod.meta.deletion_grace_period_seconds.is_none_or(|grace| grace > PROMPT_SECONDS));
+    perform(unhurried.map(|pod| Action::Delete(pod.handle(), Manner::Promptly)))?;
+    until_gone(what, pods)
+}

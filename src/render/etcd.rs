@@ -1,0 +1,78 @@
+//! etcd's objects. They follow the record's members, which trail the spec while the size changes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+
+use super::{Renderer, engine};
+use crate::{
+    spec::{ETCD, Minor, Policy, Storage, etcd_args},
+    state::{Life, Manifest, Member, MemberState, Ordinal, PlaneId, names},
+};
+
+pub const MOUNT: &str = "/var/lib/etcd";
+
+pub fn data_folder(id: &PlaneId, life: Life) -> String {
+    format!("{MOUNT}/{id}/{}", life.0)
+}
+
+impl Renderer<'_> {
+    pub fn etcd_services(&self) -> Result<Vec<Manifest>> {
+        let members: Vec<String> = Ordinal::first(self.record.set_size().max(self.spec.members())).map(Ordinal::name).collect();
+        self.manifests("etcd/services.yaml", &ETCD, json!({"members": members}))
+    }
+
+    pub fn etcd_config(&self) -> Result<Manifest> {
+        let configured = self.record.members.iter().filter(|(_, member)| member.state != MemberState::Vacant);
+        let files: BTreeMap<String, String> =
+            configured.map(|(ordinal, member)| Ok((ordinal.name(), self.member_file(*ordinal, member)?))).collect::<Result<_>>()?;
+        let metadata: Value = json!({"name": names::ETCD_CONFIG, "labels": self.record.id.labels(ETCD.name)});
+        Ok(Manifest::new(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": files}))?)
+    }
+
+    pub fn etcd_set(&self, policy: Option<Policy>) -> Result<Manifest> {
+        let fields = |policy: Policy| -> Value { json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled}) };
+        let values: Value = json!({"replicas": self.record.set_size(), "policy": policy.map(fields)});
+        let mut set: Value = self.workload(&ETCD, values)?;
+        // Certificates are not part of this: etcd reads them at every handshake, and needs no restart.
+        Self::mark_pods(&mut set, json!([self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]));
+        Ok(Manifest::new(set)?)
+    }
+
+    /// The policy that the StatefulSet carries. On 1.21, applying the field at all would fail.
+    pub fn set_policy(&self) -> Option<Policy> {
+        (self.site.native_retention && self.spec.storage() == Storage::Claims).then(|| self.spec.enforced_policy())
+    }
+
+    fn member_file(&self, ordinal: Ordinal, member: &Member) -> Result<String> {
+        let namespace: &str = &self.site.namespace;
+        let in_etcd = self.record.members.iter().filter(|(_, other)| other.state != MemberState::Vacant).map(|(other, _)| *other);
+        let lone_and_fleeting: bool = self.spec.storage() == Storage::EmptyDir && self.record.members.len() == 1;
+        let (state, peers): (&str, Vec<Ordinal>) = match member.state {
+            MemberState::Founding => ("new", in_etcd.collect()),
+            MemberState::Joining => ("existing", in_etcd.collect()),
+            _ if lone_and_fleeting => ("new", vec![ordinal]),
+            // With data, etcd ignores both. Without, it finds nobody to join and exits: a lost volume
+            // comes back neither as an empty plane nor as a voter that has forgotten its votes.
+            _ => ("existing", vec![ordinal]),
+        };
+        let peers: Vec<String> = peers.into_iter().map(|peer| format!("{peer}={}", peer.peer_url(namespace))).collect();
+        let values: Value = json!({
+            "member": ordinal.name(),
+            "folder": data_folder(&self.record.id, member.life),
+            "initial_cluster": peers.join(","),
+            "initial_state": state,
+            "token": format!("{}-{}", self.record.id, member.life.0),
+            "peer_url": ordinal.peer_url(namespace),
+            "client_url": ordinal.client_url(namespace),
+            "quota": self.spec.etcd.quota.0,
+            "feature_gates": self.spec.etcd.version.line >= Minor(3, 6),
+        });
+        let mut file: Value = engine::document("etcd/member.yaml", &values)?;
+        for (key, value) in &self.spec.components.of(&ETCD).extra_args {
+            file[key] = etcd_args::to_config(key, value).map_err(|problem| anyhow!(problem))?;
+        }
+        Ok(super::yaml(&file))
+    }
+}

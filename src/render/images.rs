@@ -1,0 +1,33 @@
+//! Which image each component runs.
+
+use crate::spec::{Component, Release, Spec, Tier, Version};
+
+const HELPER: &str = "busybox:1.35.0";
+/// Earlier images were built by Kubernetes: they are tagged `X.Y.Z-0`, and have no `etcdutl`.
+const FIRST_OWN_ETCD_IMAGE: Version = Version::new(3, 5, 23);
+
+pub fn of(component: &Component, spec: &Spec) -> String {
+    let tag: String = match component.release {
+        Release::Kubernetes => format!("v{}", spec.kubernetes_version),
+        Release::Etcd if spec.etcd.version < FIRST_OWN_ETCD_IMAGE => format!("{}-0", spec.etcd.version),
+        Release::Etcd => format!("v{}", spec.etcd.version),
+    };
+    spec.components.of(component).image.clone().unwrap_or_else(|| mirrored(&format!("{}:{tag}", component.repository), spec))
+}
+
+pub fn helper(spec: &Spec) -> String {
+    spec.images.helper.clone().unwrap_or_else(|| mirrored(HELPER, spec))
+}
+
+/// Every image that the plane may need.
+pub fn all(spec: &Spec) -> Vec<String> {
+    let running = spec.profile.components().filter(|component| component.tier != Tier::Store || spec.members() > 0);
+    running.map(|component| of(component, spec)).chain([helper(spec)]).collect()
+}
+
+fn mirrored(image: &str, spec: &Spec) -> String {
+    match &spec.images.registry {
+        Some(registry) => format!("{}/{}", registry.trim_end_matches('/'), image.rsplit('/').next().unwrap_or(image)),
+        None => image.to_owned(),
+    }
+}

@@ -1,0 +1,131 @@
+//! Turns a spec into Kubernetes objects, through `templates/`.
+
+mod engine;
+mod etcd;
+pub mod images;
+mod overlay;
+mod yaml;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+pub use self::yaml::yaml;
+use crate::{
+    spec::{Component, ETCD, Spec, Storage},
+    state::{Manifest, Ordinal, Record, digest, names},
+};
+
+/// What the manifests depend on besides the spec.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Site {
+    pub namespace: String,
+    /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.
+    pub native_retention: bool,
+    /// The pods' user and `fsGroup`, unless the spec names them. `None` leaves them to OpenShift.
+    pub ids: Option<(u32, u32)>,
+    /// One node's address, for a NodePort Service.
+    pub node_address: Option<String>,
+}
+
+impl Site {
+    /// The `nonroot` user of distroless images.
+    pub const DEFAULT_IDS: (u32, u32) = (65532, 65532);
+}
+
+#[derive(Clone, Copy)]
+pub struct Renderer<'a> {
+    pub spec: &'a Spec,
+    pub record: &'a Record,
+    pub site: &'a Site,
+}
+
+impl Renderer<'_> {
+    /// Services, and disruption budgets for what is replicated: everything that no pod has to wait for.
+    pub fn surroundings(&self) -> Result<Vec<Manifest>> {
+        let values: Value = json!({"service_port": self.spec.service_port(), "node_port": self.record.node_port()});
+        let mut all: Vec<Manifest> = self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
+        if self.runs_etcd() {
+            all.extend(self.etcd_services()?);
+        }
+        for component in self.running().filter(|component| self.spec.components.of(component).replicas > 1) {
+            all.extend(self.manifests("common/budget.yaml", component, json!({}))?);
+        }
+        Ok(all)
+    }
+
+    /// `credentials` is the revision of its Secret: the pods restart when that changes.
+    pub fn deployment(&self, component: &Component, credentials: &str) -> Result<Manifest> {
+        let servers: Vec<String> = match &self.spec.etcd.external {
+            Some(external) => external.servers.clone(),
+            None => Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.site.namespace)).collect(),
+        };
+        let mut deployment: Value = self.workload(component, json!({"etcd_servers": servers.join(",")}))?;
+        overlay::arguments(&mut deployment, &self.spec.components.of(component).extra_args);
+        Self::mark_pods(&mut deployment, json!(credentials));
+        Ok(Manifest::new(deployment)?)
+    }
+
+    /// The objects to make inside the plane.
+    pub fn setup(&self, trust: &str) -> Result<Vec<Value>> {
+        let values: Value = json!({"admins": names::ADMINS, "trust": trust});
+        let templates = self.spec.profile.setup().iter().map(|template| engine::documents(template, &values));
+        Ok(templates.collect::<Result<Vec<Vec<Value>>>>()?.concat())
+    }
+
+    /// Every object on the host but the keys and the record.
+    pub fn everything(&self, credentials: impl Fn(&'static Component) -> String) -> Result<Vec<Manifest>> {
+        let mut all: Vec<Manifest> = self.surroundings()?;
+        if self.runs_etcd() {
+            all.extend([self.etcd_config()?, self.etcd_set(self.set_policy())?]);
+        }
+        for component in self.spec.profile.deployments() {
+            all.push(self.deployment(component, &credentials(component))?);
+        }
+        Ok(all)
+    }
+
+    pub fn runs_etcd(&self) -> bool {
+        self.spec.storage() != Storage::External
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &'static Component> {
+        self.spec.profile.components().filter(|component| **component != ETCD || self.runs_etcd())
+    }
+
+    fn values(&self, component: &Component, extra: Value) -> Value {
+        let mut values: Value = json!({
+            "spec": self.spec,
+            "id": self.record.id,
+            "namespace": self.site.namespace,
+            "name": component.name,
+            "port": component.port,
+            "labels": self.record.id.labels(component.name),
+            "image": images::of(component, self.spec),
+            "replicas": self.spec.components.of(component).replicas,
+            "certificates": names::certificates_secret(component.name),
+            "user": self.spec.security.run_as_user.or(self.site.ids.map(|ids| ids.0)),
+            "group": self.spec.security.fs_group.or(self.site.ids.map(|ids| ids.1)),
+        });
+        for (key, value) in extra.as_object().into_iter().flatten() {
+            values[key] = value.clone();
+        }
+        values
+    }
+
+    fn manifests(&self, template: &str, component: &Component, extra: Value) -> Result<Vec<Manifest>> {
+        let documents: Vec<Value> = engine::documents(template, &self.values(component, extra))?;
+        documents.into_iter().map(|document| Manifest::new(document).with_context(|| format!("reading {template}"))).collect()
+    }
+
+    fn workload(&self, component: &Component, extra: Value) -> Result<Value> {
+        let mut workload: Value = engine::document(component.template, &self.values(component, extra))?;
+        overlay::apply(&mut workload, self.spec.components.of(component));
+        Ok(workload)
+    }
+
+    /// Marks the pod template with a digest of itself and of whatever else the pods read at start.
+    fn mark_pods(workload: &mut Value, also: Value) {
+        let template: &mut Value = &mut workload["spec"]["template"];
+        template["metadata"]["annotations"][names::REVISION] = json!(digest(&json!([template, also])));
+    }
+}

@@ -1,0 +1,71 @@
+//! Carries out one action.
+
+use anyhow::Context;
+
+use super::Observer;
+use crate::{
+    event::Event,
+    failure::Failure,
+    host::{ApiError, Host, Write},
+    pki::Keys,
+    plan::{Action, Intent},
+    state::{Deed, Kind, Manifest, Observed},
+};
+
+pub enum Setback {
+    /// Look again, and try again if it is still due.
+    Passing(String),
+    Lasting(Failure),
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        if error.is_stale() { Self::Passing(error.to_string()) } else { Self::Lasting(error.into()) }
+    }
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Lasting(failure)
+    }
+}
+
+/// Tunnels break, and etcd refuses changes for a few seconds after the last one.
+impl From<anyhow::Error> for Setback {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast::<Failure>().map_or_else(|error| Self::Passing(format!("{error:#}")), Self::Lasting)
+    }
+}
+
+pub async fn perform(observer: &Observer, _intent: &Intent, seen: &Observed, action: &Action) -> Result<Option<Deed>, Setback> {
+    let host: &Host = &observer.host;
+    let plane = || observer.plane.as_ref().context("no API server is ready");
+    match action {
+        Action::Save(record) => drop(host.store(Kind::ConfigMap, record.to_object(), seen.stored_record()).await?),
+        Action::Create(manifest) => drop(host.create(manifest.kind, manifest.body.clone(), Write::Real).await?),
+        Action::Apply(manifest) => {
+            host.apply(manifest, seen.find(manifest.kind, &manifest.name)).await?;
+            return Ok(Some(Deed::Applied(manifest.kind, manifest.name.clone())));
+        }
+        Action::Issue(credentials) => {
+            let secret: Manifest = credentials.issue(&seen.keys().map(Keys::from).unwrap_or_default(), seen.now).map_err(Failure::from)?;
+            host.apply(&secret, seen.find(secret.kind, &secret.name)).await?;
+        }
+        Action::Patch { target, patch, .. } => match host.patch(target, patch).await {
+            Err(error) if error.code() == Some(403) && target.kind == Kind::Volume && patch.get("spec").is_none() => {
+                (host.api.events)(Event::Warning("you may not edit volumes, so they carry no stamp to be recovered by".into()));
+                return Ok(Some(Deed::DeniedVolumes));
+            }
+            other => other?,
+        },
+        Action::Delete(target, manner) => host.delete(target, *manner).await.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?,
+        Action::Etcd { via, change } => {
+            let (members, pod) = observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;
+            let call = async { members.client(pod).await?.change(*change, &host.namespace).await };
+            tokio::time::timeout(host.api.patience, call).await.context("etcd does not answer")??;
+        }
+        Action::SetUp { objects, digest } => plane()?.set_up(objects, digest).await?,
+        Action::FreeLease { name, held } => plane()?.free_lease(name, held).await?,
+    }
+    Ok(None)
+}

@@ -1,0 +1,125 @@
+//! The loop: observe, ask `plan::next`, act or watch.
+
+mod act;
+mod observer;
+mod waits;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::future::join_all;
+
+pub use self::observer::{Depth, Observer};
+use self::{act::Setback, waits::Waits};
+use crate::{
+    event::Event,
+    failure::{Failure, Reason},
+    host::Lock,
+    plan::{self, Action, Goal, Intent, Step, Wait, guard},
+    state::{Deed, Kind, Observed, Record, names},
+};
+
+/// How often to look at what no watch reports: etcd, the plane's API, volumes and the namespace.
+const TICK: Duration = Duration::from_millis(200);
+
+pub struct Run<'a> {
+    pub observer: &'a mut Observer,
+    pub lock: &'a Lock,
+    pub timeout: Duration,
+}
+
+impl Run<'_> {
+    /// Stores the intent, unless the record is no longer the `basis` that the plan was made from.
+    pub async fn open(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<(), Failure> {
+        self.observer.id = Some(intent.id().clone());
+        loop {
+            let stored = self.observer.host.get(Kind::ConfigMap, names::RECORD).await?;
+            let found: Option<Record> = stored.as_ref().map(Record::read).transpose()?.flatten();
+            if found.as_ref() == Some(&intent.opening) {
+                return self.observer.reread([Kind::ConfigMap].into()).await;
+            }
+            if stored.as_ref().is_some_and(|stored| stored.plane().is_none()) {
+                return Err(Failure::refused(format!("ConfigMap {} is in the way, and is not ctl's", names::RECORD)));
+            }
+            if found.as_ref() != basis {
+                return Err(Failure::new(Reason::Locked, "another run changed the plane after this one made its plan").hint("run this command again"));
+            }
+            self.lock.held().await?;
+            match self.observer.host.store(Kind::ConfigMap, intent.opening.to_object(), stored.as_ref()).await {
+                Err(error) if !error.is_stale() || error.code() == Some(404) => return Err(error.into()),
+                _ => {}
+            }
+        }
+    }
+
+    /// Gives the last look, on which the goal was seen to be reached.
+    pub async fn drive(&mut self, intent: &Intent) -> Result<Observed, Failure> {
+        let depth: Depth = if matches!(intent.goal, Goal::Remove(_)) { Depth::Host } else { Depth::Plane };
+        let mut waits: Waits = Waits::new(self.observer.host.clone(), self.timeout);
+        let mut fresh: bool = false;
+        loop {
+            let seen: Observed = self.observer.look(depth).await?;
+            let step: Step = plan::next(intent, &seen);
+            let is_final: bool = match &step {
+                Step::Do(actions) => actions.iter().any(Action::is_final),
+                Step::Wait(_) => false,
+                Step::Done | Step::Stuck(_) => true,
+            };
+            if is_final && !std::mem::replace(&mut fresh, true) {
+                self.observer.refresh().await?;
+                continue;
+            }
+            fresh = false;
+            match step {
+                Step::Done => return Ok(seen),
+                Step::Stuck(failure) => return Err(failure),
+                Step::Do(actions) => self.act(intent, &seen, &actions, &mut waits).await?,
+                Step::Wait(wait) => self.wait(&seen, &wait, &mut waits).await?,
+            }
+        }
+    }
+
+    async fn wait(&mut self, seen: &Observed, wait: &Wait, waits: &mut Waits) -> Result<(), Failure> {
+        if seen.namespace.as_ref().is_none_or(|namespace| !namespace.is_terminating()) {
+            self.lock.held().await?;
+        }
+        if waits.gives_up(wait, seen).await? {
+            self.observer.deeds.insert(Deed::GaveUp(wait.what.clone()));
+        }
+        self.observer.change(TICK).await;
+        let unwatched = wait.suspects.iter().map(|suspect| suspect.kind).filter(|kind| !kind.is_namespaced());
+        self.observer.reread(unwatched.collect()).await
+    }
+
+    async fn act(&mut self, intent: &Intent, seen: &Observed, actions: &[Action], waits: &mut Waits) -> Result<(), Failure> {
+        actions.iter().try_for_each(|action| guard::check(intent, seen, action))?;
+        self.lock.held().await?;
+        let repeated: bool = waits.announce(actions);
+        let all = join_all(actions.iter().map(|action| act::perform(self.observer, intent, seen, action)));
+        let outcomes: Vec<Result<Option<Deed>, Setback>> = tokio::select! {
+            outcomes = all => outcomes,
+            () = self.lock.lapse() => Vec::new(),
+        };
+        let mut causes: Vec<String> = Vec::new();
+        for (action, outcome) in actions.iter().zip(outcomes) {
+            match outcome {
+                Ok(deed) => self.observer.deeds.extend(deed),
+                Err(Setback::Passing(cause)) => causes.push(cause),
+                Err(Setback::Lasting(failure)) => return Err(Failure { message: format!("{action}: {}", failure.message), ..failure }),
+            }
+        }
+        let touched: BTreeSet<Kind> = actions.iter().filter_map(Action::touches).collect();
+        if touched.contains(&Kind::Namespace) && causes.is_empty() {
+            self.lock.let_go();
+        }
+        if let Some(first) = actions.first().filter(|_| repeated || !causes.is_empty()) {
+            waits.retry(first, causes)?;
+            self.observer.change(TICK).await;
+            self.observer.refresh().await?;
+        }
+        self.observer.reread(touched).await
+    }
+
+    pub fn tell(&self, event: Event) {
+        (self.observer.host.api.events)(event);
+    }
+}

@@ -1,0 +1,166 @@
+//! Puts together one look at a plane: the host's objects, etcd's answers and the plane's own.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use crate::{
+    etcd::{Identity, Members},
+    failure::Failure,
+    host::{ApiError, Host, Mirror, inside::PlaneApi, unless_forbidden},
+    pki::Keys,
+    spec::Profile,
+    state::{Claim, Deed, Kind, Object, Observed, Ordinal, PlaneId, Record, Scope, Volume},
+};
+
+/// Watches can fall silent without ending, and some of what is observed has none.
+const REFRESH_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The host's objects.
+    Host,
+    /// Also what etcd and the API server say.
+    Plane,
+}
+
+pub struct Observer {
+    pub host: Host,
+    pub scope: Scope,
+    /// Set once a command has decided which plane it is about.
+    pub id: Option<PlaneId>,
+    pub deeds: BTreeSet<Deed>,
+    pub members: Option<Members>,
+    pub plane: Option<PlaneApi>,
+    mirror: Mirror,
+    keys: Option<Keys>,
+    lookalikes: Vec<Claim>,
+    /// `None` once the host has said that the user may not read them.
+    volumes: Option<Vec<Volume>>,
+    asked_volumes: BTreeSet<String>,
+    /// The outer `None` is a namespace that the user may not read.
+    namespace: Option<Option<Object>>,
+    refreshed: Option<Instant>,
+}
+
+impl Observer {
+    pub fn new(host: Host, scope: Scope) -> Self {
+        Self {
+            mirror: Mirror::new(host.clone()),
+            host,
+            scope,
+            id: None,
+            deeds: BTreeSet::new(),
+            members: None,
+            plane: None,
+            keys: None,
+            lookalikes: Vec::new(),
+            volumes: Some(Vec::new()),
+            asked_volumes: BTreeSet::new(),
+            namespace: None,
+            refreshed: None,
+        }
+    }
+
+    /// Reads everything anew.
+    pub async fn refresh(&mut self) -> Result<(), Failure> {
+        let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
+        self.namespace = namespace;
+        let seen: Observed = self.sort()?;
+        let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST).filter(|ordinal| seen.claim(*ordinal).is_none()).map(Ordinal::claim).collect();
+        let found: Vec<Option<Object>> = try_join_all(unclaimed.iter().map(|name| self.host.get(Kind::Claim, name))).await?;
+        // One that was made since the list is the plane's own.
+        self.lookalikes = found.iter().flatten().filter(|claim| seen.id.is_none() || claim.plane() != seen.id).map(Claim::from).collect();
+        self.asked_volumes.clear();
+        self.refreshed = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Reads what was just written, so that the next look shows it.
+    pub async fn reread(&mut self, kinds: BTreeSet<Kind>) -> Result<(), Failure> {
+        if kinds.contains(&Kind::Volume) {
+            self.asked_volumes.clear();
+        }
+        if kinds.contains(&Kind::Namespace) {
+            self.namespace = self.read_namespace().await?;
+        }
+        Ok(self.mirror.refresh(kinds).await?)
+    }
+
+    pub async fn change(&mut self, longest: Duration) {
+        self.mirror.change(longest).await;
+    }
+
+    pub async fn look(&mut self, depth: Depth) -> Result<Observed, Failure> {
+        if self.refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY) {
+            self.refresh().await?;
+        }
+        let mut seen: Observed = self.sort()?;
+        self.read_volumes(&seen).await?;
+        seen.volumes.clone_from(&self.volumes);
+        seen.lookalikes.clone_from(&self.lookalikes);
+        seen.namespace = self.namespace.clone().flatten();
+        seen.namespace_is_absent = matches!(self.namespace, Some(None));
+        seen.deeds.clone_from(&self.deeds);
+        if depth == Depth::Plane {
+            self.probe(&mut seen).await?;
+        }
+        Ok(seen)
+    }
+
+    /// For a verdict that rests on one look: a ready pod that does not answer is asked again.
+    pub async fn examine(&mut self) -> Result<Observed, Failure> {
+        let started: Instant = Instant::now();
+        let mut attempts: u32 = 0;
+        loop {
+            let seen: Observed = self.look(Depth::Plane).await?;
+            let mut members = seen.pods.iter().filter(|pod| pod.ready).filter_map(|pod| pod.ordinal);
+            let doubt: bool = (self.members.is_some() && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.inside, Some(Err(_)));
+            attempts += 1;
+            if !doubt || attempts == 10 || started.elapsed() > self.host.api.patience.min(Duration::from_secs(6)) {
+                return Ok(seen);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn sort(&self) -> Result<Observed, Failure> {
+        Observed::new(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), self.mirror.objects())
+    }
+
+    async fn read_namespace(&self) -> Result<Option<Option<Object>>, ApiError> {
+        unless_forbidden(self.host.get(Kind::Namespace, &self.scope.namespace).await)
+    }
+
+    async fn read_volumes(&mut self, seen: &Observed) -> Result<(), ApiError> {
+        let doomed = seen.record.iter().flat_map(|record| record.doomed.values()).filter_map(|doomed| doomed.volume.clone());
+        let known = self.volumes.iter().flatten().map(|volume| volume.handle.name.clone());
+        let names: BTreeSet<String> = seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(doomed).chain(known).collect();
+        if self.volumes.is_some() && !names.is_subset(&self.asked_volumes) {
+            let found = unless_forbidden(try_join_all(names.iter().map(|name| self.host.get(Kind::Volume, name))).await)?;
+            self.volumes = found.map(|found| found.iter().flatten().map(Volume::from).collect());
+            self.asked_volumes = names;
+        }
+        Ok(())
+    }
+
+    async fn probe(&mut self, seen: &mut Observed) -> Result<(), Failure> {
+        let keys: Option<Keys> = seen.keys().map(Keys::from);
+        if keys != self.keys {
+            self.members = keys.as_ref().and_then(|keys| Identity::of_plane(keys).ok()).map(|identity| Members::new(self.host.clone(), identity));
+            (self.keys, self.plane) = (keys, None);
+        }
+        let profile: Option<Profile> = seen.record.as_ref().and_then(Record::spec).map(|spec| spec.profile);
+        match (profile.filter(|profile| seen.pods_of(profile.api_server().name).any(|pod| pod.ready)), &self.keys, &seen.id) {
+            (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?),
+            (Some(_), ..) => {}
+            (None, ..) => self.plane = None,
+        }
+        let etcd = async { Some(self.members.as_mut()?.observe(&seen.pods).await) };
+        let inside = async { Some(self.plane.as_ref()?.observe().await) };
+        let (etcd, inside) = tokio::join!(etcd, inside);
+        (seen.etcd, seen.inside) = (etcd.unwrap_or_default(), inside);
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! Everything the user chose. `Spec` is also the format of `--config` and of the specs in the record.
+
+pub mod etcd_args;
+mod keyword;
+pub mod layer;
+mod policy;
+mod profile;
+pub mod skew;
+mod units;
+pub mod validate;
+mod version;
+mod workload;
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use self::keyword::keywords;
+pub use self::{
+    policy::{Policy, Retention},
+    profile::{Component, ETCD, Grant, Milestone, Profile, Proof, Release, Test, Tier},
+    units::{Port, Size, Span, quantity},
+    version::{Minor, Version},
+    workload::{Components, Settings},
+};
+
+keywords!(StorageMode, "a storage mode": Pvc = "PVC", EmptyDir = "emptyDir";
+    "hostPath" => "hostPath is not offered, because an etcd pod that moves to another node would start empty; use PVC with a local storage class");
+keywords!(PullPolicy, "a pull policy": IfNotPresent = "IfNotPresent", Always = "Always", Never = "Never");
+keywords!(ServiceType, "a Service type": ClusterIp = "ClusterIP", NodePort = "NodePort", LoadBalancer = "LoadBalancer");
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Spec {
+    /// Which plane to run. Fixed at install.
+    pub profile: Profile,
+    /// While true, nothing destroys the plane's data.
+    pub protect: bool,
+    pub kubernetes_version: Version,
+    /// The range of Service addresses inside the plane. Fixed at install.
+    #[schemars(with = "String")]
+    pub service_cidr: IpNet,
+    /// The issuer of service account tokens. Fixed at install.
+    pub token_issuer: String,
+    pub etcd: Etcd,
+    pub images: Images,
+    pub service: Service,
+    pub certificates: Certificates,
+    pub security: Security,
+    pub components: Components,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Etcd {
+    pub version: Version,
+    pub pvc_delete_policy: Policy,
+    pub storage_mode: StorageMode,
+    pub pvc_size: Size,
+    /// Unset means the host's default class. Fixed at install.
+    pub storage_class: Option<String>,
+    /// The size at which etcd stops taking writes.
+    pub quota: Size,
+    /// Where in etcd the plane keeps its keys. Fixed at install.
+    pub key_prefix: String,
+    /// An etcd that someone else runs, in place of the plane's own.
+    pub external: Option<ExternalEtcd>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct ExternalEtcd {
+    pub servers: Vec<String>,
+    /// These three files are read when given, and kept with the plane's keys. Their paths are not recorded.
+    pub ca_file: Option<String>,
+    pub cert_file: Option<String>,
+    pub key_file: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Images {
+    /// Every image becomes REGISTRY/NAME, unless it is named in full.
+    pub registry: Option<String>,
+    pub pull_policy: PullPolicy,
+    pub pull_secrets: Vec<String>,
+    /// An image with a shell, for work on etcd's volumes.
+    pub helper: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Service {
+    #[serde(rename = "type")]
+    pub kind: ServiceType,
+    /// The node port for NodePort, otherwise the Service's own port.
+    pub port: Port,
+    /// The name or address at which clients outside the host reach the plane.
+    pub advertise_address: Option<String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Certificates {
+    pub external_dns: Vec<String>,
+    #[schemars(with = "Vec<String>")]
+    pub external_ips: Vec<IpAddr>,
+    pub validity: Span,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Security {
+    /// Unset means 65532, or on OpenShift the namespace's own range.
+    pub run_as_user: Option<u32>,
+    pub fs_group: Option<u32>,
+}
+
+/// Where a plane's data lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Storage {
+    Claims,
+    EmptyDir,
+    External,
+}
+
+impl Spec {
+    pub fn defaults(profile: Profile) -> Self {
+        Self {
+            profile,
+            protect: false,
+            kubernetes_version: Version::new(1, 34, 3),
+            service_cidr: IpNet::new_assert(IpAddr::from([10, 96, 0, 0]), 12),
+            token_issuer: "https://kubernetes.default.svc.cluster.local".into(),
+            etcd: Etcd {
+                version: Version::new(3, 5, 33),
+                pvc_delete_policy: Policy::RETAIN,
+                storage_mode: StorageMode::Pvc,
+                pvc_size: Size::gibibytes(5),
+                storage_class: None,
+                quota: Size::gibibytes(2),
+                key_prefix: "/registry".into(),
+                external: None,
+            },
+            images: Images { registry: None, pull_policy: PullPolicy::IfNotPresent, pull_secrets: Vec::new(), helper: None },
+            service: Service { kind: ServiceType::ClusterIp, port: Port::Auto, advertise_address: None, annotations: BTreeMap::new() },
+            certificates: Certificates { external_dns: Vec::new(), external_ips: Vec::new(), validity: Span::days(365) },
+            security: Security::default(),
+            components: Components::defaults(profile),
+        }
+    }
+
+    pub fn storage(&self) -> Storage {
+        match (&self.etcd.external, self.etcd.storage_mode) {
+            (Some(_), _) => Storage::External,
+            (None, StorageMode::Pvc) => Storage::Claims,
+            (None, StorageMode::EmptyDir) => Storage::EmptyDir,
+        }
+    }
+
+    /// How many etcd members the plane runs itself.
+    pub fn members(&self) -> u32 {
+        if self.storage() == Storage::External { 0 } else { self.components.of(&ETCD).replicas }
+    }
+
+    /// The policy on the StatefulSet. Protection must hold against `kubectl delete` too.
+    pub fn enforced_policy(&self) -> Policy {
+        if self.protect { Policy::RETAIN } else { self.etcd.pvc_delete_policy }
+    }
+
+    /// The port of the API server's Service.
+    pub fn service_port(&self) -> u16 {
+        let chosen: Option<u16> = self.service.port.number().filter(|_| self.service.kind != ServiceType::NodePort);
+        chosen.unwrap_or(self.profile.api_server().port)
+    }
+
+    /// Where pods on the host reach the plane.
+    pub fn inside_url(&self, namespace: &str) -> String {
+        format!("https://{}.{namespace}.svc:{}", self.profile.api_server().name, self.service_port())
+    }
+}

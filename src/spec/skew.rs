@@ -1,0 +1,115 @@
+//! Which changes of version and of settings existing data allows.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Minor, Spec, Storage, Version};
+
+/// The versions that have had the data in their hands. A failed upgrade can leave these ahead of the spec.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ran {
+    /// The oldest version among the members.
+    pub etcd: Option<Version>,
+    /// The newest API server that started.
+    pub kubernetes: Option<Version>,
+}
+
+/// The patch that every member must run before etcd leaves a release line.
+fn stepping_stone(line: Minor) -> Option<Version> {
+    [Version::new(3, 5, 32), Version::new(3, 6, 11)].into_iter().find(|stone| stone.line == line)
+}
+
+/// Why `target` may not run on data that `ran` has used, each with the way to get there.
+pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
+    let etcd: Option<Version> = ran.etcd.filter(|_| target.storage() != Storage::External);
+    [
+        ran.kubernetes.and_then(|from| step_problem("Kubernetes", "--kubernetes-version", from, target.kubernetes_version, |_| None)),
+        etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn step_problem(product: &str, flag: &str, from: Version, to: Version, stone: fn(Minor) -> Option<Version>) -> Option<String> {
+    if to.line < from.line {
+        return Some(format!(
+            "{product} cannot go back from {from} to {to}, because the data is in the newer format; stay on {}, or restore a backup taken on {}",
+            from.line, to.line
+        ));
+    }
+    let mut path: Vec<String> = Vec::new();
+    let mut line: Minor = from.line;
+    while line < to.line && line.0 == to.line.0 {
+        match stone(line) {
+            Some(stone) if from < stone => path.push(stone.to_string()),
+            None if line != from.line => path.push(format!("{line}.x")),
+            _ => {}
+        }
+        line = line.next();
+    }
+    (!path.is_empty()).then(|| {
+        format!("{product} cannot go from {from} straight to {to}; upgrade with {flag} {}, then {to}", path.join(", then "))
+    })
+}
+
+/// Settings that are part of the data, and so cannot follow `target`.
+pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
+    let class = |spec: &Spec| -> String { spec.etcd.storage_class.clone().unwrap_or_else(|| "the host's default".into()) };
+    let fixed: [(&str, String, String, &str); 6] = [
+        ("profile", current.profile.to_string(), target.profile.to_string(), "it decides what the data means"),
+        ("Service range", current.service_cidr.to_string(), target.service_cidr.to_string(), "stored Services have addresses in it"),
+        ("token issuer", current.token_issuer.clone(), target.token_issuer.clone(), "issued tokens name it"),
+        ("key prefix", current.etcd.key_prefix.clone(), target.etcd.key_prefix.clone(), "the plane would look empty"),
+        ("storage class", class(current), class(target), "a claim's class never changes"),
+        ("storage mode", current.etcd.storage_mode.to_string(), target.etcd.storage_mode.to_string(), "the data would stay behind"),
+    ];
+    let mut found: Vec<String> = fixed
+        .into_iter()
+        .filter(|(_, from, to, _)| from != to)
+        .map(|(what, from, to, why)| format!("the {what} is fixed at install ({why}), so it cannot go from {from} to {to}"))
+        .collect();
+    if target.storage() == Storage::Claims && target.etcd.pvc_size < current.etcd.pvc_size {
+        found.push(format!("volumes never shrink, so --etcd-pvc-size cannot go from {} to {}", current.etcd.pvc_size, target.etcd.pvc_size));
+    }
+    if current.storage() == Storage::External && target.storage() != Storage::External {
+        found.push("the plane's data is in an external etcd, and would stay behind there; keep its servers in the settings".into());
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Profile;
+
+    fn verdict(etcd: (&str, &str), kubernetes: (&str, &str)) -> String {
+        let mut target = Spec::defaults(Profile::Kubernetes);
+        target.etcd.version = etcd.1.parse().unwrap();
+        target.kubernetes_version = kubernetes.1.parse().unwrap();
+        let ran = Ran { etcd: etcd.0.parse().ok(), kubernetes: kubernetes.0.parse().ok() };
+        version_problems(ran, &target).join("\n")
+    }
+
+    #[test]
+    fn kubernetes_moves_one_minor_at_a_time() {
+        let kubernetes = |from, to| verdict(("", "3.5.33"), (from, to));
+        assert_eq!(kubernetes("1.33.4", "1.34.3"), "");
+        assert_eq!(kubernetes("1.34.3", "1.34.1"), "");
+        assert!(kubernetes("1.31.0", "1.34.3").ends_with("--kubernetes-version 1.32.x, then 1.33.x, then 1.34.3"));
+        assert!(kubernetes("1.34.0", "1.33.9").contains("cannot go back"));
+    }
+
+    #[test]
+    fn etcd_passes_its_stepping_stones() {
+        let etcd = |from, to| verdict((from, to), ("", "1.34.3"));
+        for (from, to) in [("3.5.16", "3.5.30"), ("3.5.30", "3.5.16"), ("3.5.32", "3.6.5"), ("3.6.11", "3.7.1")] {
+            assert_eq!(etcd(from, to), "");
+        }
+        assert!(etcd("3.5.31", "3.6.14").ends_with("--etcd-version 3.5.32, then 3.6.14"));
+        assert!(etcd("3.5.33", "3.7.1").ends_with("--etcd-version 3.6.11, then 3.7.1"));
+        assert!(etcd("3.5.16", "3.7.1").ends_with("3.5.32, then 3.6.11, then 3.7.1"));
+        assert!(etcd("3.6.5", "3.5.33").contains("cannot go back"));
+    }
+}

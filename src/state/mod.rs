@@ -1,0 +1,23 @@
+//! A plane as plain data: what is stored about it, and what was seen on the host.
+
+mod claim;
+mod cluster;
+pub mod names;
+mod object;
+mod observed;
+mod pod;
+mod record;
+mod stamp;
+mod survey;
+
+pub use self::{
+    claim::{Claim, Reclaim, Volume},
+    cluster::{Alarm, EtcdView, Inside, Leadership, MemberId, Peer, Report},
+    names::{Ordinal, PlaneId, Scope, Uid},
+    object::{Handle, Kind, Manifest, Object, digest},
+    observed::{Deed, Observed},
+    pod::{Pod, Trouble},
+    record::{Doomed, Life, Member, MemberState, Phase, Record},
+    stamp::Stamp,
+    survey::{Permission, Questions, StorageClass, Survey},
+};

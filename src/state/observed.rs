@@ -1,0 +1,121 @@
+//! One look at a plane.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{Claim, EtcdView, Inside, Kind, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume, names};
+use crate::{failure::Failure, spec::Storage};
+
+#[derive(Clone, Default)]
+pub struct Observed {
+    pub scope: Scope,
+    pub now: Timestamp,
+    pub id: Option<PlaneId>,
+    /// Everything with the plane's identity label, and nothing else.
+    pub objects: Vec<Object>,
+    /// Objects with the label of another plane.
+    pub others: Vec<Object>,
+    pub record: Option<Record>,
+    pub claims: Vec<Claim>,
+    pub pods: Vec<Pod>,
+    /// Claims with a member's name and without the label. The StatefulSet goes by name alone.
+    pub lookalikes: Vec<Claim>,
+    /// The volumes of present and doomed claims. `None` if the user may not read volumes.
+    pub volumes: Option<Vec<Volume>>,
+    pub namespace: Option<Object>,
+    /// Known not to exist, as opposed to hidden from the user.
+    pub namespace_is_absent: bool,
+    pub etcd: EtcdView,
+    /// Why not, if no API server answers.
+    pub inside: Option<Result<Inside, String>>,
+    pub deeds: BTreeSet<Deed>,
+}
+
+/// What this run has done that leaves nothing to observe. Each is safe to do again in the next run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Deed {
+    Applied(Kind, String),
+    /// A wait that the outcome does not depend on ran out of patience.
+    GaveUp(String),
+    /// The user may not edit volumes.
+    DeniedVolumes,
+}
+
+impl Observed {
+    /// Sorts the labelled objects of a namespace. Without `id`, the plane is that of the most telling object.
+    pub fn new(scope: Scope, now: Timestamp, id: Option<PlaneId>, objects: Vec<Object>) -> Result<Self, Failure> {
+        let rank = |object: &&Object| -> [bool; 4] {
+            let is_claim: bool = object.kind == Kind::Claim;
+            [object.is(Kind::ConfigMap, names::RECORD), object.kind == Kind::StatefulSet, object.is(Kind::Secret, names::KEYS), is_claim]
+        };
+        let id: Option<PlaneId> = id.or_else(|| objects.iter().max_by_key(rank)?.plane());
+        let (objects, others): (Vec<Object>, Vec<Object>) = objects.into_iter().partition(|object| object.plane() == id);
+        let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
+        let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
+        Ok(Self {
+            record: stored.map(Record::read).transpose()?.flatten(),
+            claims: of(Kind::Claim).map(Claim::from).collect(),
+            pods: of(Kind::Pod).map(Pod::from).collect(),
+            scope,
+            now,
+            id,
+            objects,
+            others,
+            ..Self::default()
+        })
+    }
+
+    pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |object| object.kind == kind)
+    }
+
+    pub fn find(&self, kind: Kind, name: &str) -> Option<&Object> {
+        self.objects.iter().find(|object| object.is(kind, name))
+    }
+
+    pub fn set(&self) -> Option<&Object> {
+        self.find(Kind::StatefulSet, names::ETCD_SET)
+    }
+
+    pub fn keys(&self) -> Option<&Object> {
+        self.find(Kind::Secret, names::KEYS)
+    }
+
+    pub fn stored_record(&self) -> Option<&Object> {
+        self.find(Kind::ConfigMap, names::RECORD)
+    }
+
+    pub fn claim(&self, ordinal: Ordinal) -> Option<&Claim> {
+        self.claims.iter().find(|claim| claim.ordinal == Some(ordinal))
+    }
+
+    pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
+        self.volumes.iter().flatten().find(|volume| Some(&volume.handle.name) == claim.volume.as_ref())
+    }
+
+    pub fn member_pod(&self, ordinal: Ordinal) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.ordinal == Some(ordinal))
+    }
+
+    pub fn pods_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().filter(move |pod| pod.component == component)
+    }
+
+    /// What holds the data of the member at `ordinal` now.
+    pub fn store(&self, ordinal: Ordinal, storage: Storage) -> Option<&Uid> {
+        match storage {
+            Storage::EmptyDir => self.member_pod(ordinal).map(|pod| &pod.handle.uid),
+            Storage::Claims | Storage::External => self.claim(ordinal).map(Claim::uid),
+        }
+    }
+
+    /// Voters whose claim, or emptyDir pod, is not the one that held their data.
+    pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
+        let storage: Storage = record.applied.as_ref().or(record.spec()).map_or(Storage::Claims, |spec| spec.storage());
+        let is_lost = |ordinal: Ordinal, member: &Member| -> bool {
+            member.state == MemberState::Voting && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
+        };
+        record.members.iter().filter(|(ordinal, member)| is_lost(**ordinal, member)).map(|(ordinal, _)| *ordinal).collect()
+    }
+}

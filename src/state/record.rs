@@ -1,0 +1,233 @@
+//! The record: what the host keeps about a plane that cannot be observed. A stored format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use serde_with::skip_serializing_none;
+
+use super::{Claim, Object, Ordinal, PlaneId, Uid, names};
+use crate::{
+    failure::{Failure, Reason},
+    spec::{ServiceType, Spec, skew::Ran},
+};
+
+const FORMAT: u64 = 1;
+const KEY: &str = "record.json";
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format: u64,
+    pub id: PlaneId,
+    pub phase: Phase,
+    /// The last spec that served.
+    pub applied: Option<Spec>,
+    /// The spec being moved to.
+    pub target: Option<Spec>,
+    pub ran: Ran,
+    pub assigned: Assigned,
+    pub cluster_id: Option<String>,
+    pub last_life: Life,
+    pub members: BTreeMap<Ordinal, Member>,
+    /// Raised to have every certificate issued anew.
+    pub certificate_generation: u32,
+    /// The claims whose destruction was confirmed and is not yet verified.
+    pub doomed: BTreeMap<Uid, Doomed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    Installing,
+    Ready,
+    Changing,
+    Retaining,
+    Retained,
+    Purging,
+}
+
+/// What the host chose, kept so that a plane comes back at the same address.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assigned {
+    pub node_port: Option<u16>,
+    pub address: Option<String>,
+    pub cluster_ip: Option<String>,
+}
+
+/// A data folder's name. Every start from nothing takes the next one, so nothing is wiped in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Life(pub u32);
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub state: MemberState,
+    pub life: Life,
+    /// The UID of what holds its data: its claim, or with emptyDir its pod.
+    pub store: Option<Uid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MemberState {
+    /// One of the first members, not yet seen to serve.
+    Founding,
+    /// Added as a learner.
+    Joining,
+    Voting,
+    /// To be removed from etcd.
+    Leaving,
+    /// Not in etcd, and without a configuration, so its pod cannot start.
+    Vacant,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doomed {
+    pub claim: String,
+    pub volume: Option<String>,
+}
+
+impl Doomed {
+    pub fn entry(claim: &Claim) -> (Uid, Self) {
+        (claim.uid().clone(), Self { claim: claim.name().to_owned(), volume: claim.volume.clone() })
+    }
+}
+
+impl Record {
+    pub fn new(id: PlaneId) -> Self {
+        Self {
+            format: FORMAT,
+            id,
+            phase: Phase::Installing,
+            applied: None,
+            target: None,
+            ran: Ran::default(),
+            assigned: Assigned::default(),
+            cluster_id: None,
+            last_life: Life::default(),
+            members: BTreeMap::new(),
+            certificate_generation: 0,
+            doomed: BTreeMap::new(),
+        }
+    }
+
+    /// A damaged record counts as missing, so that `deinit` works from any state. A newer one is refused.
+    pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
+        let stored: Value = object.body["data"][KEY].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        match stored["format"].as_u64() {
+            Some(format) if format > FORMAT => Err(Failure::new(
+                Reason::NewerFormat,
+                format!("the record in namespace {} has format {format}, and this ctl knows up to {FORMAT}", object.namespace()),
+            )
+            .hint("use a newer ctl")),
+            _ => Ok(serde_json::from_value(stored).ok().filter(|record: &Self| object.plane().as_ref() == Some(&record.id))),
+        }
+    }
+
+    pub fn to_object(&self) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": names::RECORD, "labels": self.id.labels("record")},
+            "data": {KEY: format!("{:#}\n", json!(self))},
+        })
+    }
+
+    /// The spec that the plane has, or is on its way to.
+    pub fn spec(&self) -> Option<&Spec> {
+        self.target.as_ref().or(self.applied.as_ref())
+    }
+
+    /// Where clients outside the host reach the plane, if they can.
+    pub fn outside_url(&self) -> Option<String> {
+        let spec: &Spec = self.spec()?;
+        let assigned: Option<&String> = self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let address: &String = spec.service.advertise_address.as_ref().or(assigned)?;
+        let port: u16 = match spec.service.kind {
+            ServiceType::NodePort => self.assigned.node_port?,
+            ServiceType::ClusterIp | ServiceType::LoadBalancer => spec.service_port(),
+        };
+        Some(if address.contains(':') { format!("https://[{address}]:{port}") } else { format!("https://{address}:{port}") })
+    }
+
+    /// The node port to ask the host for: the chosen one, or the one that it assigned before.
+    pub fn node_port(&self) -> Option<u16> {
+        let service = self.spec().map(|spec| &spec.service).filter(|service| service.kind == ServiceType::NodePort)?;
+        service.port.number().or(self.assigned.node_port)
+    }
+
+    /// Whether clients may have written to the plane.
+    pub fn has_served(&self) -> bool {
+        self.applied.is_some() || self.ran.kubernetes.is_some()
+    }
+
+    /// Protection holds until its removal has been applied.
+    pub fn is_protected(&self) -> bool {
+        self.applied.iter().chain(&self.target).any(|spec| spec.protect)
+    }
+
+    pub fn next_life(&mut self) -> Life {
+        self.last_life.0 += 1;
+        self.last_life
+    }
+
+    pub fn in_state(&self, state: MemberState) -> impl Iterator<Item = Ordinal> {
+        self.members.iter().filter(move |(_, member)| member.state == state).map(|(ordinal, _)| *ordinal)
+    }
+
+    /// The size of the StatefulSet, which has no gaps.
+    pub fn set_size(&self) -> u32 {
+        self.members.keys().next_back().map_or(0, |last| last.0 + 1)
+    }
+
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut changed: Self = self.clone();
+        change(&mut changed);
+        changed
+    }
+
+    pub fn set_state(&mut self, ordinal: Ordinal, state: MemberState) {
+        self.members.entry(ordinal).and_modify(|member| member.state = state);
+    }
+
+    /// Makes a member a voter whose data is in `store`.
+    pub fn admit(&mut self, ordinal: Ordinal, store: Option<Uid>) {
+        self.members.entry(ordinal).and_modify(|member| *member = Member { state: MemberState::Voting, life: member.life, store });
+    }
+
+    /// Makes `count` members the founders of a new, empty cluster.
+    pub fn found(&mut self, count: u32) {
+        let life: Life = self.next_life();
+        self.members = Ordinal::first(count).map(|ordinal| (ordinal, Member { state: MemberState::Founding, life, store: None })).collect();
+        self.cluster_id = None;
+    }
+
+    /// The target has been reached.
+    pub fn settle(&mut self) {
+        self.phase = Phase::Ready;
+        self.applied = self.target.take().or(self.applied.take());
+        self.doomed.clear();
+    }
+
+    pub fn dooms(&self, claim: &Claim) -> bool {
+        self.doomed.contains_key(claim.uid())
+    }
+}
+
+impl PlaneId {
+    pub fn labels(&self, component: &str) -> Value {
+        json!({names::MANAGED_BY: names::MANAGER, names::COMPONENT: component, names::PLANE_ID: self})
+    }
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

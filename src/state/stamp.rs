@@ -1,0 +1,104 @@
+//! What a claim and its volume say of themselves: all there is once the record or the namespace is gone.
+//! A stored format.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Claim, Life, Member, MemberState, Object, Ordinal, Phase, PlaneId, Record, names};
+use crate::spec::{ETCD, Profile, Spec, skew::Ran};
+
+const FORMAT: u32 = 1;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stamp {
+    pub format: u32,
+    pub id: PlaneId,
+    pub namespace: String,
+    pub ordinal: Ordinal,
+    /// The data folders on the volume, oldest first.
+    pub lives: Vec<Life>,
+    /// Whether the last of them is a member's data, and not that of one that was retired.
+    pub current: bool,
+    pub members: u32,
+    pub cluster_id: Option<String>,
+    pub ran: Ran,
+    pub protected: bool,
+    pub profile: Profile,
+    pub service_cidr: IpNet,
+    pub token_issuer: String,
+    pub key_prefix: String,
+}
+
+impl Stamp {
+    pub fn read(object: &Object) -> Option<Self> {
+        serde_json::from_str(object.annotation(names::STAMP)?).ok()
+    }
+
+    /// What `claim` should say. `None` until it has held a member's data.
+    pub fn wanted(claim: &Claim, record: &Record, namespace: &str) -> Option<Self> {
+        let spec: &Spec = record.spec()?;
+        let before: Option<&Self> = claim.stamp.as_ref().filter(|stamp| stamp.id == record.id);
+        let member: Option<(&Ordinal, &Member)> =
+            record.members.iter().find(|(_, member)| member.store.as_ref() == Some(claim.uid()) && member.state == MemberState::Voting);
+        let Some((ordinal, member)) = member else {
+            return before.map(|stamp| Self { current: false, protected: record.is_protected(), ..stamp.clone() });
+        };
+        let mut lives: Vec<Life> = before.map(|stamp| stamp.lives.clone()).unwrap_or_default();
+        lives.retain(|life| *life != member.life);
+        lives.push(member.life);
+        Some(Self {
+            format: FORMAT,
+            id: record.id.clone(),
+            namespace: namespace.to_owned(),
+            ordinal: *ordinal,
+            lives,
+            current: true,
+            members: record.members.len() as u32,
+            cluster_id: record.cluster_id.clone(),
+            ran: record.ran,
+            protected: record.is_protected(),
+            profile: spec.profile,
+            service_cidr: spec.service_cidr,
+            token_issuer: spec.token_issuer.clone(),
+            key_prefix: spec.etcd.key_prefix.clone(),
+        })
+    }
+
+    pub fn life(&self) -> Life {
+        self.lives.last().copied().unwrap_or_default()
+    }
+
+    /// As much of a lost record as the claims can tell: enough to serve their data again.
+    pub fn rebuild_record(id: &PlaneId, claims: &[Claim]) -> Option<Record> {
+        let stamped = || claims.iter().filter_map(|claim| Some((claim, claim.stamp.as_ref().filter(|stamp| stamp.id == *id)?)));
+        let (claim, newest): (&Claim, &Self) = stamped().filter(|(_, stamp)| stamp.current).max_by_key(|(_, stamp)| stamp.life())?;
+        let mut spec: Spec = Spec::defaults(newest.profile);
+        spec.protect = newest.protected;
+        spec.service_cidr = newest.service_cidr;
+        spec.token_issuer.clone_from(&newest.token_issuer);
+        spec.kubernetes_version = newest.ran.kubernetes.unwrap_or(spec.kubernetes_version);
+        spec.etcd.version = newest.ran.etcd.unwrap_or(spec.etcd.version);
+        spec.etcd.key_prefix.clone_from(&newest.key_prefix);
+        spec.etcd.pvc_size = claim.size.unwrap_or(spec.etcd.pvc_size);
+        spec.etcd.storage_class.clone_from(&claim.class);
+        // A plane caught while changing its size can have an even number of members.
+        spec.components.edit(&ETCD).replicas = newest.members | 1;
+        let member = |ordinal: Ordinal| -> (Ordinal, Member) {
+            let found = stamped().find(|(claim, stamp)| claim.ordinal == Some(ordinal) && stamp.current && stamp.cluster_id == newest.cluster_id);
+            let life: Life = found.map(|(_, stamp)| stamp.life()).unwrap_or_default();
+            (ordinal, Member { state: MemberState::Voting, life, store: found.map(|(claim, _)| claim.uid().clone()) })
+        };
+        Some(Record {
+            phase: Phase::Retained,
+            applied: Some(spec),
+            ran: newest.ran,
+            cluster_id: newest.cluster_id.clone(),
+            last_life: stamped().flat_map(|(_, stamp)| stamp.lives.iter().copied()).max().unwrap_or_default(),
+            members: Ordinal::first(newest.members).map(member).collect(),
+            ..Record::new(id.clone())
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! What was found out about the host before a change.
+
+use std::collections::BTreeSet;
+
+use super::{Handle, Kind};
+use crate::spec::Minor;
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub version: Option<Minor>,
+    /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.
+    pub native_retention: bool,
+    /// The pods' user and `fsGroup`. `None` leaves them to OpenShift.
+    pub ids: Option<(u32, u32)>,
+    pub node_address: Option<String>,
+    /// `None` if the user may not list them.
+    pub classes: Option<Vec<StorageClass>>,
+    /// Why the host would not give the plane its node port.
+    pub port_refusal: Option<String>,
+    pub denied: BTreeSet<Permission>,
+    /// Objects that have a name the plane needs, and are not the plane's.
+    pub foreign: Vec<Handle>,
+    /// What the settings name, and the namespace lacks.
+    pub missing: Vec<(Kind, String)>,
+    /// The checks that could not be made, each with the reason.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StorageClass {
+    pub name: String,
+    pub default: bool,
+    pub grows: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Permission {
+    pub kind: Kind,
+    pub subresource: Option<&'static str>,
+    pub verb: &'static str,
+}
+
+impl Permission {
+    pub fn on(kind: Kind, subresource: Option<&'static str>, verbs: &[&'static str]) -> Vec<Self> {
+        verbs.iter().map(|verb| Self { kind, subresource, verb }).collect()
+    }
+
+    /// As RBAC writes it.
+    pub fn resource(&self) -> String {
+        let resource: &str = self.kind.resource().1;
+        self.subresource.map_or_else(|| resource.to_owned(), |part| format!("{resource}/{part}"))
+    }
+}
+
+/// What to find out.
+#[derive(Clone, Debug, Default)]
+pub struct Questions {
+    pub permissions: Vec<Permission>,
+    /// Names that the plane needs and does not have yet.
+    pub unused: Vec<(Kind, String)>,
+    pub required: Vec<(Kind, String)>,
+    pub node_port: Option<u16>,
+    pub node_address: bool,
+    pub classes: bool,
+}
