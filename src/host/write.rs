@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{ApiError, Call, Host, parse};
 use crate::{
     plan::{Manner, PROMPT_SECONDS},
-    state::{Handle, Kind, Manifest, Object},
+    state::{Handle, Kind, Manifest, Object, names},
 };
 
 pub enum Write {
@@ -43,7 +43,7 @@ impl Host {
     pub async fn patch(&self, target: &Handle, patch: &Value) -> Result<(), ApiError> {
         let mut patch: Value = patch.clone();
         patch["metadata"]["uid"] = json!(target.uid);
-        self.api.call(Call::merge(self.path(target.kind, &target.name), patch)).await.map(drop)
+        self.api.call(Call::merge(format!("{}?fieldManager={}", self.path(target.kind, &target.name), names::MANAGER), patch)).await.map(drop)
     }
 
     pub async fn delete(&self, target: &Handle, manner: Manner) -> Result<(), ApiError> {

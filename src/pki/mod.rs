@@ -1,6 +1,7 @@
 //! Authorities, certificates and kubeconfigs. No I/O: the caller gives the time.
 
 mod credentials;
+mod expiry;
 mod groups;
 mod keys;
 mod kubeconfig;
@@ -10,5 +11,6 @@ pub use self::{
     credentials::Credentials,
     keys::{Authority, Keys, Pair, Subject, secret_files},
     kubeconfig::kubeconfig,
-    x509::{certificates, expiry},
+    x509::certificates,
+    expiry::{Expiry, expiries},
 };

@@ -54,7 +54,10 @@ pub fn stamp(record: &Record, seen: &Observed) -> Stage {
 }
 
 fn stamps(claim: &Claim, record: &Record, seen: &Observed) -> Vec<Action> {
-    let stamp: Option<Stamp> = Stamp::wanted(claim, record, &seen.scope.namespace).or_else(|| claim.stamp.clone());
+    let mut stamp: Option<Stamp> = Stamp::wanted(claim, record, &seen.scope.namespace).or_else(|| claim.stamp.clone());
+    if let Some(stamp) = stamp.as_mut().filter(|_| seen.deeds.contains(&Deed::Tidied(claim.uid().clone()))) {
+        stamp.lives = stamp.lives_to_keep().to_vec();
+    }
     let leaving: bool = matches!(record.phase, Phase::Retaining | Phase::Retained | Phase::Purging);
     let in_use: bool = !leaving && claim.ordinal.is_some_and(|ordinal| record.members.contains_key(&ordinal)) && !record.dooms(claim);
     let since: Option<jiff::Timestamp> = (!in_use).then(|| claim.unused_since.unwrap_or(seen.now));
@@ -67,5 +70,14 @@ fn stamps(claim: &Claim, record: &Record, seen: &Observed) -> Vec<Action> {
     let volume = seen.volume_of(claim).filter(|_| stamp.is_some() && !seen.deeds.contains(&Deed::DeniedVolumes));
     let volume = volume.filter(|volume| volume.stamp != stamp || volume.unused_since.is_some() == in_use);
     let targets: [Option<&Handle>; 2] = [claim_lags.then_some(&claim.handle), volume.map(|volume| &volume.handle)];
-    targets.into_iter().flatten().map(|target| Action::annotate(target, annotations.clone(), "stamping")).collect()
+    // Volumes inherit no labels, and are found by this one.
+    let patch: Value = json!({"metadata": {"labels": {names::PLANE_ID: record.id}, "annotations": annotations}});
+    targets.into_iter().flatten().map(|target| Action::Patch { target: target.clone(), patch: patch.clone(), purpose: "stamping" }).collect()
+}
+
+/// The host looks at a waiting claim every 15 seconds, or when it changes.
+pub fn nudge(claim: &Claim, seen: &Observed) -> Option<Action> {
+    let round: String = seen.now.as_second().to_string();
+    let due: bool = seen.find(claim.handle.kind, claim.name())?.annotation(names::REFRESH) != Some(&round);
+    due.then(|| Action::annotate(&claim.handle, json!({names::REFRESH: round}), "waking"))
 }

@@ -5,7 +5,7 @@ use super::{Action, Goal, Intent, Manner, fate::{self, Occasion}};
 use crate::{
     failure::Failure,
     spec::Retention,
-    state::{Claim, Handle, Kind, Manifest, Object, Observed, Phase, Uid, names},
+    state::{Claim, Handle, Kind, Manifest, Object, Observed, Phase, Reclaim, Task, Uid, names},
 };
 
 pub fn check(intent: &Intent, seen: &Observed, action: &Action) -> Result<(), Failure> {
@@ -30,13 +30,19 @@ fn to_deleting(intent: &Intent, seen: &Observed, target: &Handle, manner: Manner
     let kept = || seen.claims.iter().filter(|claim| !intent.dooms(claim)).chain(&seen.lookalikes);
     match (target.kind, target.name.as_str()) {
         (Kind::Claim, _) if !intent.opening.doomed.contains_key(&target.uid) => Some("the confirmed plan does not name it"),
-        (Kind::StatefulSet, _) if manner != Manner::Orphan && !fate::may_cascade(&intent.opening, seen) => {
+        (Kind::Claim, _) if would_take_volume(intent, seen, target) => Some("its volume is to be set aside, and would go with it"),
+(Kind::StatefulSet, _) if manner != Manner::Orphan && !fate::may_cascade(&intent.opening, seen) => {
             Some("that could take a claim with it that is to stay")
         }
         (Kind::Pod, _) if kept().any(|claim| claim.is_owned_by(&target.uid)) => Some("it owns a claim that is to stay"),
         (Kind::Secret, names::KEYS) | (Kind::ConfigMap, names::RECORD) if !emptied => Some("some of the plane's data is still there"),
         _ => None,
     }
+}
+
+fn would_take_volume(intent: &Intent, seen: &Observed, claim: &Handle) -> bool {
+    let Some(Task::Replace { aside: Some(aside), .. }) = &intent.opening.task else { return false };
+    aside.from == claim.uid && seen.volume(&aside.volume).is_none_or(|volume| volume.reclaim == Reclaim::Delete)
 }
 
 fn to_scaling(intent: &Intent, seen: &Observed, set: &Manifest) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use crate::{
     pki::Keys,
     render::Site,
     spec::Retention,
-    state::{Claim, Kind, PlaneId, Record},
+    state::{Claim, Kind, PlaneId, Record, Volume},
 };
 
 #[derive(Clone, Debug)]
@@ -20,7 +20,16 @@ pub struct Intent {
 pub enum Goal {
     /// Bring the plane to the record's target.
     Serve(Serving),
+    /// Put a change of protection or policy into effect, whatever state the plane is in.
+    Amend(Serving),
+    Defragment(Serving),
     Remove(Removal),
+    /// Delete the doomed claims of a plane that lives on.
+    Prune,
+    /// Bind these released volumes to members' claims again.
+    Rebind(Vec<Volume>),
+    /// See a namespace go that is already being deleted, and so takes no lock and no record.
+    Vanish,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +39,8 @@ pub struct Serving {
     /// Objects that were edited by hand, and are applied again although their digest matches.
     pub overwrite: BTreeSet<(Kind, String)>,
     pub on_trouble: OnTrouble,
+    /// Whether a key prefix in an external etcd may be one that another plane used.
+    pub take_over: bool,
 }
 
 /// What to do when a new pod crashes or cannot be pulled.
@@ -49,6 +60,10 @@ pub struct Removal {
 impl Intent {
     pub fn id(&self) -> &PlaneId {
         &self.opening.id
+    }
+
+    pub fn stores_record(&self) -> bool {
+        !matches!(self.goal, Goal::Rebind(_) | Goal::Vanish)
     }
 
     pub fn dooms(&self, claim: &Claim) -> bool {

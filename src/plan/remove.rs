@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Action, Intent, Removal, Wait, claims,
+    Action, Chore, Intent, Removal, Wait, claims,
     fate::{self, Fate},
     step::{Stage, perform, save, until, until_gone},
     stop,
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     failure::Failure,
     spec::Retention,
-    state::{Deed, Kind, Object, Observed, Phase, Reclaim, Record, names},
+    state::{Deed, Kind, Object, Observed, Phase, Reclaim, Record, Task, Volume, names},
 };
 
 /// A disk can take long to go, and `ctl` cannot hurry it. One that is still there is reported.
@@ -20,6 +20,7 @@ const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let record: &Record = &intent.opening;
     stop::clients(seen)?;
+ backup(seen)?;
     claims::stamp(record, seen)?;
     if fate::may_cascade(record, seen) {
         stop::delete_all(seen.set().into_iter(), "the StatefulSet to go")?;
@@ -32,10 +33,23 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
         return save(seen.record.as_ref().unwrap_or(record), |record| record.phase = Phase::Retained);
     }
     no_claim_is_left(seen)?;
-    volumes(seen)?;
+    volumes(seen, |_| true)?;
     stop::delete_all(seen.objects.iter().filter(|object| !object.is(Kind::ConfigMap, names::RECORD)), "the keys to go")?;
     stop::delete_all(seen.stored_record().into_iter(), "the record to go")?;
     if removal.purge_namespace { namespace(seen) } else { Ok(()) }
+}
+
+/// No client is left, so this holds the last write.
+fn backup(seen: &Observed) -> Stage {
+    let Some(record) = seen.record.as_ref().filter(|record| matches!(record.task, Some(Task::Backup { .. }))) else { return Ok(()) };
+    perform((!seen.deeds.contains(&Deed::BackedUp)).then_some(Action::Chore(Chore::Backup)))?;
+    save(record, |record| record.task = None)
+}
+
+pub fn prune(intent: &Intent, seen: &Observed) -> Stage {
+    doomed_claims(&intent.opening, seen)?;
+    volumes(seen, |volume| volume.claim.as_ref().is_some_and(|uid| intent.opening.doomed.contains_key(uid)))?;
+    seen.record.as_ref().map_or(Ok(()), |record| save(record, |record| record.doomed.clear()))
 }
 
 /// Deletes whatever the garbage collector has not: references can be missing on any host.
@@ -60,14 +74,14 @@ fn no_claim_is_left(seen: &Observed) -> Stage {
     Err(Failure::stuck(message).hint(format!("take any other owner off the claim, then run: {}", seen.scope.purge_command())).into())
 }
 
-fn volumes(seen: &Observed) -> Stage {
+fn volumes(seen: &Observed, chosen: impl Fn(&Volume) -> bool) -> Stage {
     const WHAT: &str = "the volumes to go";
-    let going = seen.volumes.iter().flatten().filter(|volume| volume.reclaim == Reclaim::Delete && volume.failure.is_none());
+    let going = seen.volumes.iter().flatten().filter(|volume| chosen(volume) && volume.reclaim == Reclaim::Delete && volume.failure.is_none());
     let wait: Wait = Wait { patience: Some(VOLUME_PATIENCE), ..Wait::new(WHAT).on(going.map(|volume| volume.handle.clone())) };
     until(wait.suspects.is_empty() || seen.deeds.contains(&Deed::GaveUp(WHAT.into())), || wait)
 }
 
-fn namespace(seen: &Observed) -> Stage {
+pub fn namespace(seen: &Observed) -> Stage {
     let namespace: Option<&Object> = seen.namespace.as_ref();
     perform(namespace.filter(|namespace| !namespace.is_terminating()).map(Action::delete))?;
     until_gone("the namespace to go", namespace).map_err(|step| match step {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     failure::Failure,
     pki::Credentials,
-    state::{Handle, Kind, Leadership, Manifest, MemberId, Object, Ordinal, Pod, Record, names},
+    state::{Claim, Reclaim, Volume, Handle, Kind, Leadership, Manifest, MemberId, Object, Ordinal, Pod, Record, Uid, names},
 };
 
 #[derive(Debug, PartialEq)]
@@ -49,6 +49,21 @@ pub enum Action {
     SetUp { objects: Vec<Value>, digest: String },
     /// Spares a controller the wait for a Lease whose holder is gone.
     FreeLease { name: &'static str, held: Leadership },
+    Chore(Chore),
+}
+
+/// Work that takes many requests, and that starts over if it is cut off.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chore {
+    /// The helper pod that makes a seed's data folder.
+    Plant(Manifest),
+    /// The helper pod that removes a claim's old data folders.
+    Tidy(Uid, Manifest),
+    Backup,
+    /// Through this helper pod, checks that the external etcd holds the same data.
+    Compare(Manifest),
+    /// Through this helper pod, marks the key prefix in the external etcd as the plane's.
+    MarkPrefix(Manifest),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +81,9 @@ pub enum EtcdChange {
     Promote(Ordinal, MemberId),
     Remove(Option<Ordinal>, MemberId),
     MoveLeader(Ordinal, MemberId),
-    ClearSpaceAlarm,
+ Compact,
+ Defragment(Ordinal),
+ ClearSpaceAlarm,
 }
 
 impl Action {
@@ -78,6 +95,18 @@ impl Action {
         Self::Patch { target: target.clone(), patch: json!({"metadata": {"annotations": annotations}}), purpose }
     }
 
+    pub fn set_reclaim(volume: &Volume, reclaim: Reclaim) -> Self {
+        let patch: Value = json!({"spec": {"persistentVolumeReclaimPolicy": reclaim}});
+        Self::Patch { target: volume.handle.clone(), patch, purpose: "setting the reclaim policy of" }
+    }
+
+    /// Gives a released volume to `claim`, unless someone else took it since it was read.
+    pub fn bind(volume: &Volume, claim: &Claim, namespace: &str) -> Self {
+        let reference: Value = json!({"namespace": namespace, "name": claim.name(), "uid": claim.uid(), "resourceVersion": null});
+        let patch: Value = json!({"metadata": {"resourceVersion": volume.handle.version}, "spec": {"claimRef": reference}});
+        Self::Patch { target: volume.handle.clone(), patch, purpose: "binding" }
+    }
+
     /// The kind of object on the host that it writes.
     pub fn touches(&self) -> Option<Kind> {
         match self {
@@ -85,13 +114,14 @@ impl Action {
             Self::Issue(_) => Some(Kind::Secret),
             Self::Apply(manifest) | Self::Create(manifest) => Some(manifest.kind),
             Self::Patch { target, .. } | Self::Delete(target, _) => Some(target.kind),
-            Self::Etcd { .. } | Self::SetUp { .. } | Self::FreeLease { .. } => None,
+            Self::Chore(_) => Some(Kind::Pod),
+Self::Etcd { .. } | Self::SetUp { .. } | Self::FreeLease { .. } => None,
         }
     }
 
     /// Whether it cannot be taken back, and so must not rest on a watch that lags.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Delete(..) | Self::FreeLease { .. } | Self::Etcd { change: EtcdChange::Remove(..), .. })
+        matches!(self, Self::Delete(..) | Self::FreeLease { .. } | Self::Chore(_) | Self::Etcd { change: EtcdChange::Remove(..), .. })
     }
 
     /// Whether a user who did not ask for detail wants to hear of it.
@@ -103,7 +133,7 @@ impl Action {
                 Kind::Pod => *manner != Manner::Promptly,
                 _ => false,
             },
-            Self::Etcd { .. } => true,
+            Self::Etcd { .. } | Self::Chore(_) => true,
             _ => false,
         }
     }
@@ -121,6 +151,11 @@ impl fmt::Display for Action {
             Self::Etcd { change, .. } => change.fmt(out),
             Self::SetUp { .. } => out.write_str("setting up the plane's own objects"),
             Self::FreeLease { name, .. } => write!(out, "freeing the Lease of {name}"),
+            Self::Chore(Chore::Plant(_)) => out.write_str("making etcd's new data folder"),
+            Self::Chore(Chore::Tidy(..)) => out.write_str("removing old data folders"),
+            Self::Chore(Chore::Backup) => out.write_str("taking the backup"),
+            Self::Chore(Chore::Compare(_)) => out.write_str("comparing the external etcd with the plane's own"),
+            Self::Chore(Chore::MarkPrefix(_)) => out.write_str("marking the key prefix in the external etcd"),
         }
     }
 }
@@ -133,6 +168,8 @@ impl fmt::Display for EtcdChange {
             Self::Remove(Some(ordinal), _) => write!(out, "removing member {ordinal}"),
             Self::Remove(None, id) => write!(out, "removing member {:x}", id.0),
             Self::MoveLeader(ordinal, _) => write!(out, "making {ordinal} the leader"),
+            Self::Compact => out.write_str("compacting etcd's history"),
+            Self::Defragment(ordinal) => write!(out, "defragmenting {ordinal}"),
             Self::ClearSpaceAlarm => out.write_str("clearing etcd's space alarm"),
         }
     }

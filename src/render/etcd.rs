@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Renderer, engine};
 use crate::{
-    spec::{ETCD, Minor, Policy, Storage, etcd_args},
+    spec::{ETCD, Minor, Policy, Size, Storage, etcd_args},
     state::{Life, Manifest, Member, MemberState, Ordinal, PlaneId, names},
 };
 
@@ -36,7 +36,7 @@ impl Renderer<'_> {
         let values: Value = json!({"replicas": self.record.set_size(), "policy": policy.map(fields)});
         let mut set: Value = self.workload(&ETCD, values)?;
         // Certificates are not part of this: etcd reads them at every handshake, and needs no restart.
-        Self::mark_pods(&mut set, json!([self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]));
+        Self::mark_pods(&mut set, json!([self.record.founded, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]));
         Ok(Manifest::new(set)?)
     }
 
@@ -75,4 +75,12 @@ impl Renderer<'_> {
         }
         Ok(super::yaml(&file))
     }
+}
+
+/// A claim that `ctl` makes itself. With `volume`, it is for that one alone.
+pub fn claim(id: &PlaneId, name: &str, size: Size, class: Option<&str>, volume: Option<&str>, annotations: Value) -> Result<Manifest> {
+    // Without a class, a claim for a classless volume would be given the host's default one.
+    let class: Option<&str> = class.or(volume.map(|_| ""));
+    let values: Value = json!({"name": name, "labels": id.labels(ETCD.name), "annotations": annotations, "size": size, "class": class, "volume": volume});
+    Ok(Manifest::new(engine::document("etcd/claim.yaml", &values)?)?)
 }

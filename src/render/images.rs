@@ -1,6 +1,6 @@
 //! Which image each component runs.
 
-use crate::spec::{Component, Release, Spec, Tier, Version};
+use crate::spec::{Component, ETCD, Minor, Release, Spec, Tier, Version};
 
 const HELPER: &str = "busybox:1.35.0";
 /// Earlier images were built by Kubernetes: they are tagged `X.Y.Z-0`, and have no `etcdutl`.
@@ -17,6 +17,12 @@ pub fn of(component: &Component, spec: &Spec) -> String {
 
 pub fn helper(spec: &Spec) -> String {
     spec.images.helper.clone().unwrap_or_else(|| mirrored(HELPER, spec))
+}
+
+/// Not every 3.5 image has `etcdutl`, but its `etcdctl` can restore too.
+pub fn restore_tool(spec: &Spec) -> &'static str {
+    let upstream: bool = spec.components.of(&ETCD).image.is_none() && spec.etcd.version >= FIRST_OWN_ETCD_IMAGE;
+ if upstream || spec.etcd.version.line >= Minor(3, 6) { "etcdutl" } else { "etcdctl" }
 }
 
 /// Every image that the plane may need.

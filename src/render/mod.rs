@@ -2,6 +2,7 @@
 
 mod engine;
 mod etcd;
+mod helper;
 pub mod images;
 mod overlay;
 mod yaml;
@@ -9,7 +10,7 @@ mod yaml;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-pub use self::yaml::yaml;
+pub use self::{etcd::claim, helper::Upload, yaml::yaml};
 use crate::{
     spec::{Component, ETCD, Spec, Storage},
     state::{Manifest, Ordinal, Record, digest, names},

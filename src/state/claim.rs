@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Handle, Object, Ordinal, Stamp, Uid, names};
 use crate::spec::Size;
@@ -78,7 +78,7 @@ impl Claim {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reclaim {
     Delete,
     Retain,
@@ -90,8 +90,13 @@ pub struct Volume {
     pub reclaim: Reclaim,
     pub stamp: Option<Stamp>,
     pub unused_since: Option<Timestamp>,
+    /// When it was last bound or released. Hosts say so from 1.29 on.
+    pub phase_since: Option<Timestamp>,
     /// The UID of the claim that it is or was bound to.
     pub claim: Option<Uid>,
+    pub released: bool,
+    pub size: Option<Size>,
+    pub class: Option<String>,
     pub failure: Option<String>,
 }
 
@@ -104,8 +109,8 @@ impl From<&Object> for Volume {
             reclaim: if deletes { Reclaim::Delete } else { Reclaim::Retain },
             stamp: Stamp::read(object),
             unused_since: unused_since(object),
-            claim: object.part("/spec/claimRef/uid"),
-            failure: failed.then(|| object.part("/status/message")),
+            claim: object.part("/spec/claimRef/uid"), phase_since: object.part("/status/lastPhaseTransitionTime"),
+            released: failed || object.text("/status/phase") == Some("Released"), size: object.part("/spec/capacity/storage"), class: object.part("/spec/storageClassName"), failure: failed.then(|| object.part("/status/message")),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A plane as plain data: what is stored about it, and what was seen on the host.
 
+mod backup;
 mod claim;
 mod cluster;
 pub mod names;
@@ -9,9 +10,12 @@ mod pod;
 mod record;
 mod stamp;
 mod survey;
+mod task;
 
 pub use self::{
-    claim::{Claim, Reclaim, Volume},
+    backup::{Backup, Contents},
+ task::{Aside, Origin, Seed, Source, Task},
+ claim::{Claim, Reclaim, Volume},
     cluster::{Alarm, EtcdView, Inside, Leadership, MemberId, Peer, Report},
     names::{Ordinal, PlaneId, Scope, Uid},
     object::{Handle, Kind, Manifest, Object, digest},

@@ -16,6 +16,9 @@ pub const UNUSED_SINCE: &str = "ctl.internal/unused-since";
 /// Changing an annotation makes the kubelet refresh a pod's Secrets at once.
 pub const REFRESH: &str = "ctl.internal/refresh";
 
+/// On a claim that was set aside: the member that it belonged to.
+pub const DETACHED: &str = "ctl.internal/detached";
+
 pub const RECORD: &str = "ctl-record";
 pub const KEYS: &str = "ctl-keys";
 pub const LOCK: &str = "ctl-lock";

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{Claim, EtcdView, Inside, Kind, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume, names};
-use crate::{failure::Failure, spec::Storage};
+use crate::{failure::Failure, spec::{Spec, Storage}};
 
 #[derive(Clone, Default)]
 pub struct Observed {
@@ -40,6 +40,17 @@ pub enum Deed {
     GaveUp(String),
     /// The user may not edit volumes.
     DeniedVolumes,
+    Planted,
+    /// The claim's old data folders are gone.
+    Tidied(Uid),
+    /// Old data folders could not be removed. They cost space, and nothing else.
+    LeftUntidy,
+    BackedUp,
+    /// The external etcd holds what the plane's own does.
+    Compared,
+    MarkedPrefix,
+    Compacted,
+    Defragmented(Ordinal),
 }
 
 impl Observed {
@@ -91,7 +102,20 @@ impl Observed {
     }
 
     pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
-        self.volumes.iter().flatten().find(|volume| Some(&volume.handle.name) == claim.volume.as_ref())
+        self.volume(claim.volume.as_ref()?)
+    }
+
+    pub fn volume(&self, name: &str) -> Option<&Volume> {
+        self.volumes.iter().flatten().find(|volume| volume.handle.name == name)
+    }
+
+    pub fn spec(&self) -> Option<&Spec> {
+        self.record.as_ref()?.spec()
+    }
+
+    /// Whether any of the plane's workloads or pods exist.
+    pub fn is_running(&self) -> bool {
+        self.objects.iter().any(|object| matches!(object.kind, Kind::Deployment | Kind::StatefulSet | Kind::Pod))
     }
 
     pub fn member_pod(&self, ordinal: Ordinal) -> Option<&Pod> {

@@ -18,7 +18,8 @@ pub struct Pod {
     pub image: String,
     pub node: Option<String>,
     pub created: Option<Timestamp>,
-    pub pending: bool,
+    pub restarts: i32,
+ pub pending: bool,
     pub running: bool,
     pub ready: bool,
     /// It will not run again: it has finished, or was evicted.
@@ -54,7 +55,7 @@ impl From<&Object> for Pod {
             image: object.part("/spec/containers/0/image"),
             node: object.part("/spec/nodeName"),
             created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
-            pending: status.phase.as_deref().is_none_or(|phase| phase == "Pending"),
+            restarts: containers.iter().map(|container| container.restart_count).sum(), pending: status.phase.as_deref().is_none_or(|phase| phase == "Pending"),
             running: containers.iter().any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some())),
             ready: condition("Ready", "True").is_some() && !object.is_terminating(),
             succeeded: status.phase.as_deref() == Some("Succeeded"),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{Claim, Object, Ordinal, PlaneId, Uid, names};
+use super::{Claim, Object, Ordinal, Origin, PlaneId, Seed, Task, Uid, names};
 use crate::{
     failure::{Failure, Reason},
     spec::{ServiceType, Spec, skew::Ran},
@@ -30,11 +30,19 @@ pub struct Record {
     pub assigned: Assigned,
     pub cluster_id: Option<String>,
     pub last_life: Life,
+    /// The life of the first members. An install that is corrected to another size starts a new one.
+    pub founded: Life,
+    /// The revision that the last restore or recovery started from. The next must start above it.
+    pub revision_floor: u64,
     pub members: BTreeMap<Ordinal, Member>,
     /// Raised to have every certificate issued anew.
     pub certificate_generation: u32,
     /// The claims whose destruction was confirmed and is not yet verified.
     pub doomed: BTreeMap<Uid, Doomed>,
+    pub task: Option<Task>,
+    pub origin: Option<Origin>,
+    /// A retained plane whose claims and keys this one has yet to take into its care.
+    pub predecessor: Option<Box<Record>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +121,7 @@ impl Record {
             last_life: Life::default(),
             members: BTreeMap::new(),
             certificate_generation: 0,
-            doomed: BTreeMap::new(),
+            doomed: BTreeMap::new(), founded: Life::default(), revision_floor: 0, task: None, origin: None, predecessor: None,
         }
     }
 
@@ -205,7 +213,7 @@ impl Record {
     pub fn found(&mut self, count: u32) {
         let life: Life = self.next_life();
         self.members = Ordinal::first(count).map(|ordinal| (ordinal, Member { state: MemberState::Founding, life, store: None })).collect();
-        self.cluster_id = None;
+        (self.cluster_id, self.founded) = (None, life);
     }
 
     /// The target has been reached.
@@ -213,6 +221,19 @@ impl Record {
         self.phase = Phase::Ready;
         self.applied = self.target.take().or(self.applied.take());
         self.doomed.clear();
+        self.task = None;
+    }
+
+    pub fn seed(&self) -> Option<&Seed> {
+        match &self.task {
+            Some(Task::Seed(seed)) => Some(seed),
+            _ => None,
+        }
+    }
+
+    /// Whether the plane was stopped on purpose, with its data kept.
+    pub fn is_retained(&self) -> bool {
+        matches!(self.phase, Phase::Retaining | Phase::Retained)
     }
 
     pub fn dooms(&self, claim: &Claim) -> bool {

@@ -67,6 +67,11 @@ impl Stamp {
         })
     }
 
+    /// The current life and the one before.
+    pub fn lives_to_keep(&self) -> &[Life] {
+        &self.lives[self.lives.len().saturating_sub(2)..]
+    }
+
     pub fn life(&self) -> Life {
         self.lives.last().copied().unwrap_or_default()
     }

@@ -84,7 +84,9 @@ impl Plane<'_> {
     pub fn grow(&self) -> Stage {
         let is_open = |ordinal: &Ordinal| -> bool { self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant) };
         let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
-        self.clear_place(ordinal)?;
+        self.prepare_aside()?;
+ self.clear_place(ordinal)?;
+ self.bind_aside()?;
         match self.seen.etcd.peer(ordinal) {
             None => self.ask(EtcdChange::AddLearner(ordinal)),
             Some(peer) if peer.started => Err(Failure::stuck(format!("etcd has a member {ordinal} that ctl did not add"))

@@ -2,9 +2,13 @@
 //! are all this one path.
 
 mod clients;
+mod external;
 mod members;
 mod objects;
+mod seed;
+mod space;
 mod store;
+mod volumes;
 
 use super::{
     OnTrouble, Serving, Wait, claims, remove,
@@ -26,11 +30,13 @@ struct Plane<'a> {
 }
 
 pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
-    let vanished = || Failure::stuck(format!("ConfigMap {} was deleted or damaged during this run", names::RECORD));
-    let record: &Record = seen.record.as_ref().ok_or_else(vanished)?;
-    let plane: Plane<'_> = Plane { serving, seen, record, spec: record.spec().ok_or_else(vanished)? };
-    save(record, |changed| changed.ran = super::propose::ran(record, seen))?;
+    let plane: Plane<'_> = Plane::new(serving, seen)?;
+    let record: &Record = plane.record;
+    plane.inherit()?;
     plane.keys()?;
+    plane.seed()?;
+    save(record, |changed| changed.ran = super::data::ran(record, seen))?;
+    plane.external()?;
     plane.surroundings()?;
     plane.launch(Milestone::Keys)?;
     claims::stamp(record, seen)?;
@@ -53,10 +59,27 @@ pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
     plane.prove(Tier::Controller)?;
     plane.etcd_is_ready()?;
     plane.prune()?;
+    plane.tidy()?;
     save(record, Record::settle)
 }
 
+pub fn amend(serving: &Serving, seen: &Observed) -> Stage {
+    let plane: Plane<'_> = Plane::new(serving, seen)?;
+    plane.policy()?;
+    claims::stamp(plane.record, seen)
+}
+
+pub fn defragment(serving: &Serving, seen: &Observed) -> Stage {
+    Plane::new(serving, seen)?.defragment()
+}
+
 impl<'a> Plane<'a> {
+    fn new(serving: &'a Serving, seen: &'a Observed) -> Stage<Self> {
+        let vanished = || Failure::stuck(format!("ConfigMap {} was deleted or damaged during this run", names::RECORD));
+        let record: &Record = seen.record.as_ref().ok_or_else(vanished)?;
+        Ok(Self { serving, seen, record, spec: record.spec().ok_or_else(vanished)? })
+    }
+
     fn renderer(&self) -> Renderer<'a> {
         Renderer { spec: self.spec, record: self.record, site: &self.serving.site }
     }

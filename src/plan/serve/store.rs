@@ -7,17 +7,17 @@ use crate::{
     failure::Failure,
     pki::{certificates, secret_files},
     plan::{
-        Action, EtcdChange, Manner, Wait, claims, guard, propose,
+        Action, Manner, Wait, claims, data, fate::{self, Occasion}, guard,
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
     spec::{ETCD, Policy, Retention, Size, Storage},
-    state::{Alarm, Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
+    state::{ Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
 };
 
 impl Plane<'_> {
     pub fn store(&self) -> Stage {
-        propose::require_quorum_of_data(self.record, self.seen)?;
+        data::require_quorum(self.record, self.seen)?;
         perform(self.apply(self.renderer().etcd_config()?))?;
         self.claim_sizes()?;
         let wanted: Manifest = self.stateful_set()?;
@@ -63,6 +63,17 @@ impl Plane<'_> {
         Ok(wanted)
     }
 
+    /// Changes the policy and nothing else, so that it works on a plane in any state.
+    pub fn policy(&self) -> Stage {
+        let (Some(set), Some(policy)) = (self.seen.set(), self.renderer().set_policy()) else { return Ok(()) };
+        let differs = |occasion: Occasion| -> bool { fate::live(occasion, set) != Some(occasion.of(policy)) };
+        let patch = json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": policy.when_deleted, "whenScaled": policy.when_scaled}}});
+        let due: bool = differs(Occasion::Removal) || differs(Occasion::ScaleDown);
+        perform(due.then(|| Action::Patch { target: set.handle(), patch, purpose: "setting the policy of" }))?;
+        until(set.is_synced(), || Wait::new("etcd").on([set.handle()]))?;
+        claims::follow_policy(self.record, set, Some(policy.when_deleted), self.seen)
+    }
+
     pub fn is_outdated(&self, pod: &Pod, revision: Option<&str>) -> bool {
         let edited: bool = self.serving.overwrite.contains(&(Kind::StatefulSet, names::ETCD_SET.to_owned()));
         let template: Option<&str> = self.seen.set().and_then(|set| set.text("/status/updateRevision"));
@@ -80,7 +91,7 @@ impl Plane<'_> {
             let misconfigured: bool = matches!(pod.trouble, Some(Trouble::Crash { .. })) && pod.created <= configured && state != MemberState::Vacant;
             // Before 1.27, a claim is only made together with a pod.
             let claimless: bool = pod.pending && self.spec.storage() == Storage::Claims && self.seen.claim(ordinal).is_none();
-            !pod.terminating && !holds_data && down && unneeded && (self.is_outdated(pod, revision) || misconfigured || claimless)
+            !pod.terminating && !holds_data && (down || state == MemberState::Founding) && unneeded && (self.is_outdated(pod, revision) || misconfigured || claimless)
         };
         let stuck = self.record.members.iter().filter_map(|(ordinal, member)| {
             self.seen.member_pod(*ordinal).filter(|pod| member.state != MemberState::Leaving && is_stuck(*ordinal, member.state, pod))
@@ -127,7 +138,7 @@ impl Plane<'_> {
         Ok(())
     }
 
-    fn all_healthy(&self) -> Stage {
+    pub fn all_healthy(&self) -> Stage {
         if let Some(lost) = self.seen.lost_members(self.record).first() {
             let hint: String = format!("run: {}", self.seen.scope.command(&format!("etcd replace {}", lost.0)));
             return Err(Failure::stuck(format!("{lost} has lost its data")).hint(hint).into());
@@ -169,9 +180,5 @@ impl Plane<'_> {
         }
     }
 
-    /// The alarm outlives its cause, such as a quota that has been raised since.
-    fn clear_alarm(&self) -> Stage {
-        let has_room: bool = self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 10 * 9);
-        if has_room && self.seen.etcd.alarms().contains(&Alarm::NoSpace) { self.ask(EtcdChange::ClearSpaceAlarm) } else { Ok(()) }
-    }
+    
 }

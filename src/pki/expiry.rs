@@ -1,0 +1,34 @@
+//! When each of a plane's certificates ends.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{secret_files, x509::expiry};
+use crate::state::{Kind, Observed, names};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Expiry {
+    pub secret: String,
+    pub name: String,
+    pub expires: Timestamp,
+    /// False for an authority, and for what the user supplied.
+    pub renewable: bool,
+}
+
+/// Soonest first. A component's copy of a certificate is listed once, with the keys.
+pub fn expiries(seen: &Observed) -> Vec<Expiry> {
+    let originals: Vec<String> = seen.keys().map(secret_files).unwrap_or_default().into_values().collect();
+    let mut found: Vec<Expiry> = Vec::new();
+    for secret in seen.of(Kind::Secret) {
+        let renewable: bool = secret.name() == names::certificates_secret(secret.component());
+        let is_listed = |name: &str, text: &str| -> bool {
+            let is_copy: bool = name == "signer.crt" || originals.iter().any(|original| original == text);
+            name.ends_with(".crt") && (secret.name() == names::KEYS || (renewable && !is_copy))
+        };
+        for (name, text) in secret_files(secret).into_iter().filter(|(name, text)| is_listed(name, text)) {
+            found.extend(expiry(&text).map(|expires| Expiry { secret: secret.name().to_owned(), name, expires, renewable }));
+        }
+    }
+    found.sort_by_key(|entry| entry.expires);
+    found
+}

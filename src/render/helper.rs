@@ -1,0 +1,123 @@
+//! Short-lived pods for what etcd's own image cannot do, having no shell. Values reach a script as
+//! arguments, never as part of its text.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    Renderer, engine,
+    etcd::{MOUNT, data_folder},
+    images,
+};
+use crate::{
+    spec::{ETCD, Settings},
+    state::{Life, Manifest, PlaneId, Seed, Source, names},
+};
+
+#[derive(Serialize)]
+struct Step {
+    name: &'static str,
+    image: String,
+    command: Vec<String>,
+}
+
+/// How a snapshot gets into the pod that plants it.
+pub struct Upload;
+
+impl Upload {
+    pub const CONTAINER: &str = "receive";
+
+    /// Reads a known length, because hosts before 1.30 cannot close a command's input.
+    pub fn command(id: &PlaneId, size: u64) -> Vec<String> {
+        let script: &str = r#"until [ -e "$1/open" ]; do sleep 0.1; done
+            dd of="$1/snapshot.db" bs=1048576 count="$2" iflag=count_bytes,fullblock conv=fsync 2>/dev/null
+            [ "$(stat -c %s "$1/snapshot.db")" = "$2" ]; echo received; touch "$1/received""#;
+        shell(script, [workspace(id), size.to_string()])
+    }
+}
+
+fn workspace(id: &PlaneId) -> String {
+    format!("{MOUNT}/{id}/incoming")
+}
+
+fn shell(script: &str, arguments: impl IntoIterator<Item = String>) -> Vec<String> {
+    ["sh", "-ec", script, "sh"].into_iter().map(str::to_owned).chain(arguments).collect()
+}
+
+impl Renderer<'_> {
+    /// The folder gets its name last, so a cut-off attempt leaves nothing that etcd would start from.
+    pub fn planter(&self, seed: &Seed) -> Result<Manifest> {
+        let (id, member): (&PlaneId, String) = (&self.record.id, seed.ordinal.name());
+        let (work, peer): (String, String) = (workspace(id), seed.ordinal.peer_url(&self.site.namespace));
+        let mut restore: Vec<String> = vec![
+            images::restore_tool(self.spec).to_owned(),
+            "snapshot".into(),
+            "restore".into(),
+            format!("{work}/snapshot.db"),
+            format!("--data-dir={work}/data"),
+            format!("--name={member}"),
+            format!("--initial-cluster={member}={peer}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster-token={id}-{}", seed.life.0),
+            format!("--bump-revision={}", seed.bump),
+            "--mark-compacted".into(),
+        ];
+        let receive: Vec<String> = match seed.source {
+            Source::Snapshot(_) => {
+                shell(r#"rm -rf "$1"; mkdir -p "$1"; touch "$1/open"; until [ -e "$1/received" ]; do sleep 0.1; done"#, [work.clone()])
+            }
+            Source::Folder(life) => {
+                restore.push("--skip-hash-check".into());
+                shell(r#"rm -rf "$1"; mkdir -p "$1"; cp "$2/member/snap/db" "$1/snapshot.db""#, [work.clone(), data_folder(id, life)])
+            }
+        };
+        let finish: Vec<String> = shell(r#"rm -rf "$2"; mv "$1/data" "$2"; rm -rf "$1"; sync "$2/..""#, [work, data_folder(id, seed.life)]);
+        let steps: [Step; 3] = [self.in_helper(Upload::CONTAINER, receive), self.in_etcd("restore", restore), self.in_helper("finish", finish)];
+        self.helper(&steps, Some(&seed.ordinal.claim()), None)
+    }
+
+    /// A volume that is in use can be mounted again only on the same `node`.
+    pub fn tidier(&self, claim: &str, node: &str, keep: &[Life]) -> Result<Manifest> {
+        let script: &str = r#"cd "$1"; shift; for kept; do [ -d "$kept" ] && found=1; done; [ "$found" ]
+            for folder in *; do case " $* " in *" $folder "*) ;; *) rm -rf "./$folder" ;; esac; done"#;
+        let arguments = [format!("{MOUNT}/{}", self.record.id)].into_iter().chain(keep.iter().map(|life| life.0.to_string()));
+        self.helper(&[self.in_helper("tidy", shell(script, arguments))], Some(claim), Some(node))
+    }
+
+    /// Ends well only if the host can run both images that `planter` needs.
+    pub fn rehearsal(&self) -> Result<Manifest> {
+        let version: Vec<String> = vec![images::restore_tool(self.spec).to_owned(), "version".into()];
+        self.helper(&[self.in_helper("shell", shell("true", [])), self.in_etcd("tool", version)], None, None)
+    }
+
+    /// Stands inside the host, from where an external etcd can be reached.
+    pub fn relay(&self) -> Result<Manifest> {
+        self.helper(&[self.in_helper("relay", shell("exec sleep 21600", []))], None, None)
+    }
+
+    fn in_helper(&self, name: &'static str, command: Vec<String>) -> Step {
+        Step { name, image: images::helper(self.spec), command }
+    }
+
+    fn in_etcd(&self, name: &'static str, command: Vec<String>) -> Step {
+        Step { name, image: images::of(&ETCD, self.spec), command }
+    }
+
+    /// It is placed and sized like etcd, so it runs wherever a member may, and a new volume is made there.
+    fn helper(&self, steps: &[Step], claim: Option<&str>, node: Option<&str>) -> Result<Manifest> {
+        let etcd: &Settings = self.spec.components.of(&ETCD);
+        let limits: Value = json!(etcd.resources.as_ref().and_then(|resources| resources.limits.as_ref()));
+        let values: Value = json!({
+            "labels": self.record.id.labels(names::HELPER),
+            "steps": steps,
+            "claim": claim,
+            "node": node,
+            "node_selector": etcd.node_selector,
+            "tolerations": etcd.tolerations,
+            "node_affinity": etcd.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()),
+            "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": limits},
+        });
+        Ok(Manifest::new(engine::document("etcd/helper.yaml", &self.values(&ETCD, values))?)?)
+    }
+}

@@ -1,0 +1,56 @@
+//! Work that a spec does not describe, kept in the record so that a later run can finish it. A stored format.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Life, Ordinal, PlaneId, Reclaim, Uid};
+use crate::spec::skew::Ran;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Task {
+    Replace { ordinal: Ordinal, aside: Option<Aside> },
+    Seed(Seed),
+    /// `deinit` owes this file.
+    Backup { path: String },
+}
+
+/// A claim cannot be renamed, so its volume moves to a new one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aside {
+    pub from: Uid,
+    pub to: String,
+    pub volume: String,
+    /// What the volume said before it was set to Retain for the move.
+    pub reclaim: Reclaim,
+}
+
+/// A new etcd cluster of one member, made from old data. The others then join it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seed {
+    pub source: Source,
+    pub ordinal: Ordinal,
+    pub life: Life,
+    /// Added to the revision, so that watching clients list afresh.
+    pub bump: u64,
+    pub ran: Ran,
+    /// Until then, the record's members are those from before, and their data is whole.
+    pub planted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    /// The SHA-256 of a backup's snapshot.
+    Snapshot(String),
+    /// The member's own data folder.
+    Folder(Life),
+}
+
+/// The backup that a plane was made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub id: PlaneId,
+    pub snapshot: String,
+}
