@@ -100,6 +100,12 @@ pub fn is_retained_by_hand(occasion: Occasion, seen: &Observed) -> bool {
         && others.any(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(&field).is_some()))
 }
 
+/// False for a StatefulSet from before its host took the field.
+pub fn has_policy_of_ours(set: &Object) -> bool {
+    let mut ours = set.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(names::MANAGER));
+    ours.any(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer("/f:spec/f:persistentVolumeClaimRetentionPolicy").is_some()))
+}
+
 /// What the StatefulSet says, if the host has the field.
 pub fn live(occasion: Occasion, set: &Object) -> Option<Retention> {
     set.part(&format!("/spec/persistentVolumeClaimRetentionPolicy/{}", occasion.field()))

@@ -64,12 +64,22 @@ impl Request {
         Failure::all_of(Reason::InvalidInput, problems).map(|()| spec)
     }
 
+    /// The spec of this request alone. What is fixed at install has no other value to go back to.
+    pub fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
+        let mut alone: Self = self.clone();
+        let whole: Layer = Layer(json!(recorded));
+        for path in ["profile", "serviceCidr", "tokenIssuer", "etcd.keyPrefix", "etcd.storageClass", "etcd.storageMode"] {
+            alone.file.set(path, whole.get(path).filter(|_| !self.names(path)));
+        }
+        alone.resolve(None)
+    }
+
     /// Finds what is wrong whatever the record says, so that bad input needs no host.
     pub fn check(&self) -> Result<(), Failure> {
         Failure::all_of(Reason::InvalidInput, validate::values(&self.merge(None)?))
     }
 
-    fn merge(&self, recorded: Option<&Spec>) -> Result<Spec, Failure> {
+    pub fn merge(&self, recorded: Option<&Spec>) -> Result<Spec, Failure> {
         let profile: Profile = self.profile().or(recorded.map(|spec| spec.profile)).unwrap_or(Profile::Kubernetes);
         let mut chosen: Value = recorded.map_or_else(|| json!({}), |spec| json!(spec));
         for layer in [&self.implied(recorded), &self.file, &self.flags] {

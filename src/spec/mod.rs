@@ -1,6 +1,7 @@
 //! Everything the user chose. `Spec` is also the format of `--config` and of the specs in the record.
 
 pub mod etcd_args;
+pub mod file;
 mod keyword;
 pub mod layer;
 mod policy;
@@ -176,6 +177,15 @@ impl Spec {
     /// The policy on the StatefulSet. Protection must hold against `kubectl delete` too.
     pub fn enforced_policy(&self) -> Policy {
         if self.protect { Policy::RETAIN } else { self.etcd.pvc_delete_policy }
+    }
+
+    /// Goes back to the versions that wrote some data, and to the images that they came in.
+    pub fn take_versions(&mut self, of: &Self, ran: skew::Ran) {
+        self.etcd.version = ran.etcd.unwrap_or(of.etcd.version);
+        self.kubernetes_version = ran.kubernetes.unwrap_or(of.kubernetes_version);
+        for component in self.profile.components() {
+            self.components.edit(component).image.clone_from(&of.components.of(component).image);
+        }
     }
 
     /// The port of the API server's Service.

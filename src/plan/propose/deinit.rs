@@ -1,0 +1,159 @@
+//! `deinit`.
+
+use super::{ClaimPlan, Consent, Deleter, Preview, Proposal, Verb, checks, draft::why_not_native, protected};
+use crate::{
+    failure::{Failure, Reason},
+    plan::{
+        Goal, Intent, Removal,
+        fate::{self, Fate, Ground, Occasion, Ruling},
+    },
+    spec::{Policy, Retention, Storage},
+    state::{Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Asked {
+    pub policy: Option<Policy>,
+    pub purge_namespace: bool,
+    pub backup: Option<String>,
+    /// Other people's objects in the namespace, if it is to go.
+    pub strangers: Vec<String>,
+}
+
+pub fn questions(asked: &Asked) -> Questions {
+    let namespace: Vec<Permission> = Permission::on(Kind::Namespace, None, if asked.purge_namespace { &["delete"] } else { &[] });
+    Questions { permissions: [checks::to_remove(), namespace].concat(), ..Questions::default() }
+}
+
+/// Whether the backup is still to be taken. A run that was cut off may have taken it already.
+pub fn owes_backup(seen: &Observed) -> bool {
+    seen.record.as_ref().is_some_and(|record| match record.phase {
+        Phase::Retaining | Phase::Purging | Phase::Retained => matches!(record.task, Some(Task::Backup { .. })),
+        Phase::Installing | Phase::Ready | Phase::Changing => true,
+    })
+}
+
+/// Where nothing of the data could be kept, keeping the keys and the record would only leave litter.
+fn ruling(policy: Option<Policy>, seen: &Observed) -> Ruling {
+    let ruling: Ruling = fate::ruling(Occasion::Removal, policy, seen);
+    let elsewhere: bool = seen.record.as_ref().is_some_and(|record| record.has_served() && record.spec().is_some_and(|spec| spec.storage() != Storage::EmptyDir));
+    if seen.claims.is_empty() && !elsewhere { Ruling { retention: Retention::Delete, ..ruling } } else { ruling }
+}
+
+pub fn propose(asked: &Asked, seen: &Observed, survey: &Survey) -> Result<Proposal, Failure> {
+    let ruling: Ruling = ruling(asked.policy, seen);
+    let deletes: bool = ruling.retention == Retention::Delete;
+    if seen.namespace.as_ref().is_some_and(Object::is_terminating) {
+        return outlast(deletes, seen);
+    }
+    let (mut intent, mut claims): (Intent, Vec<ClaimPlan>) = removal(ruling.retention, asked.purge_namespace, seen)?;
+    let mut problems: Vec<String> = checks::denials(&survey.denied);
+    if asked.purge_namespace && !deletes {
+        problems.push("--purge-namespace would take the retained data with it; add --etcd-pvc-delete-policy=Delete, or leave the namespace".into());
+    }
+    problems.extend(asked.strangers.iter().map(|stranger| format!("--purge-namespace would take {stranger} with it, which is not the plane's; move or delete that first")));
+    if asked.backup.is_some() && (seen.etcd.reports.is_empty() || seen.keys().is_none()) {
+        problems.push("--backup needs the plane's own etcd to be running, and no member answers; start the plane with init, or leave it out".into());
+    }
+    Failure::all_of(Reason::CheckFailed, problems)?;
+    if !deletes && !seen.is_running() && seen.record.as_ref().is_some_and(|record| record.phase == Phase::Retained) {
+        return Ok(Proposal::default());
+    }
+    intent.opening.task = asked.backup.clone().map(|path| Task::Backup { path });
+    let collects: bool = survey.native_retention && fate::may_cascade(&intent.opening, seen);
+    for (plan, claim) in claims.iter_mut().zip(&seen.claims) {
+        if plan.fate == Verb::Delete && collects && seen.set().is_some_and(|set| claim.is_owned_by(&set.uid())) {
+            plan.deleted_by = Some(Deleter::Kubernetes);
+        }
+    }
+    let mut preview: Preview = Preview { claims, skipped_checks: survey.skipped.clone(), ..describe(asked, ruling, seen) };
+    if !survey.native_retention && preview.claims.iter().any(|claim| claim.fate == Verb::Delete) {
+        preview.notes.push(format!("{}, so ctl deletes the claims itself.", why_not_native(survey)));
+    }
+    let destroys: bool = deletes && (!seen.claims.is_empty() || fate::is_in_pods(seen) || seen.keys().is_some_and(|_| seen.record.as_ref().is_some_and(Record::has_served)));
+    Ok(Proposal { intents: vec![intent], preview, consent: if destroys { Consent::to_destroy(seen) } else { Consent::YesOrNo } })
+}
+
+/// The removal of everything, for commands that have one as a part.
+pub(super) fn purge(seen: &Observed) -> Result<(Intent, Vec<ClaimPlan>), Failure> {
+    removal(Retention::Delete, false, seen)
+}
+
+fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(Intent, Vec<ClaimPlan>), Failure> {
+    let id = seen.id.clone().ok_or_else(|| Failure::new(Reason::NotFound, format!("namespace {} holds no plane", seen.scope.namespace)))?;
+    if data == Retention::Delete && fate::is_protected(seen) && (!seen.claims.is_empty() || fate::is_in_pods(seen) || seen.record.as_ref().is_some_and(Record::has_served)) {
+        let failure: Failure = protected("this would destroy its data", seen);
+        let keep: String = format!("\nor keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
+        return Err(if fate::is_in_pods(seen) { failure } else { failure.clone().hint(failure.hint.unwrap_or_default() + &keep) });
+    }
+    let mut opening: Record = seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
+    // The recorded members are still the old ones, and so the old versions are theirs.
+    if opening.seed().is_some_and(|seed| !seed.planted) && opening.applied.is_some() {
+        opening.target = None;
+    }
+    opening.task = None;
+    opening.phase = if data == Retention::Delete { Phase::Purging } else { Phase::Retaining };
+    // Those that are gone stay named, so that their volumes are still reported.
+    opening.doomed.retain(|uid, _| data == Retention::Delete && !seen.claims.iter().any(|claim| claim.uid() == uid));
+    let mut plan = |claim: &Claim| -> ClaimPlan {
+        let verb: Verb = match fate::fate(claim, data, seen) {
+            Fate::Delete => Verb::Delete,
+            Fate::Shared(_) => Verb::Leave,
+            Fate::Keep | Fate::Protected => Verb::Keep,
+        };
+        opening.doomed.extend((verb == Verb::Delete).then(|| Doomed::entry(claim)));
+        ClaimPlan::of(claim, verb, seen)
+    };
+    let claims: Vec<ClaimPlan> = seen.claims.iter().map(&mut plan).collect();
+    Ok((Intent { goal: Goal::Remove(Removal { data, purge_namespace }), opening }, claims))
+}
+
+fn describe(asked: &Asked, ruling: Ruling, seen: &Observed) -> Preview {
+    let deletes: bool = ruling.retention == Retention::Delete;
+    let external: bool = seen.spec().is_some_and(|spec| spec.storage() == Storage::External);
+    let mut preview: Preview = Preview::new(match (deletes, external && seen.claims.is_empty()) {
+        (_, true) => "Remove the plane",
+        (true, false) => "Remove the plane and DESTROY its data",
+        (false, false) => "Remove the plane and keep its data",
+    });
+    let ground: Ground = ruling.ground;
+    let steps: [(bool, String); 7] = [
+        (seen.is_running(), "stop the controllers, then the API servers".into()),
+        (asked.backup.is_some(), format!("write a backup to {}", asked.backup.as_deref().unwrap_or_default())),
+        (seen.is_running() && !external, "stop etcd".into()),
+        (deletes && !seen.claims.is_empty(), format!("delete the claims, {ground}")),
+        (deletes, "delete the keys, then the record".into()),
+        (!deletes, format!("keep the claims, the keys and the record, {ground}")),
+        (asked.purge_namespace, format!("delete namespace {}", seen.scope.namespace)),
+    ];
+    preview.steps = steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect();
+    if external {
+        preview.notes.push("The external etcd is not touched: the plane's keys and values stay in it.".into());
+    }
+    if fate::is_in_pods(seen) {
+        preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
+    }
+    if let (None, Some(Task::Backup { path })) = (&asked.backup, seen.record.as_ref().and_then(|record| record.task.as_ref())) {
+        preview.warnings.push(format!("the backup to {path} that an earlier deinit was asked for has not been taken"));
+    }
+    for claim in &seen.claims {
+        match fate::fate(claim, ruling.retention, seen) {
+            Fate::Shared(owner) => preview.warnings.push(format!("claim {} is also owned by {owner}, so it is left and deinit ends in failure", claim.name())),
+            Fate::Keep if claim.terminating => preview.warnings.push(format!("claim {} is already being deleted, and goes once etcd stops", claim.name())),
+            _ => {}
+        }
+    }
+    if deletes && seen.claims.iter().any(|claim| seen.volume_of(claim).is_some_and(|volume| volume.reclaim == Reclaim::Retain)) {
+        preview.notes.push("A volume whose reclaim policy is Retain outlives its claim, with the data on it.".into());
+    }
+    preview
+}
+
+fn outlast(deletes: bool, seen: &Observed) -> Result<Proposal, Failure> {
+    if !deletes {
+        let failure: Failure = Failure::refused(format!("namespace {} is being deleted, and takes the plane's claims and keys with it", seen.scope.namespace));
+        return Err(failure.hint(format!("volumes whose reclaim policy is Retain survive; afterwards run: {}", seen.scope.command("volumes recover"))));
+    }
+    let intent = seen.id.clone().map(|id| Intent { goal: Goal::Vanish, opening: Record::new(id) });
+    Ok(Proposal { intents: intent.into_iter().collect(), preview: Preview::new("Wait for the namespace, which is being deleted already"), consent: Consent::Implied })
+}

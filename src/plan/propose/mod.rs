@@ -1,0 +1,72 @@
+//! From a command and one look at the plane to what is shown, asked and then done.
+
+pub mod checks;
+pub mod deinit;
+mod diff;
+mod draft;
+pub mod etcd;
+pub mod init;
+mod preview;
+pub mod restore;
+pub mod upgrade;
+pub mod volumes;
+
+pub use self::{
+    draft::Draft,
+    preview::{ClaimPlan, Deleter, Preview, Verb},
+};
+use super::Intent;
+use crate::{
+    failure::Failure,
+    pki::Keys,
+    state::{Observed, PlaneId, Record},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Proposal {
+    /// Done in order. With none, there is nothing to do.
+    pub intents: Vec<Intent>,
+    pub preview: Preview,
+    pub consent: Consent,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Consent {
+    #[default]
+    Implied,
+    YesOrNo,
+    /// Data is destroyed, so the user types this.
+    Typed(String),
+}
+
+/// Randomness comes from outside, and is used only where a plane needs a new identity or new keys.
+#[derive(Clone, Debug)]
+pub struct Fresh {
+    pub id: PlaneId,
+    pub keys: Keys,
+}
+
+impl Consent {
+    fn to_destroy(seen: &Observed) -> Self {
+        Self::Typed(seen.scope.namespace.clone())
+    }
+}
+
+/// The record of a plane that is to be changed, and not removed.
+fn recorded(seen: &Observed) -> Result<&Record, Failure> {
+    let record: Option<&Record> = seen.record.as_ref().filter(|record| record.spec().is_some());
+    record.ok_or_else(|| Failure::refused("the plane has no record").hint(format!("make one again from its claims: {}", seen.scope.command("init"))))
+}
+
+/// Refuses because of the command that has to finish first.
+fn busy(record: &Record, seen: &Observed) -> Failure {
+    match super::health::unfinished(record, seen) {
+        Some(problem) => Failure::refused(problem.message).hint(format!("first run: {}", problem.remedy.unwrap_or_default())),
+        None => Failure::refused("the plane is being changed"),
+    }
+}
+
+fn protected(what: &str, seen: &Observed) -> Failure {
+    let lift: String = if seen.spec().is_some() { "upgrade --no-protect".into() } else { "init --reuse-data --no-protect".into() };
+    Failure::new(crate::failure::Reason::Protected, format!("the plane is protected, and {what}")).hint(format!("lift the protection first: {}", seen.scope.command(&lift)))
+}

@@ -1,0 +1,160 @@
+//! `upgrade` and `certs renew`, and the way back from a change that failed.
+
+use super::{Draft, busy, recorded};
+use crate::{
+    failure::{Failure, Reason},
+    pki::Keys,
+    plan::{Goal, Intent, OnTrouble, Serving, health},
+    spec::{
+        ETCD, Spec, Storage,
+        layer::{Request, differences},
+        skew::{self, Ran},
+    },
+    state::{Observed, Phase, Record},
+};
+
+/// What the settings that the command does not name become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unnamed {
+    AsRecorded,
+    Defaults,
+}
+
+pub fn draft(request: &Request, unnamed: Unnamed, supplied: &Keys, seen: &Observed) -> Result<Draft, Failure> {
+    let record: &Record = recorded(seen)?;
+    let current: Spec = record.spec().cloned().ok_or_else(|| busy(record, seen))?;
+    let spec: Spec = match unnamed {
+        Unnamed::AsRecorded => request.resolve(Some(&current))?,
+        Unnamed::Defaults => request.reset(&current)?,
+    };
+    let changed: Vec<String> = differences(&current, &spec).into_iter().map(|change| change.path).collect();
+    let amends: bool = AMENDABLE.iter().any(|path| request.names(path)) && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()));
+    if amends && record.phase != Phase::Purging && !health::problems(seen).is_empty() && record.target.as_ref().is_none_or(|_| record.phase != Phase::Changing || !changed.is_empty()) {
+        return Ok(amend(record, spec, seen));
+    }
+    if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
+        return Err(busy(record, seen));
+    }
+    Failure::all_of(Reason::CheckFailed, problems(record, &spec))?;
+    require_health(record, &changed, seen)?;
+    let keys: Keys = with_supplied(Draft::in_place(String::new(), record, seen)?.keys, supplied, &spec)?;
+    let mut draft: Draft = Draft::new("Upgrade the plane".into(), record, spec, keys);
+    draft.respect_hand(request, seen);
+    let named: bool = unnamed == Unnamed::Defaults || request.names("etcd.pvcDeletePolicy");
+    draft.scale_down(named.then_some(draft.spec.etcd.pvc_delete_policy), seen);
+    draft.preview.steps = steps(record.applied.as_ref().unwrap_or(&current), &draft.spec);
+    if draft.enters_external_etcd() {
+        draft.preview.notes.push("The plane is down while the two are compared. Its claims stay until a deleting deinit.".into());
+    }
+    Ok(draft)
+}
+
+const AMENDABLE: [&str; 2] = ["protect", "etcd.pvcDeletePolicy"];
+
+fn amend(record: &Record, spec: Spec, seen: &Observed) -> Draft {
+    let mut draft: Draft = Draft::new("Change what may destroy the plane's data".into(), record, spec.clone(), seen.keys().map(Keys::from).unwrap_or_default());
+    draft.preview.steps = vec![format!("set the policy to {} and protection {}", spec.etcd.pvc_delete_policy, if spec.protect { "on" } else { "off" })];
+    draft.opening = record.with(|record| {
+        for recorded in record.applied.iter_mut().chain(&mut record.target) {
+            (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
+        }
+        record.doomed.retain(|_, _| record.task.is_some());
+    });
+    Draft { goal: Goal::Amend, ..draft }
+}
+
+/// Why the data that `record` describes cannot move to `spec`.
+pub(super) fn problems(record: &Record, spec: &Spec) -> Vec<String> {
+    let Some(current) = record.applied.as_ref().or(record.spec()) else { return Vec::new() };
+    let mut found: Vec<String> = [skew::fixed_problems(current, spec), skew::version_problems(record.ran, spec)].concat();
+    let lone: bool = spec.storage() == Storage::EmptyDir && record.members.len() == 1 && record.applied.is_some();
+    if lone && restarts_etcd(current, spec) {
+        found.push("etcd's only member keeps its data in its pod, which this change restarts; grow to --etcd-replicas 3 first".into());
+    }
+    found
+}
+
+fn restarts_etcd(from: &Spec, to: &Spec) -> bool {
+    let pods = |spec: &Spec| {
+        let settings = crate::spec::Settings { replicas: 1, ..spec.components.of(&ETCD).clone() };
+        (crate::render::images::of(&ETCD, spec), settings, spec.etcd.quota, spec.images.pull_policy, spec.images.pull_secrets.clone(), spec.security.clone())
+    };
+    pods(from) != pods(to)
+}
+
+/// A change of how etcd runs may be its repair. Members still restart only while all others are healthy.
+fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Result<(), Failure> {
+    let Some(problem) = health::of_etcd(record, seen).into_iter().next() else { return Ok(()) };
+    let is_repair = |path: &String| ["components.etcd.", "etcd.quota", "etcd.pvcSize", "images.", "security."].iter().any(|start| path.starts_with(start));
+    let is_risky = |path: &String| ["etcd.version", "kubernetesVersion", "components.etcd.replicas"].contains(&path.as_str());
+    if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
+        return Ok(());
+    }
+    let hint: String = problem.remedy.map_or_else(|| format!("see: {}", seen.scope.command("status")), |remedy| format!("first run: {remedy}"));
+    Err(Failure::refused(format!("etcd is not healthy: {}", problem.message)).hint(hint))
+}
+
+fn steps(from: &Spec, to: &Spec) -> Vec<String> {
+    let (had, has): (u32, u32) = (from.members(), to.members());
+    let steps: [(bool, String); 6] = [
+        (has == 0 && had > 0, "stop the API servers, compare the two etcds, and switch if they hold the same".into()),
+        (has > 0 && restarts_etcd(from, to), "restart etcd's members one at a time, the leader last".into()),
+        (has > had, format!("grow etcd from {had} to {has} members, one learner at a time")),
+        (from.kubernetes_version != to.kubernetes_version, format!("move the API servers to {}, then the controllers", to.kubernetes_version)),
+        (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
+        (true, "roll out what changed, and check that the plane works".into()),
+    ];
+    steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()
+}
+
+pub(super) fn with_supplied(mut keys: Keys, supplied: &Keys, spec: &Spec) -> Result<Keys, Failure> {
+    keys.0.extend(supplied.0.clone());
+    let needed = [(Keys::EXTERNAL_TRUST, "ca-cert"), (Keys::EXTERNAL_CERTIFICATE, "client-cert"), (Keys::EXTERNAL_KEY, "client-key")];
+    let lacking = needed.into_iter().filter(|(file, _)| spec.storage() == Storage::External && !keys.0.contains_key(*file));
+    Failure::all_of(Reason::InvalidInput, lacking.map(|(_, flag)| format!("an external etcd needs --external-etcd-{flag}-path")).collect()).map(|()| keys)
+}
+
+/// It asks for no healthy etcd, because expired certificates are what it mends.
+pub fn renew(seen: &Observed) -> Result<Draft, Failure> {
+    let record: &Record = recorded(seen)?;
+    if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
+        return Err(busy(record, seen));
+    }
+    let mut draft: Draft = Draft::in_place("Renew the plane's certificates".into(), record, seen)?;
+    draft.opening.certificate_generation += 1;
+    draft.preview.steps = vec![
+        format!("issue new certificates for {} under the same authorities", draft.spec.certificates.validity),
+        "hand them to etcd, which needs no restart".into(),
+        "roll the API servers and the controllers".into(),
+    ];
+    Ok(draft)
+}
+
+/// Whether data is about to meet other versions than those that wrote it.
+pub fn changes_version(intent: &Intent, before: &Observed) -> bool {
+    let versions = |spec: &Spec| (spec.etcd.version, spec.kubernetes_version);
+    intent.opening.target.as_ref().map(versions) != before.spec().map(versions) && intent.opening.target.is_some()
+}
+
+/// The last state that served, as far as the data still allows it. `None` where going back is not safe.
+pub fn way_back(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> Option<Intent> {
+    let Goal::Serve(serving) = &failed.goal else { return None };
+    let record: &Record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
+    let (mut spec, target): (Spec, &Spec) = (record.applied.clone()?, record.target.as_ref()?);
+    let ran: Ran = crate::plan::data::ran(record, seen);
+    if !skew::version_problems(Ran { etcd: None, ..ran }, &spec).is_empty() {
+        return None;
+    }
+    if !skew::version_problems(ran, &spec).is_empty() {
+        spec.etcd.version = target.etcd.version;
+        spec.components.edit(&ETCD).image.clone_from(&target.components.of(&ETCD).image);
+    }
+    if seen.claims.iter().any(|claim| claim.size == Some(target.etcd.pvc_size)) {
+        spec.etcd.pvc_size = target.etcd.pvc_size;
+    }
+    let keys: Keys = keys_before.filter(|_| spec.storage() == target.storage()).unwrap_or_else(|| serving.keys.clone());
+    let unplanted: bool = record.seed().is_some_and(|seed| !seed.planted) && crate::plan::data::require_quorum(record, seen).is_ok();
+    let differs: bool = record.task.is_none() && serving.on_trouble == OnTrouble::Stop && (spec != *target || keys != serving.keys);
+    let opening: Record = Record { target: Some(spec), task: None, doomed: Default::default(), ran, ..record.clone() };
+    (differs || unplanted).then(|| Intent { goal: Goal::Serve(Serving { keys, on_trouble: OnTrouble::KeepWaiting, ..serving.clone() }), opening })
+}
