@@ -19,7 +19,7 @@ use tokio_rustls::{
     },
 };
 
-use super::messages::{self, AddMember, AlarmRequest, Alarms, Id, ListMembers, MemberList, Status};
+use super::messages::{self, AddMember, AlarmRequest, Alarms, Compact, Id, ListMembers, MemberList, SnapshotPart, Status};
 use crate::{
     host::tunnel::Tunnel,
     pki::{Authority, Keys, Pair, Subject, certificates},
@@ -126,7 +126,22 @@ impl Client {
             EtcdChange::Promote(_, member) => self.call("Cluster/MemberPromote", Id { id: member.0 }).await,
             EtcdChange::Remove(_, member) => self.call("Cluster/MemberRemove", Id { id: member.0 }).await,
             EtcdChange::MoveLeader(_, member) => self.call("Maintenance/MoveLeader", Id { id: member.0 }).await,
+            EtcdChange::Compact => self.compact().await,
+            EtcdChange::Defragment(_) => self.call("Maintenance/Defragment", ()).await,
             EtcdChange::ClearSpaceAlarm => self.clear_space_alarm().await,
+        }
+    }
+
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        let mut reply: Reply = self.open("Maintenance/Snapshot", ()).await?;
+        let first: SnapshotPart = reply.next().await?.context("etcd sent no snapshot")?;
+        Ok(Snapshot { size: first.remaining + first.blob.len() as u64, first: Some(first.blob), reply })
+    }
+
+    async fn compact(&self) -> Result<()> {
+        match self.call("KV/Compact", Compact { revision: self.status().await?.header.revision, physical: true }).await {
+            Err(error) if error.to_string().contains("has been compacted") => Ok(()),
+            other => other,
         }
     }
 
@@ -136,6 +151,22 @@ impl Client {
             self.call::<()>("Maintenance/Alarm", AlarmRequest { action: messages::DISARM, member_id: raised.member_id, alarm: raised.alarm }).await?;
         }
         Ok(())
+    }
+}
+
+pub struct Snapshot {
+    /// Without the checksum that follows the database.
+    pub size: u64,
+    first: Option<Bytes>,
+    reply: Reply,
+}
+
+impl Snapshot {
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        match self.first.take() {
+            Some(first) => Ok(Some(first)),
+            None => Ok(self.reply.next::<SnapshotPart>().await?.map(|part| part.blob)),
+        }
     }
 }
 

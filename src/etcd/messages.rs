@@ -94,3 +94,87 @@ pub struct Raised {
 
 pub const DISARM: i32 = 2;
 pub const NO_SPACE: i32 = 1;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SnapshotPart {
+    #[prost(uint64, tag = "2")]
+    pub remaining: u64,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub blob: bytes::Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Compact {
+    #[prost(int64, tag = "1")]
+    pub revision: i64,
+    #[prost(bool, tag = "2")]
+    pub physical: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Range {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub limit: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entries {
+    #[prost(message, repeated, tag = "2")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    pub modified: i64,
+    #[prost(bytes = "vec", tag = "5")]
+    pub value: Vec<u8>,
+}
+
+/// One write on one condition.
+#[derive(Clone, PartialEq, Message)]
+pub struct Transaction {
+    #[prost(message, required, tag = "1")]
+    pub condition: Unmodified,
+    #[prost(message, required, tag = "2")]
+    pub then: Operation,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Unmodified {
+    #[prost(int32, tag = "2")]
+    pub target: i32,
+    #[prost(bytes = "vec", tag = "3")]
+    pub key: Vec<u8>,
+    /// Zero for a key that does not exist.
+    #[prost(int64, required, tag = "6")]
+    pub since: i64,
+}
+
+pub const MOD_REVISION: i32 = 2;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Operation {
+    #[prost(message, required, tag = "2")]
+    pub put: Put,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Put {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Committed {
+    #[prost(bool, tag = "2")]
+    pub succeeded: bool,
+}

@@ -2,7 +2,9 @@
 
 mod api;
 pub mod diagnose;
+mod helper;
 pub mod inside;
+pub mod inventory;
 mod kubeconfig;
 mod lock;
 mod mirror;
@@ -14,7 +16,8 @@ use serde_json::Value;
 
 pub use self::{
     api::{Api, ApiError, Call},
-    kubeconfig::Target,
+    helper::{Helper, random_name},
+ kubeconfig::Target,
     lock::Lock,
     mirror::Mirror,
     write::Write,
@@ -61,7 +64,7 @@ impl Host {
     }
 
     /// Page by page, holding only what `keep` wants. Also gives the version to watch from.
-    pub async fn list_where(&self, kind: Kind, query: &[(&str, &str)], mut keep: impl FnMut(&Object) -> bool) -> Result<(Vec<Object>, String), ApiError> {
+    pub async fn list_where(&self, kind: Kind, query: &[(&str, &str)], mut keep: impl FnMut(&mut Object) -> bool) -> Result<(Vec<Object>, String), ApiError> {
         let mut found: Vec<Object> = Vec::new();
         let mut token: String = String::new();
         loop {
@@ -69,7 +72,8 @@ impl Host {
             let paging: [(&str, &str); 2] = [("limit", &limit), ("continue", &token)];
             let mut page: Value = self.api.call(Call::get(with_query(&self.collection(kind), &[query, &paging].concat()))).await?;
             for item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
-                found.extend(Some(parse(kind, item)?).filter(&mut keep));
+                let mut object: Object = parse(kind, item)?;
+ if keep(&mut object) { found.push(object); }
             }
             token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
             if token.is_empty() {

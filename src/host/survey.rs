@@ -112,7 +112,7 @@ async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {
 /// `None` if it could not be tried. A dry run knows the host's range, and on some releases not what is taken.
 async fn port_refusal(host: &Host, port: Option<u16>) -> Result<Option<Option<String>>, ApiError> {
     let Some(port) = port else { return Ok(Some(None)) };
-    let takes = |service: &Object| service.items("/spec/ports").iter().any(|entry| entry["nodePort"] == port);
+    let takes = |service: &mut Object| service.items("/spec/ports").iter().any(|entry| entry["nodePort"] == port);
     let users: Option<(Vec<Object>, String)> = unless_forbidden(host.within("").list_where(Kind::Service, &[], takes).await)?;
     if let Some(user) = users.as_ref().and_then(|(users, _)| users.first()) {
         return Ok(Some(Some(format!("Service {}/{} has it", user.namespace(), user.name()))));
@@ -168,7 +168,7 @@ pub async fn strangers(host: &Host, seen: &Observed, spared: &[String]) -> Resul
     ];
     let of = async |kind: Kind| -> Result<Vec<Object>, ApiError> {
         let mut room: usize = 5;
-        let keep = |object: &Object| -> bool {
+        let keep = |object: &mut Object| -> bool {
             let own: bool = seen.objects.iter().any(|own| own.uid() == object.uid()) || (seen.id.is_some() && object.plane() == seen.id);
             let token: bool = object.text("/type") == Some("kubernetes.io/service-account-token");
             let minor: bool = kind == Kind::Secret && (token || spared.iter().any(|name| name == object.name()));

@@ -62,6 +62,18 @@ impl Intent {
         &self.opening.id
     }
 
+    pub fn serving(&self) -> Option<&Serving> {
+        match &self.goal {
+            Goal::Serve(serving) | Goal::Amend(serving) | Goal::Defragment(serving) => Some(serving),
+            Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => None,
+        }
+    }
+
+    /// Whether `next` has to know what etcd and the API server say.
+    pub fn looks_inside(&self) -> bool {
+        matches!(self.goal, Goal::Serve(_) | Goal::Defragment(_)) || self.opening.task.is_some()
+    }
+
     pub fn stores_record(&self) -> bool {
         !matches!(self.goal, Goal::Rebind(_) | Goal::Vanish)
     }

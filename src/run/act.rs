@@ -2,13 +2,13 @@
 
 use anyhow::Context;
 
-use super::Observer;
+use super::{Files, Observer, chores};
 use crate::{
     event::Event,
     failure::Failure,
     host::{ApiError, Host, Write},
     pki::Keys,
-    plan::{Action, Intent},
+    plan::{Action, Chore, EtcdChange, Intent},
     state::{Deed, Kind, Manifest, Observed},
 };
 
@@ -37,7 +37,7 @@ impl From<anyhow::Error> for Setback {
     }
 }
 
-pub async fn perform(observer: &Observer, _intent: &Intent, seen: &Observed, action: &Action) -> Result<Option<Deed>, Setback> {
+pub async fn perform(observer: &Observer, files: &Files, intent: &Intent, seen: &Observed, action: &Action) -> Result<Option<Deed>, Setback> {
     let host: &Host = &observer.host;
     let plane = || observer.plane.as_ref().context("no API server is ready");
     match action {
@@ -63,9 +63,33 @@ pub async fn perform(observer: &Observer, _intent: &Intent, seen: &Observed, act
             let (members, pod) = observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;
             let call = async { members.client(pod).await?.change(*change, &host.namespace).await };
             tokio::time::timeout(host.api.patience, call).await.context("etcd does not answer")??;
+            return Ok(match change {
+                EtcdChange::Compact => Some(Deed::Compacted),
+                EtcdChange::Defragment(ordinal) => Some(Deed::Defragmented(*ordinal)),
+                _ => None,
+            });
         }
+        Action::Chore(chore) => return Ok(Some(work(observer, files, intent, seen, chore).await?)),
         Action::SetUp { objects, digest } => plane()?.set_up(objects, digest).await?,
         Action::FreeLease { name, held } => plane()?.free_lease(name, held).await?,
     }
     Ok(None)
+}
+
+async fn work(observer: &Observer, files: &Files, intent: &Intent, seen: &Observed, chore: &Chore) -> anyhow::Result<Deed> {
+    let host: &Host = &observer.host;
+    let serving = || intent.serving().context("the plane is not being served");
+    match chore {
+        Chore::Plant(pod) => chores::plant(host, pod, intent, files.archive.as_ref()).await.map(|()| Deed::Planted),
+        Chore::Backup => chores::back_up(observer, seen, files.sink.as_ref().context("no file was named")?).await.map(|_| Deed::BackedUp),
+        Chore::Compare(relay) => chores::compare(observer, seen, relay, serving()?).await.map(|()| Deed::Compared),
+        Chore::MarkPrefix(relay) => chores::mark_prefix(host, relay, serving()?, &intent.opening).await.map(|()| Deed::MarkedPrefix),
+        Chore::Tidy(claim, pod) => Ok(match chores::run_to_its_end(host, pod).await {
+            Ok(()) => Deed::Tidied(claim.clone()),
+            Err(error) => {
+                (host.api.events)(Event::Warning(format!("old data folders stay on the volumes until the next change: {error}")));
+                Deed::LeftUntidy
+            }
+        }),
+    }
 }

@@ -1,6 +1,8 @@
 //! The loop: observe, ask `plan::next`, act or watch.
 
 mod act;
+pub mod chores;
+pub mod disks;
 mod observer;
 mod waits;
 
@@ -11,26 +13,40 @@ use futures::future::join_all;
 pub use self::observer::{Depth, Observer};
 use self::{act::Setback, waits::Waits};
 use crate::{
-    event::Event,
+    archive::{Archive, Sink},
     failure::{Failure, Reason},
     host::Lock,
-    plan::{self, Action, Goal, Intent, Step, Wait, guard},
+    plan::{self, Action, Intent, Step, Wait, guard},
     state::{Deed, Kind, Observed, Record, names},
 };
 
 /// How often to look at what no watch reports: etcd, the plane's API, volumes and the namespace.
 const TICK: Duration = Duration::from_millis(200);
 
+/// The user's files that a run reads or writes.
+#[derive(Default)]
+pub struct Files {
+    pub archive: Option<Archive>,
+    pub sink: Option<Sink>,
+}
+
 pub struct Run<'a> {
     pub observer: &'a mut Observer,
     pub lock: &'a Lock,
+ pub files: &'a Files,
     pub timeout: Duration,
 }
 
 impl Run<'_> {
     /// Stores the intent, unless the record is no longer the `basis` that the plan was made from.
     pub async fn open(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<(), Failure> {
-        self.observer.id = Some(intent.id().clone());
+        if self.observer.id.replace(intent.id().clone()).is_some_and(|before| before != *intent.id()) {
+            self.observer.refresh().await?;
+        }
+        self.observer.deeds.clear();
+        if !intent.stores_record() {
+            return Ok(());
+        }
         loop {
             let stored = self.observer.host.get(Kind::ConfigMap, names::RECORD).await?;
             let found: Option<Record> = stored.as_ref().map(Record::read).transpose()?.flatten();
@@ -53,7 +69,7 @@ impl Run<'_> {
 
     /// Gives the last look, on which the goal was seen to be reached.
     pub async fn drive(&mut self, intent: &Intent) -> Result<Observed, Failure> {
-        let depth: Depth = if matches!(intent.goal, Goal::Remove(_)) { Depth::Host } else { Depth::Plane };
+        let depth: Depth = if intent.looks_inside() { Depth::Plane } else { Depth::Host };
         let mut waits: Waits = Waits::new(self.observer.host.clone(), self.timeout);
         let mut fresh: bool = false;
         loop {
@@ -94,7 +110,7 @@ impl Run<'_> {
         actions.iter().try_for_each(|action| guard::check(intent, seen, action))?;
         self.lock.held().await?;
         let repeated: bool = waits.announce(actions);
-        let all = join_all(actions.iter().map(|action| act::perform(self.observer, intent, seen, action)));
+        let all = join_all(actions.iter().map(|action| act::perform(self.observer, self.files, intent, seen, action)));
         let outcomes: Vec<Result<Option<Deed>, Setback>> = tokio::select! {
             outcomes = all => outcomes,
             () = self.lock.lapse() => Vec::new(),
@@ -119,7 +135,5 @@ impl Run<'_> {
         self.observer.reread(touched).await
     }
 
-    pub fn tell(&self, event: Event) {
-        (self.observer.host.api.events)(event);
-    }
+    
 }

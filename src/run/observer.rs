@@ -11,7 +11,7 @@ use crate::{
     host::{ApiError, Host, Mirror, inside::PlaneApi, unless_forbidden},
     pki::Keys,
     spec::Profile,
-    state::{Claim, Deed, Kind, Object, Observed, Ordinal, PlaneId, Record, Scope, Volume},
+    state::{Claim, Deed, Kind, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume},
 };
 
 /// Watches can fall silent without ending, and some of what is observed has none.
@@ -135,6 +135,11 @@ impl Observer {
 
     async fn read_volumes(&mut self, seen: &Observed) -> Result<(), ApiError> {
         let doomed = seen.record.iter().flat_map(|record| record.doomed.values()).filter_map(|doomed| doomed.volume.clone());
+        let aside = seen.record.iter().filter_map(|record| match &record.task {
+            Some(Task::Replace { aside, .. }) => Some(aside.as_ref()?.volume.clone()),
+            _ => None,
+        });
+        let doomed = doomed.chain(aside);
         let known = self.volumes.iter().flatten().map(|volume| volume.handle.name.clone());
         let names: BTreeSet<String> = seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(doomed).chain(known).collect();
         if self.volumes.is_some() && !names.is_subset(&self.asked_volumes) {

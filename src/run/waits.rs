@@ -75,6 +75,7 @@ impl Waits {
 
     pub async fn gives_up(&mut self, wait: &Wait, seen: &Observed) -> Result<bool, Failure> {
         self.tell(Event::Waiting(wait.what.clone()));
+ self.last_actions.clear();
         let spent: Duration = self.spend(&wait.what);
         if let Some(patience) = wait.patience {
             return Ok(spent > patience.min(self.timeout));

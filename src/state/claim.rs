@@ -114,3 +114,9 @@ impl From<&Object> for Volume {
         }
     }
 }
+
+impl std::fmt::Display for Reclaim {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{self:?}")
+    }
+}

@@ -107,6 +107,10 @@ fn resume(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) -> 
 
 fn unrecorded(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Draft, Failure> {
     let Some(id) = &seen.id else { return install(asked.request.resolve(None)?, asked, &Record::new(fresh.id), fresh.keys) };
+    // A run that was killed before its first record can have left a helper pod.
+    if seen.objects.iter().all(|object| object.component() == crate::state::names::HELPER) {
+        return install(asked.request.resolve(None)?, asked, &Record::new(id.clone()), fresh.keys);
+    }
     let Some(mut record) = Stamp::rebuild_record(id, &seen.claims) else {
         let failure: Failure = Failure::refused("the namespace holds parts of a plane whose record is missing, and no claim says what it holds");
         return Err(failure.hint(format!("remove them with: {}", seen.scope.purge_command())));

@@ -1,0 +1,133 @@
+//! One plane in a line, and in full.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Holding;
+use crate::{
+    pki,
+    plan::{
+        fate,
+        health::{self, Problem},
+    },
+    render::images,
+    spec::{Policy, Profile, Size, Spec, Storage, Version},
+    state::{Alarm, MemberState, Observed, Phase, PlaneId, Record, Report},
+};
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub namespace: String,
+    pub id: Option<PlaneId>,
+    pub profile: Option<Profile>,
+    /// `None` without a record.
+    pub phase: Option<Phase>,
+    pub kubernetes_version: Option<Version>,
+    pub etcd_version: Option<Version>,
+    pub etcd_replicas: Option<u32>,
+    pub storage: Option<Storage>,
+    pub policy: Option<Policy>,
+    pub protected: bool,
+    pub claim_count: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub healthy: bool,
+    pub problems: Vec<Problem>,
+    pub address: Option<String>,
+    pub quota: Option<Size>,
+    pub alarms: BTreeSet<Alarm>,
+    pub members: Vec<MemberStatus>,
+    pub components: Vec<ComponentStatus>,
+    pub certificates_expire: Option<Timestamp>,
+    pub claims: Vec<Holding>,
+    pub skipped_checks: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberStatus {
+    pub name: String,
+    pub state: MemberState,
+    pub healthy: bool,
+    pub leader: bool,
+    pub version: Option<Version>,
+    pub size_bytes: Option<u64>,
+    pub size_in_use_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ComponentStatus {
+    pub name: &'static str,
+    pub ready: usize,
+    pub replicas: u32,
+    pub image: String,
+}
+
+impl Summary {
+    pub fn of(seen: &Observed) -> Self {
+        let record: Option<&Record> = seen.record.as_ref();
+        let spec: Option<&Spec> = record.and_then(|record| record.applied.as_ref().or(record.spec()));
+        let own: Option<&Spec> = spec.filter(|spec| spec.members() > 0);
+        Self {
+            namespace: seen.scope.namespace.clone(),
+            id: seen.id.clone(),
+            profile: spec.map(|spec| spec.profile),
+            phase: record.map(|record| record.phase),
+            kubernetes_version: record.and_then(|record| record.ran.kubernetes).or(spec.map(|spec| spec.kubernetes_version)),
+            etcd_version: own.map(|spec| record.and_then(|record| record.ran.etcd).unwrap_or(spec.etcd.version)),
+            etcd_replicas: spec.map(Spec::members),
+            storage: spec.map(Spec::storage),
+            policy: spec.map(|spec| spec.etcd.pvc_delete_policy),
+            protected: fate::is_protected(seen),
+            claim_count: seen.claims.len(),
+        }
+    }
+}
+
+impl Status {
+    pub fn of(seen: &Observed) -> Self {
+        let problems: Vec<Problem> = health::problems(seen);
+        let running: Option<&Record> = seen.record.as_ref().filter(|record| record.phase != Phase::Retained);
+        let member = |(ordinal, member): (&crate::state::Ordinal, &crate::state::Member)| -> MemberStatus {
+            let report: Option<&Report> = seen.etcd.reports.get(ordinal);
+            MemberStatus {
+                name: ordinal.name(),
+                state: member.state,
+                healthy: seen.etcd.is_healthy(*ordinal),
+                leader: seen.etcd.leader() == Some(*ordinal),
+                version: report.and_then(|report| report.version),
+                size_bytes: report.map(|report| report.size),
+                size_in_use_bytes: report.map(|report| report.size_in_use),
+            }
+        };
+        let components = running.and_then(Record::spec).into_iter().flat_map(|spec| {
+            spec.profile.deployments().map(|component| ComponentStatus {
+                name: component.name,
+                ready: seen.pods_of(component.name).filter(|pod| pod.ready).count(),
+                replicas: spec.components.of(component).replicas,
+                image: images::of(component, spec),
+            })
+        });
+        Self {
+            summary: Summary::of(seen),
+            healthy: problems.is_empty(),
+            problems,
+            address: running.and_then(|record| record.outside_url().or_else(|| Some(record.spec()?.inside_url(&seen.scope.namespace)))),
+            quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),
+            alarms: seen.etcd.alarms(),
+            members: running.into_iter().flat_map(|record| &record.members).map(member).collect(),
+            components: components.collect(),
+            certificates_expire: pki::expiries(seen).first().map(|soonest| soonest.expires),
+            claims: Holding::of_plane(seen),
+            skipped_checks: seen.volumes.is_none().then(|| "the volumes' reclaim policy, because you may not read volumes".to_owned()).into_iter().collect(),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The only code that touches the terminal. Results go to stdout, and everything else to stderr.
+
+mod page;
+pub mod pages;
+mod progress;
+mod prompt;
+
+use std::{
+    io::{self, IsTerminal, Read, Write},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+pub use self::{page::Page, prompt::Question};
+use self::{page::Canvas, progress::Progress, prompt::Terminal};
+use crate::{
+    event::{Event, Events},
+    failure::Failure,
+    render,
+    report::{FORMAT_VERSION, Verdict},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+/// How a command ended, if it did not fail.
+pub enum Outcome {
+    Report { verdict: Verdict, fields: Value, page: Page },
+    /// A file in a format of its own, which is JSON too where that is asked for.
+    Document { text: String, json: Option<Value> },
+    /// Another program has had the terminal, and ended with this code.
+    Exit(u8),
+}
+
+impl Outcome {
+    pub fn report(verdict: Verdict, fields: Value, page: Page) -> Self {
+        Self::Report { verdict, fields, page }
+    }
+}
+
+pub struct Ui {
+    format: Format,
+    verbosity: Verbosity,
+    progress: Mutex<Progress>,
+    terminal: Terminal,
+    stdout_is_taken: AtomicBool,
+}
+
+impl Ui {
+    pub fn new(format: Format, verbosity: Verbosity) -> Arc<Self> {
+        Arc::new(Self { format, verbosity, progress: Mutex::new(Progress::new(verbosity)), terminal: Terminal::default(), stdout_is_taken: AtomicBool::new(false) })
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn events(self: &Arc<Self>) -> Events {
+        let ui: Arc<Self> = self.clone();
+        Arc::new(move |event: Event| ui.tell(event))
+    }
+
+    pub fn tell(&self, event: Event) {
+        self.progress().tell(event);
+    }
+
+    /// With `-q`, only what a question is about.
+    pub fn show(&self, page: &Page) {
+        if self.verbosity > Verbosity::Quiet {
+            self.insist(page);
+        }
+    }
+
+    pub fn insist(&self, page: &Page) {
+        self.tell(Event::Idle);
+        to_stderr(&page.paint(Canvas::stderr()));
+    }
+
+    /// From now on stdout carries a file, and results go to stderr.
+    pub fn take_stdout(&self) -> Result<(), Failure> {
+        if io::stdout().is_terminal() {
+            return Err(Failure::invalid("a backup is binary, and stdout is a terminal; name a file, or redirect it"));
+        }
+        self.stdout_is_taken.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Prints the end of a command, and gives its exit code.
+    pub fn finish(&self, ending: Result<Outcome, Failure>) -> u8 {
+        self.tell(Event::Idle);
+        self.terminal.restore();
+        let (code, result): (u8, String) = match (ending, self.format) {
+            (Ok(Outcome::Exit(code)), _) => (code, String::new()),
+            (Ok(Outcome::Document { json: Some(json), .. }), Format::Json) => (0, encode(&json, Format::Json)),
+            (Ok(Outcome::Document { text, .. }), _) => (0, text),
+            (Ok(Outcome::Report { verdict, page, .. }), Format::Text) => (verdict.exit_code(), page.paint(Canvas::stdout())),
+            (Ok(Outcome::Report { verdict, mut fields, .. }), format) => {
+                (fields["formatVersion"], fields["reason"]) = (json!(FORMAT_VERSION), json!(verdict));
+                (verdict.exit_code(), encode(&fields, format))
+            }
+            (Err(failure), format) => {
+                to_stderr(&pages::failure(&failure).paint(Canvas::stderr()));
+                (failure.reason.exit_code(), encode_failure(&failure, format))
+            }
+        };
+        if self.stdout_is_taken.load(Ordering::Relaxed) {
+            to_stderr(&result);
+            return code;
+        }
+        match pour(&mut result.as_bytes()) {
+            // A reader that has seen enough is no failure.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                to_stderr(&format!("error: the result cannot be written: {error}\n"));
+                code.max(1)
+            }
+            _ => code,
+        }
+    }
+
+    /// For help, and for mistakes on the command line, which clap words and colours itself.
+    pub fn finish_parsing(&self, error: &clap::Error) -> u8 {
+        if !error.use_stderr() || error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+            let _ = error.print();
+            return error.exit_code().unsigned_abs() as u8;
+        }
+        let text: String = error.render().to_string();
+        let (message, hint): (&str, &str) = text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
+        let hint: Vec<&str> = hint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Usage:")).collect();
+        self.finish(Err(Failure::invalid(message.trim()).hint(hint.join("\n"))))
+    }
+}
+
+fn encode_failure(failure: &Failure, format: Format) -> String {
+    let mut fields: Value = json!(failure);
+    (fields["formatVersion"], fields["exitCode"]) = (json!(FORMAT_VERSION), json!(failure.reason.exit_code()));
+    encode(&fields, format)
+}
+
+fn encode(value: &Value, format: Format) -> String {
+    // JSON leaves DEL and the C1 controls bare, and terminals act on them.
+    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    match format {
+        Format::Text => String::new(),
+        Format::Json => format!("{value:#}\n").chars().map(escape).collect(),
+        Format::Yaml => render::yaml(value),
+    }
+}
+
+pub fn pour(source: &mut impl Read) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    io::copy(source, &mut stdout).and_then(|_| stdout.flush())
+}
+
+/// Losing stderr must not stop a change halfway.
+fn to_stderr(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}

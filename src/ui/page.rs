@@ -1,0 +1,144 @@
+//! Text for people: built as blocks, and painted for a terminal or a log. Every string passes `harmless`
+//! on its way in, since names, events and logs come from outside.
+
+use std::fmt::Display;
+
+use comfy_table::{ContentArrangement, Table, presets};
+use console::{Style, Term};
+
+#[derive(Default)]
+pub struct Page(Vec<Block>);
+
+enum Block {
+    /// Prose, folded under its lead.
+    Text { lead: String, style: Style, text: String },
+    /// Never folded, so that it can be copied.
+    Verbatim(Style, String),
+    Table(Vec<Vec<String>>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Canvas {
+    /// `None` for a log, where a long line is easier to search.
+    pub width: Option<usize>,
+    colours: bool,
+}
+
+impl Canvas {
+    fn of(terminal: &Term, colours: bool) -> Self {
+        let width: Option<usize> = terminal.size_checked().filter(|_| terminal.is_term()).map(|(_, columns)| usize::from(columns).max(40));
+        Self { width, colours: colours && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }
+    }
+
+    pub fn stdout() -> Self {
+        Self::of(&Term::stdout(), console::colors_enabled())
+    }
+
+    pub fn stderr() -> Self {
+        Self::of(&Term::stderr(), console::colors_enabled_stderr())
+    }
+}
+
+/// Shows as escapes whatever a terminal would act on, or would reorder text by.
+pub fn harmless(text: impl Display) -> String {
+    let acts = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string().replace('\t', " ").chars().map(|c| if acts(c) { c.escape_unicode().to_string() } else { c.to_string() }).collect()
+}
+
+impl Page {
+    pub fn new(title: impl Display) -> Self {
+        Self::default().line(title)
+    }
+
+    pub fn line(self, text: impl Display) -> Self {
+        self.led("", Style::new(), text)
+    }
+
+    pub fn led(mut self, lead: &str, style: Style, text: impl Display) -> Self {
+        self.0.push(Block::Text { lead: lead.to_owned(), style, text: harmless(text) });
+        self
+    }
+
+    pub fn each<T: Display>(self, lead: &str, style: &Style, items: impl IntoIterator<Item = T>) -> Self {
+        items.into_iter().fold(self, |page, item| page.led(lead, style.clone(), item))
+    }
+
+    pub fn field(self, name: &str, value: Option<impl Display>) -> Self {
+        self.each(&format!("  {name:<14}"), &Style::new().dim(), value)
+    }
+
+    pub fn verbatim(mut self, style: Style, text: impl Display) -> Self {
+        self.0.push(Block::Verbatim(style, harmless(text)));
+        self
+    }
+
+    /// What to run for `purpose`.
+    pub fn command(self, purpose: &str, command: impl Display) -> Self {
+        self.line(format!("{purpose}:")).verbatim(Style::new().cyan(), format!("  {command}"))
+    }
+
+    /// An empty line, unless one is there or nothing follows.
+    pub fn gap(self) -> Self {
+        self.verbatim(Style::new(), "")
+    }
+
+    /// Nothing without rows.
+    pub fn table<const N: usize>(mut self, head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        let rows: Vec<Vec<String>> = [head.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(harmless).into()).collect();
+        self.0.extend((rows.len() > 1).then_some(Block::Table(rows)));
+        self
+    }
+
+    pub fn then(mut self, more: Self) -> Self {
+        self.0.extend(more.0);
+        self
+    }
+
+    pub fn paint(&self, canvas: Canvas) -> String {
+        let mut lines: Vec<String> = self.0.iter().map(|block| block.paint(canvas)).collect();
+        lines.dedup_by(|line, before| line.is_empty() && before.is_empty());
+        let text: String = lines.join("\n");
+        if text.trim().is_empty() { String::new() } else { format!("{}\n", text.trim_matches('\n')) }
+    }
+}
+
+impl Block {
+    fn paint(&self, canvas: Canvas) -> String {
+        let styled = |style: &Style, text: &str| -> String { style.clone().force_styling(canvas.colours && !text.is_empty()).apply_to(text).to_string() };
+        match self {
+            Self::Verbatim(style, text) => styled(style, text),
+            Self::Text { lead, style, text } => {
+                let width: usize = canvas.width.map_or(usize::MAX / 2, |width| width.min(100).saturating_sub(lead.len()));
+                let options = textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+                let fold = |line: &str| textwrap::wrap(line, options.clone().subsequent_indent(if line.starts_with(['-', ' ']) { "  " } else { "" })).join("\n");
+                let folded: String = text.lines().map(fold).collect::<Vec<String>>().join("\n");
+                styled(style, lead) + &folded.replace('\n', &format!("\n{}", " ".repeat(lead.len())))
+            }
+            Self::Table(rows) => {
+                let mut table: Table = Table::new();
+                table.load_style(presets::NOTHING).add_rows(rows);
+                if let Some(width) = canvas.width {
+                    table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width as u16);
+                }
+                table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 2))));
+                table.trim_fmt()
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn no_value_reaches_the_terminal_as_a_control(text in "(\\PC|[\\x00-\\x1f\\x7f-\\x9f]|\\x1b\\[2J){0,40}", width in prop::option::of(40usize..120)) {
+            let page = Page::new(&text).field("name", Some(&text)).command("Run", &text).table(["A"], [[text.clone()]]);
+            let painted = page.paint(Canvas { width, colours: false });
+            prop_assert!(!painted.contains(|c: char| c.is_control() && c != '\n'));
+        }
+    }
+}
