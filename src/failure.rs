@@ -19,8 +19,7 @@ pub enum Reason {
     NewerFormat,
     NotFound,
     Locked,
-    ConnectFailed,
-    Interrupted,
+    ConnectFailed, CommandNotRunnable, CommandNotFound, Interrupted,
     Terminated,
 }
 
@@ -33,7 +32,7 @@ impl Reason {
             Self::NotFound => 4,
             Self::Locked => 5,
             Self::ConnectFailed => 125,
-            Self::Interrupted => 130,
+            Self::CommandNotRunnable => 126, Self::CommandNotFound => 127, Self::Interrupted => 130,
             Self::Terminated => 143,
         }
     }
@@ -67,6 +66,10 @@ impl Failure {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn and_hint(self, more: String) -> Self {
+        Self { hint: Some(self.hint.map_or(more.clone(), |hint| format!("{hint}\n{more}"))), ..self }
     }
 
     /// Adds a hint unless there is a more specific one already.

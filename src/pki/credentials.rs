@@ -129,7 +129,7 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
     }
 }
 
-fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<String> {
+pub fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<String> {
     let name: &str = component.name;
     let mut hosts: Vec<String> =
         ["", &format!(".{namespace}"), &format!(".{namespace}.svc"), &format!(".{namespace}.svc.cluster.local")].map(|rest| format!("{name}{rest}")).into();

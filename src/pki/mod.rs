@@ -8,7 +8,7 @@ mod kubeconfig;
 mod x509;
 
 pub use self::{
-    credentials::Credentials,
+    credentials::{Credentials, serving_hosts},
     keys::{Authority, Keys, Pair, Subject, secret_files},
     kubeconfig::kubeconfig,
     x509::certificates,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     plan::{
         fate::{self, Fate, Occasion},
-        propose::Verb,
+        propose::{Preview, Verb},
     },
     spec::Size,
     state::{Claim, Observed, PlaneId, Reclaim, Uid, Volume},
@@ -89,4 +89,32 @@ impl Holding {
             on_deinit: Verb::Keep,
         }
     }
+}
+
+/// A volume that is, or may be, still there although its claim was deleted.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outliving {
+    pub volume: String,
+    pub reclaim_policy: Option<Reclaim>,
+    pub why: String,
+}
+
+pub fn outliving(preview: &Preview, after: &Observed) -> Vec<Outliving> {
+    let deleted = || preview.claims.iter().filter(|claim| claim.fate == Verb::Delete);
+    let Some(volumes) = &after.volumes else {
+        let unknown = |volume: String| Outliving { volume, reclaim_policy: None, why: "perhaps; you may not read volumes, so this was not checked".into() };
+        return deleted().filter_map(|claim| claim.volume.clone()).map(unknown).collect();
+    };
+    let is_held = |volume: &Volume| after.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name));
+    let left = |volume: &Volume| -> Option<Outliving> {
+        let why: String = match (volume.reclaim, &volume.failure) {
+            (Reclaim::Retain, _) => "its reclaim policy is Retain".into(),
+            (Reclaim::Delete, Some(failure)) => format!("the host cannot delete it ({failure})"),
+            (Reclaim::Delete, None) if after.record.is_some() => return None,
+            (Reclaim::Delete, None) => "the host has yet to delete it".into(),
+        };
+        Some(Outliving { volume: volume.handle.name.clone(), reclaim_policy: Some(volume.reclaim), why })
+    };
+    volumes.iter().filter(|volume| !is_held(volume)).filter_map(left).collect()
 }

@@ -6,7 +6,7 @@ mod status;
 use serde::Serialize;
 
 pub use self::{
-    holding::{Holding, Use},
+    holding::{Holding, Outliving, Use, outliving},
     status::{Status, Summary},
 };
 

@@ -15,9 +15,9 @@ use self::{act::Setback, waits::Waits};
 use crate::{
     archive::{Archive, Sink},
     failure::{Failure, Reason},
-    host::Lock,
+    host::{Host, Lock}, render::Renderer,
     plan::{self, Action, Intent, Step, Wait, guard},
-    state::{Deed, Kind, Observed, Record, names},
+    state::{Deed, Kind, Manifest, Observed, Record, names},
 };
 
 /// How often to look at what no watch reports: etcd, the plane's API, volumes and the namespace.
@@ -38,6 +38,22 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// The checks that need a pod, and so the lock. They come before anything is stored or stopped.
+    pub async fn vet(&self, intent: &Intent, seen: &Observed) -> Result<(), Failure> {
+        let (host, record): (&Host, &Record) = (&self.observer.host, &intent.opening);
+        let Some((serving, spec)) = intent.serving().zip(record.spec()) else { return Ok(()) };
+        let refused = |failure: Failure| if matches!(failure.reason, Reason::Stuck | Reason::TimedOut) { Failure { reason: Reason::CheckFailed, ..failure } } else { failure };
+        if record.enters_external_etcd() {
+            chores::persist(host, "checking the external etcd", async || chores::check_prefix(host, serving, record).await).await.map_err(refused)?;
+        }
+        if record.seed().is_some_and(|seed| !seed.planted) && seen.is_running() {
+            let pod: Manifest = Renderer { spec, record, site: &serving.site }.rehearsal()?;
+            let hint = |failure: Failure| failure.or_hint(format!("nothing was stopped; name an image that the host can pull: {}", seen.scope.command("upgrade --helper-image IMAGE")));
+            chores::persist(host, "checking that the helper's images can be pulled", async || chores::run_to_its_end(host, &pod).await).await.map_err(refused).map_err(hint)?;
+        }
+        Ok(())
+    }
+
     /// Stores the intent, unless the record is no longer the `basis` that the plan was made from.
     pub async fn open(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<(), Failure> {
         if self.observer.id.replace(intent.id().clone()).is_some_and(|before| before != *intent.id()) {

@@ -11,7 +11,7 @@ use crate::{
     host::{ApiError, Host, Mirror, inside::PlaneApi, unless_forbidden},
     pki::Keys,
     spec::Profile,
-    state::{Claim, Deed, Kind, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume},
+    state::{Claim, Deed, Kind, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names},
 };
 
 /// Watches can fall silent without ending, and some of what is observed has none.
@@ -110,11 +110,11 @@ impl Observer {
     }
 
     /// For a verdict that rests on one look: a ready pod that does not answer is asked again.
-    pub async fn examine(&mut self) -> Result<Observed, Failure> {
+    pub async fn examine(&mut self, depth: Depth) -> Result<Observed, Failure> {
         let started: Instant = Instant::now();
         let mut attempts: u32 = 0;
         loop {
-            let seen: Observed = self.look(Depth::Plane).await?;
+            let seen: Observed = self.look(depth).await?;
             let mut members = seen.pods.iter().filter(|pod| pod.ready).filter_map(|pod| pod.ordinal);
             let doubt: bool = (self.members.is_some() && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.inside, Some(Err(_)));
             attempts += 1;
@@ -123,6 +123,18 @@ impl Observer {
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
+    }
+
+    /// Looks at the namespace as a plane that is yet to come: whatever is there belongs to others.
+    pub async fn look_as(&mut self, id: &PlaneId) -> Result<Observed, Failure> {
+        self.id = Some(id.clone());
+        self.refresh().await?;
+        self.look(Depth::Host).await
+    }
+
+    /// The record at the last look, whichever plane's it is.
+    pub fn stored_record(&self) -> Option<Record> {
+        Record::read(self.mirror.objects().iter().find(|object| object.is(Kind::ConfigMap, names::RECORD))?).ok()?
     }
 
     fn sort(&self) -> Result<Observed, Failure> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Profile, ServiceType, Spec, Storage, validate};
+use super::{Policy, Profile, ServiceType, Spec, Storage, validate};
 use crate::failure::{Failure, Reason};
 
 /// Part of a spec, as a JSON merge patch: lists replace, and `null` resets.
@@ -23,6 +23,13 @@ impl Layer {
         }
     }
 
+    /// Takes out a setting that is for this command alone, and not for the record.
+    pub fn take_text(&mut self, path: &str) -> Option<String> {
+        let (parent, key): (&str, &str) = path.rsplit_once('.')?;
+        let parent: &mut Value = parent.split('.').try_fold(&mut self.0, |node, key| node.get_mut(key))?;
+        parent.as_object_mut()?.remove(key)?.as_str().map(str::to_owned)
+    }
+
     fn get(&self, path: &str) -> Option<&Value> {
         path.split('.').try_fold(&self.0, |node, key| node.get(key))
     }
@@ -34,12 +41,26 @@ pub struct Request {
     pub environment: Layer,
     pub file: Layer,
     pub flags: Layer,
+    pub unnamed: Unnamed,
+}
+
+/// What becomes of the settings that a command does not name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unnamed {
+    #[default]
+    AsRecorded,
+    Defaults,
 }
 
 impl Request {
     /// Whether this very command says something about the setting at `path`.
     pub fn names(&self, path: &str) -> bool {
         self.named(path).is_some()
+    }
+
+    /// The policy, if it is this very command's and not just the record's.
+    pub fn own_policy(&self, spec: &Spec) -> Option<Policy> {
+        (self.names("etcd.pvcDeletePolicy") || self.unnamed == Unnamed::Defaults).then_some(spec.etcd.pvc_delete_policy)
     }
 
     fn named(&self, path: &str) -> Option<&Value> {
@@ -52,7 +73,10 @@ impl Request {
 
     /// The spec that results from this request on top of `recorded`.
     pub fn resolve(&self, recorded: Option<&Spec>) -> Result<Spec, Failure> {
-        let spec: Spec = self.merge(recorded)?;
+        let spec: Spec = match recorded.filter(|_| self.unnamed == Unnamed::Defaults) {
+            Some(recorded) => self.reset(recorded)?,
+            None => self.merge(recorded)?,
+        };
         let mut problems: Vec<String> = validate::problems(&spec);
         let never_had_claims: bool = spec.storage() != Storage::Claims && recorded.is_none();
         if never_had_claims && self.flags.get("etcd.pvcDeletePolicy").is_some() {
@@ -65,13 +89,13 @@ impl Request {
     }
 
     /// The spec of this request alone. What is fixed at install has no other value to go back to.
-    pub fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
+    fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
         let mut alone: Self = self.clone();
         let whole: Layer = Layer(json!(recorded));
         for path in ["profile", "serviceCidr", "tokenIssuer", "etcd.keyPrefix", "etcd.storageClass", "etcd.storageMode"] {
             alone.file.set(path, whole.get(path).filter(|_| !self.names(path)));
         }
-        alone.resolve(None)
+        alone.merge(None)
     }
 
     /// Finds what is wrong whatever the record says, so that bad input needs no host.
@@ -145,7 +169,7 @@ mod tests {
     use crate::spec::{Port, Version};
 
     fn request(environment: Value, file: Value, flags: Value) -> Request {
-        Request { environment: Layer(environment), file: Layer(file), flags: Layer(flags) }
+        Request { environment: Layer(environment), file: Layer(file), flags: Layer(flags), ..Request::default() }
     }
 
     fn flags(flags: Value) -> Request {

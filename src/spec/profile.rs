@@ -150,7 +150,8 @@ const KUBERNETES: Definition = Definition { namespace: "ctl-system", api_server:
 };
 
 impl Profile {
-    pub const ALL: [Self; 1] = [Self::Kubernetes];
+    pub const KARMADACTL_NAMESPACE: &str = "karmada-system";
+ pub const ALL: [Self; 1] = [Self::Kubernetes];
 
     fn definition(self) -> &'static Definition {
         match self {

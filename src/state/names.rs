@@ -94,6 +94,8 @@ impl Ordinal {
 /// Where a command works, and how to say so on a command line.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
+    /// `ctl`, or `kubectl ctl`.
+    pub program: &'static str,
     pub namespace: String,
     /// `--kubeconfig` and `--context` as given: a suggested command must not reach another cluster.
     pub host_flags: String,
@@ -101,7 +103,7 @@ pub struct Scope {
 
 impl Scope {
     pub fn command(&self, words: &str) -> String {
-        format!("ctl {words} -n {}{}", self.namespace, self.host_flags)
+        format!("{} {words} -n {}{}", self.program, self.namespace, self.host_flags)
     }
 
     pub fn purge_command(&self) -> String {

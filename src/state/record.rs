@@ -175,6 +175,11 @@ impl Record {
         self.applied.is_some() || self.ran.kubernetes.is_some()
     }
 
+    /// Whether the plane is about to use an external etcd for the first time.
+    pub fn enters_external_etcd(&self) -> bool {
+        self.target.as_ref().is_some_and(|spec| spec.etcd.external.is_some()) && (!self.has_served() || !self.members.is_empty())
+    }
+
     /// Protection holds until its removal has been applied.
     pub fn is_protected(&self) -> bool {
         self.applied.iter().chain(&self.target).any(|spec| spec.protect)

@@ -43,8 +43,8 @@ pub enum Verbosity {
 /// How a command ended, if it did not fail.
 pub enum Outcome {
     Report { verdict: Verdict, fields: Value, page: Page },
-    /// A file in a format of its own, which is JSON too where that is asked for.
-    Document { text: String, json: Option<Value> },
+    /// A file in a format of its own. Only `-o json` wraps it.
+    Document { text: String, fields: Value },
     /// Another program has had the terminal, and ended with this code.
     Exit(u8),
 }
@@ -81,16 +81,20 @@ impl Ui {
         self.progress().tell(event);
     }
 
-    /// With `-q`, only what a question is about.
     pub fn show(&self, page: &Page) {
         if self.verbosity > Verbosity::Quiet {
-            self.insist(page);
+            to_stderr(&page.paint(Canvas::stderr()));
         }
     }
 
-    pub fn insist(&self, page: &Page) {
+    /// With `-q`, a plan that no question follows is cut down to its warnings.
+    pub fn present(&self, plan: &Page, warnings: &[String], before_question: bool) {
         self.tell(Event::Idle);
-        to_stderr(&page.paint(Canvas::stderr()));
+        if before_question || self.verbosity > Verbosity::Quiet {
+            to_stderr(&format!("{}\n", plan.paint(Canvas::stderr())));
+        } else {
+            warnings.iter().for_each(|warning| self.tell(Event::Warning(warning.clone())));
+        }
     }
 
     /// From now on stdout carries a file, and results go to stderr.
@@ -108,16 +112,14 @@ impl Ui {
         self.terminal.restore();
         let (code, result): (u8, String) = match (ending, self.format) {
             (Ok(Outcome::Exit(code)), _) => (code, String::new()),
-            (Ok(Outcome::Document { json: Some(json), .. }), Format::Json) => (0, encode(&json, Format::Json)),
+            (Ok(Outcome::Document { fields, .. }), Format::Json) => (0, encode(json!(Verdict::Rendered), fields, Format::Json)),
             (Ok(Outcome::Document { text, .. }), _) => (0, text),
             (Ok(Outcome::Report { verdict, page, .. }), Format::Text) => (verdict.exit_code(), page.paint(Canvas::stdout())),
-            (Ok(Outcome::Report { verdict, mut fields, .. }), format) => {
-                (fields["formatVersion"], fields["reason"]) = (json!(FORMAT_VERSION), json!(verdict));
-                (verdict.exit_code(), encode(&fields, format))
-            }
+            (Ok(Outcome::Report { verdict, fields, .. }), format) => (verdict.exit_code(), encode(json!(verdict), fields, format)),
             (Err(failure), format) => {
                 to_stderr(&pages::failure(&failure).paint(Canvas::stderr()));
-                (failure.reason.exit_code(), encode_failure(&failure, format))
+                let code: u8 = failure.reason.exit_code();
+ (code, encode(json!(failure.reason), json!({"message": failure.message, "hint": failure.hint, "exitCode": code}), format))
             }
         };
         if self.stdout_is_taken.load(Ordering::Relaxed) {
@@ -147,19 +149,14 @@ impl Ui {
     }
 }
 
-fn encode_failure(failure: &Failure, format: Format) -> String {
-    let mut fields: Value = json!(failure);
-    (fields["formatVersion"], fields["exitCode"]) = (json!(FORMAT_VERSION), json!(failure.reason.exit_code()));
-    encode(&fields, format)
-}
-
-fn encode(value: &Value, format: Format) -> String {
+fn encode(reason: Value, mut value: Value, format: Format) -> String {
+    (value["formatVersion"], value["reason"]) = (json!(FORMAT_VERSION), reason);
     // JSON leaves DEL and the C1 controls bare, and terminals act on them.
     let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
     match format {
         Format::Text => String::new(),
         Format::Json => format!("{value:#}\n").chars().map(escape).collect(),
-        Format::Yaml => render::yaml(value),
+        Format::Yaml => render::yaml(&value),
     }
 }
 

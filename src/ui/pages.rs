@@ -13,8 +13,8 @@ use crate::{
     host::Host,
     pki::Expiry,
     plan::propose::{ClaimPlan, Deleter, Preview, Verb},
-    report::{Holding, Status, Summary, Use},
-    state::MemberState,
+    report::{Holding, Outliving, Status, Summary, Use},
+    state::{Kind, MemberState, Observed, PlaneId, Reclaim, Scope, Volume},
 };
 
 fn cell(value: Option<impl Display>) -> String {
@@ -53,8 +53,8 @@ pub fn failure(failure: &Failure) -> Page {
     // A command gets a line of its own, to be copied.
     failure.hint.iter().flat_map(|hint| hint.lines()).enumerate().fold(page, |page, (index, line)| {
         let lead: &str = if index == 0 { " hint: " } else { "       " };
-        match line.split_once(": ctl ") {
-            Some((purpose, command)) => page.led(lead, Style::new().cyan(), format!("{purpose}:")).verbatim(Style::new(), format!("         ctl {command}")),
+        match line.find(": ctl ").or(line.find(": kubectl ")).map(|at| line.split_at(at + 1)) {
+            Some((purpose, command)) => page.led(lead, Style::new().cyan(), purpose).verbatim(Style::new(), format!("        {command}")),
             None => page.led(lead, Style::new().cyan(), line),
         }
     })
@@ -94,8 +94,11 @@ fn claim_row(claim: &ClaimPlan) -> [String; 5] {
 }
 
 /// Released volumes have long names, and so a table of their own.
-pub fn holdings(holdings: &[Holding], now: Timestamp) -> Page {
-    let several: bool = holdings.iter().any(|holding| holding.namespace != holdings[0].namespace);
+pub fn holdings(holdings: &[Holding], several: bool, now: Timestamp) -> Page {
+    holdings_under("DEINIT", holdings, several, now)
+}
+
+fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestamp) -> Page {
     let age = |holding: &Holding| -> String { cell(holding.since.map(|since| roughly(now.duration_since(since).as_secs()))) };
     let claim = |holding: &Holding| -> Option<[String; 7]> {
         let state: &str = match holding.state {
@@ -111,7 +114,7 @@ pub fn holdings(holdings: &[Holding], now: Timestamp) -> Page {
     let released = holdings.iter().filter(|holding| holding.state == Use::Released);
     let released = released.map(|holding| [cell(holding.volume.as_ref()), holding.namespace.clone(), cell(holding.size), cell(holding.class.as_ref()), age(holding)]);
     Page::default()
-        .table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "STATE", "FOR", "DEINIT"], holdings.iter().filter_map(claim))
+        .table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "STATE", "FOR", fate], holdings.iter().filter_map(claim))
         .gap()
         .table(["RELEASED VOLUME", "NAMESPACE", "SIZE", "CLASS", "FOR"], released)
 }
@@ -146,7 +149,7 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .gap()
         .table(["COMPONENT", "READY", "IMAGE"], components)
         .gap()
-        .then(holdings(&status.claims, now))
+        .then(holdings(&status.claims, false, now))
         .gap()
         .each("skipped check: ", &Style::new().dim(), &status.skipped_checks);
     status.problems.iter().fold(page, |page, problem| {
@@ -166,4 +169,45 @@ pub fn planes(planes: &[Summary]) -> Page {
 
 pub fn certificates(certificates: &[Expiry], now: Timestamp) -> Page {
     Page::default().table(["SECRET", "CERTIFICATE", "ENDS"], certificates.iter().map(|entry| [entry.secret.clone(), entry.name.clone(), expiry(entry.expires, now)]))
+}
+
+pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn retained(seen: &Observed) -> Page {
+    let names = |kinds: &[Kind]| seen.objects.iter().filter(|object| kinds.contains(&object.kind)).map(|object| object.name()).collect::<Vec<&str>>().join(", ");
+    Page::default()
+        .field("claims", Some(names(&[Kind::Claim])).filter(|names| !names.is_empty()))
+        .field("keys, record", Some(names(&[Kind::Secret, Kind::ConfigMap])))
+        .gap()
+        .command("Start it again", seen.scope.command("init"))
+        .command("Destroy what was kept", seen.scope.purge_command())
+        .gap()
+}
+
+pub fn deleted(preview: &Preview, before: &Observed, with_namespace: bool) -> Page {
+    let claims: String = if preview.claims.is_empty() { String::new() } else { format!(", with {}", count(preview.claims.len(), "claim")) };
+    let namespace: &str = if with_namespace { " So is the namespace." } else { "" };
+    let external: bool = before.spec().is_some_and(|spec| spec.etcd.external.is_some());
+    Page::new(format!("The plane in {} is gone{claims}.{namespace}", before.scope.namespace)).each("", &Style::new(), external.then_some("The external etcd was not touched."))
+}
+
+pub fn outliving(volumes: &[Outliving], scope: &Scope) -> Page {
+    let page: Page = Page::default().each("", &Style::new(), volumes.iter().map(|left| format!("Volume {} outlives its claim: {}.", left.volume, left.why)));
+    let prune: String = if scope.namespace.is_empty() { "ctl volumes prune -A".into() } else { scope.command("volumes prune") };
+    if volumes.iter().any(|left| left.reclaim_policy == Some(Reclaim::Retain)) { page.command("Delete released volumes with their disks", prune) } else { page }
+}
+
+pub fn pruning(going: &[Holding], notes: impl Iterator<Item = String>, host: &Host, now: Timestamp) -> Page {
+    let doomed: Vec<Holding> = going.iter().cloned().map(|holding| Holding { on_deinit: Verb::Delete, ..holding }).collect();
+    place("DESTROY the volumes that nothing uses", host).then(holdings_under("FATE", &doomed, host.namespace.is_empty(), now)).gap().each("", &Style::new(), notes)
+}
+
+pub fn candidate(id: &PlaneId, volumes: &[Volume]) -> String {
+    let made: Option<Timestamp> = volumes.iter().filter_map(|volume| volume.unused_since.or(volume.phase_since)).max();
+    let version = volumes.iter().find_map(|volume| volume.stamp.as_ref()?.ran.kubernetes);
+    format!("{id}: {}, Kubernetes {}, unused since {}", count(volumes.len(), "volume"), cell(version), cell(made.map(|time| format!("{time:.0}"))))
 }

@@ -48,7 +48,7 @@ impl Ui {
         }
         self.tell(Event::Idle);
         self.terminal.0.get_or_init(|| tcgetattr(io::stdin()).ok());
-        to_stderr("\n");
+        
         match tokio::task::spawn_blocking(question).await.map_err(anyhow::Error::from)? {
             Ok(answer) => Ok(answer),
             Err(dialoguer::Error::IO(error)) if error.kind() == io::ErrorKind::Interrupted => Err(Failure::new(Reason::Interrupted, "stopped; nothing was changed")),

@@ -33,7 +33,7 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     if !draft.opening.doomed.is_empty() {
         needed.extend(Permission::on(Kind::Claim, None, &["delete"]));
     }
-    if draft.opening.seed().is_some() || draft.enters_external_etcd() {
+    if draft.opening.seed().is_some() || draft.opening.enters_external_etcd() {
         needed.extend([Permission::on(Kind::Pod, None, &["get", "create"]), Permission::on(Kind::Pod, Some("exec"), &["get"])].concat());
     }
     if matches!(draft.opening.task, Some(Task::Replace { aside: Some(_), .. })) {

@@ -25,12 +25,9 @@ pub fn questions(asked: &Asked) -> Questions {
     Questions { permissions: [checks::to_remove(), namespace].concat(), ..Questions::default() }
 }
 
-/// Whether the backup is still to be taken. A run that was cut off may have taken it already.
-pub fn owes_backup(seen: &Observed) -> bool {
-    seen.record.as_ref().is_some_and(|record| match record.phase {
-        Phase::Retaining | Phase::Purging | Phase::Retained => matches!(record.task, Some(Task::Backup { .. })),
-        Phase::Installing | Phase::Ready | Phase::Changing => true,
-    })
+/// Whether an earlier run has got beyond the point at which a backup is taken.
+pub fn is_past_backup(seen: &Observed) -> bool {
+    seen.record.as_ref().map_or(!seen.is_running(), |record| (record.is_retained() || record.phase == Phase::Purging) && record.task.is_none())
 }
 
 /// Where nothing of the data could be kept, keeping the keys and the record would only leave litter.
@@ -83,8 +80,8 @@ fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(I
     let id = seen.id.clone().ok_or_else(|| Failure::new(Reason::NotFound, format!("namespace {} holds no plane", seen.scope.namespace)))?;
     if data == Retention::Delete && fate::is_protected(seen) && (!seen.claims.is_empty() || fate::is_in_pods(seen) || seen.record.as_ref().is_some_and(Record::has_served)) {
         let failure: Failure = protected("this would destroy its data", seen);
-        let keep: String = format!("\nor keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
-        return Err(if fate::is_in_pods(seen) { failure } else { failure.clone().hint(failure.hint.unwrap_or_default() + &keep) });
+        let keep: String = format!("or keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
+        return Err(if fate::is_in_pods(seen) { failure } else { failure.and_hint(keep) });
     }
     let mut opening: Record = seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
     // The recorded members are still the old ones, and so the old versions are theirs.

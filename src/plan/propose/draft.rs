@@ -87,10 +87,7 @@ impl Draft {
         members.filter(move |claim| raised && claim.size.is_some_and(|size| size < self.spec.etcd.pvc_size))
     }
 
-    /// Whether the plane is about to use an external etcd for the first time.
-    pub fn enters_external_etcd(&self) -> bool {
-        self.spec.storage() == Storage::External && (!self.opening.has_served() || !self.opening.members.is_empty())
-    }
+    
 
     pub fn complete(mut self, seen: &Observed, survey: &Survey) -> Result<Proposal, Failure> {
         Failure::all_of(Reason::CheckFailed, checks::problems(&self, seen, survey))?;

@@ -145,8 +145,7 @@ fn restart(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) ->
         draft.preview.warnings.push(NEW_KEYS.into());
     }
     draft.respect_hand(asked.request, seen);
-    let policy = asked.request.names("etcd.pvcDeletePolicy").then_some(draft.spec.etcd.pvc_delete_policy);
-    draft.scale_down(policy, seen);
+    draft.scale_down(asked.request.own_policy(&draft.spec), seen);
     draft.preview.steps = describe(&draft.spec);
     draft.consent = Consent::Implied;
     Ok(draft)

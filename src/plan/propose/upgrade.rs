@@ -1,32 +1,26 @@
 //! `upgrade` and `certs renew`, and the way back from a change that failed.
 
+use std::collections::BTreeSet;
+
 use super::{Draft, busy, recorded};
 use crate::{
     failure::{Failure, Reason},
     pki::Keys,
     plan::{Goal, Intent, OnTrouble, Serving, health},
     spec::{
-        ETCD, Spec, Storage,
+        Component, ETCD, Spec, Storage,
         layer::{Request, differences},
         skew::{self, Ran},
     },
     state::{Observed, Phase, Record},
 };
 
-/// What the settings that the command does not name become.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unnamed {
-    AsRecorded,
-    Defaults,
-}
 
-pub fn draft(request: &Request, unnamed: Unnamed, supplied: &Keys, seen: &Observed) -> Result<Draft, Failure> {
+
+pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draft, Failure> {
     let record: &Record = recorded(seen)?;
     let current: Spec = record.spec().cloned().ok_or_else(|| busy(record, seen))?;
-    let spec: Spec = match unnamed {
-        Unnamed::AsRecorded => request.resolve(Some(&current))?,
-        Unnamed::Defaults => request.reset(&current)?,
-    };
+    let spec: Spec = request.resolve(Some(&current))?;
     let changed: Vec<String> = differences(&current, &spec).into_iter().map(|change| change.path).collect();
     let amends: bool = AMENDABLE.iter().any(|path| request.names(path)) && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()));
     if amends && record.phase != Phase::Purging && !health::problems(seen).is_empty() && record.target.as_ref().is_none_or(|_| record.phase != Phase::Changing || !changed.is_empty()) {
@@ -40,23 +34,24 @@ pub fn draft(request: &Request, unnamed: Unnamed, supplied: &Keys, seen: &Observ
     let keys: Keys = with_supplied(Draft::in_place(String::new(), record, seen)?.keys, supplied, &spec)?;
     let mut draft: Draft = Draft::new("Upgrade the plane".into(), record, spec, keys);
     draft.respect_hand(request, seen);
-    let named: bool = unnamed == Unnamed::Defaults || request.names("etcd.pvcDeletePolicy");
-    draft.scale_down(named.then_some(draft.spec.etcd.pvc_delete_policy), seen);
+    draft.scale_down(request.own_policy(&draft.spec), seen);
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(&current), &draft.spec);
-    if draft.enters_external_etcd() {
+    if draft.opening.enters_external_etcd() {
         draft.preview.notes.push("The plane is down while the two are compared. Its claims stay until a deleting deinit.".into());
     }
     Ok(draft)
 }
 
-const AMENDABLE: [&str; 2] = ["protect", "etcd.pvcDeletePolicy"];
+/// No pod restarts for these, and a plane that is down may need them changed before it can be mended.
+const AMENDABLE: [&str; 3] = ["protect", "etcd.pvcDeletePolicy", "images.helper"];
 
 fn amend(record: &Record, spec: Spec, seen: &Observed) -> Draft {
-    let mut draft: Draft = Draft::new("Change what may destroy the plane's data".into(), record, spec.clone(), seen.keys().map(Keys::from).unwrap_or_default());
-    draft.preview.steps = vec![format!("set the policy to {} and protection {}", spec.etcd.pvc_delete_policy, if spec.protect { "on" } else { "off" })];
+    let mut draft: Draft = Draft::new("Change the plane's recorded settings, and restart nothing".into(), record, spec.clone(), seen.keys().map(Keys::from).unwrap_or_default());
+    
     draft.opening = record.with(|record| {
         for recorded in record.applied.iter_mut().chain(&mut record.target) {
             (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
+ recorded.images.helper.clone_from(&spec.images.helper);
         }
         record.doomed.retain(|_, _| record.task.is_some());
     });
@@ -131,9 +126,33 @@ pub fn renew(seen: &Observed) -> Result<Draft, Failure> {
 }
 
 /// Whether data is about to meet other versions than those that wrote it.
-pub fn changes_version(intent: &Intent, before: &Observed) -> bool {
+pub fn needs_backup(draft: &Draft, seen: &Observed) -> bool {
     let versions = |spec: &Spec| (spec.etcd.version, spec.kubernetes_version);
-    intent.opening.target.as_ref().map(versions) != before.spec().map(versions) && intent.opening.target.is_some()
+    seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec)) && !seen.etcd.reports.is_empty()
+}
+
+/// The versions that have the data now.
+pub fn versions(seen: &Observed) -> String {
+    let ran: Ran = seen.record.as_ref().map(|record| crate::plan::data::ran(record, seen)).unwrap_or_default();
+    let parts = [ran.kubernetes.map(|version| format!("Kubernetes {version}")), ran.etcd.map(|version| format!("etcd {version}"))];
+    parts.into_iter().flatten().collect::<Vec<String>>().join(" on ")
+}
+
+/// Where a change that failed, and was not taken back, has left the plane.
+pub fn standing(seen: &Observed) -> Option<String> {
+    let record: &Record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
+    let spec: &Spec = record.spec()?;
+    let state = |component: &Component| -> String {
+        let ready: BTreeSet<&str> = seen.pods_of(component.name).filter(|pod| pod.ready).map(|pod| pod.image.as_str()).collect();
+        match ready.into_iter().collect::<Vec<&str>>().join(" and ") {
+            none if none.is_empty() => format!("- {} has no ready pod", component.name),
+            images => format!("- {} serves from {images}", component.name),
+        }
+    };
+    let ahead: bool = record.applied.as_ref().is_some_and(|applied| !skew::version_problems(crate::plan::data::ran(record, seen), applied).is_empty());
+    let why: &str = if ahead { "It was not rolled back, because a newer version has had the data." } else { "The change is unfinished." };
+    let lines: Vec<String> = spec.profile.components().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
+    Some(format!("{why} Now:\n{}", lines.join("\n")))
 }
 
 /// The last state that served, as far as the data still allows it. `None` where going back is not safe.

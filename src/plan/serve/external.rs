@@ -23,7 +23,7 @@ impl Plane<'_> {
                 return perform([Action::Chore(Chore::Compare(self.renderer().relay()?))]);
             }
         }
-        if (moving || !self.record.has_served()) && !self.seen.deeds.contains(&Deed::MarkedPrefix) {
+        if self.record.enters_external_etcd() && !self.seen.deeds.contains(&Deed::MarkedPrefix) {
             return perform([Action::Chore(Chore::MarkPrefix(self.renderer().relay()?))]);
         }
         // From this write on the external etcd is the truth, and no rollback leads back to the claims.

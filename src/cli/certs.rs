@@ -1,0 +1,56 @@
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{Session, change::Change, options::Confirmation};
+use crate::{
+    failure::Failure,
+    pki::{self, Expiry},
+    plan::propose::{Draft, upgrade},
+    report::Verdict,
+    run::Depth,
+    spec::Span,
+    ui::{Outcome, Page, pages},
+};
+
+/// List or renew the plane's certificates
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show when each certificate ends
+    #[command(after_help = "Examples:\n  ctl certs list --expires-within 30d")]
+    List {
+        /// Exit with 6 if one ends within this time
+        #[arg(long, value_name = "DURATION")]
+        expires_within: Option<Span>,
+    },
+    /// Issue new ones under the same authorities, also after they have expired
+    #[command(after_help = "Examples:\n  ctl certs renew --yes")]
+    Renew {
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+impl Command {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        match self {
+            Self::List { expires_within } => list(session, expires_within).await,
+            Self::Renew { confirmation } => {
+                let change: Change<'_> = Change::of_plane(session, "certs renew", confirmation).await?;
+                let draft: Draft = upgrade::renew(&change.seen)?;
+                change.serve(draft, Verdict::Renewed, "Every component has new certificates. Kubeconfigs from before still work.").await
+            }
+        }
+    }
+}
+
+async fn list(session: &Session, within: Option<Span>) -> Result<Outcome, Failure> {
+    let (_, seen) = session.plane(Depth::Host).await?;
+    let all: Vec<Expiry> = pki::expiries(&seen);
+    let due: Vec<&Expiry> = all.iter().filter(|entry| entry.expires.duration_since(seen.now).as_secs() < within.map_or(0, |span| span.0.as_secs() as i64)).collect();
+    let mut page: Page = pages::certificates(&all, seen.now).gap();
+    if due.iter().any(|entry| entry.renewable) {
+        page = page.command(&format!("{} of them need renewing", due.len()), seen.scope.command("certs renew"));
+    }
+    let verdict: Verdict = if due.is_empty() { Verdict::Listed } else { Verdict::Expiring };
+    Ok(Outcome::report(verdict, json!({"namespace": seen.scope.namespace, "certificates": all}), page))
+}

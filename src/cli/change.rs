@@ -1,0 +1,193 @@
+//! The course of every command that changes something: look, propose, show, ask, lock, run.
+
+use std::{path::PathBuf, rc::Rc};
+
+use serde_json::{Value, json};
+
+use super::{Session, options::Confirmation};
+use crate::{
+    event::Event,
+    failure::{Failure, Reason},
+    host::{Host, Lock, Write, survey},
+    pki::Keys,
+    plan::{
+        Intent,
+        propose::{Consent, Draft, Fresh, Preview, Proposal, checks, upgrade},
+    },
+    report::{Status, Verdict},
+    run::{Depth, Files, Observer, Run, chores},
+    state::{Kind, Object, Observed, PlaneId, Record, Survey},
+    ui::{Outcome, Page, Question, pages},
+};
+
+pub struct Change<'a> {
+    pub session: &'a Session,
+    pub confirmation: Confirmation,
+    pub observer: Observer,
+    /// The look that the plan is made from.
+    pub seen: Observed,
+    pub files: Files,
+    /// The lock that a dead run left.
+    pub abandoned: Option<Object>,
+    /// A backup to name if the change fails.
+    pub safety: Option<PathBuf>,
+    /// The plan that the user has seen already.
+    pub shown: bool,
+    name: &'static str,
+}
+
+pub fn fresh() -> Result<Fresh, Failure> {
+    Ok(Fresh { id: PlaneId(crate::host::random_name()?), keys: Keys::generate(jiff::Timestamp::now())? })
+}
+
+impl<'a> Change<'a> {
+    pub async fn begin(session: &'a Session, name: &'static str, confirmation: Confirmation, host: Host, depth: Depth) -> Result<Self, Failure> {
+        let abandoned: Option<Object> = if confirmation.dry_run { None } else { Lock::vacancy(&host).await? };
+        let mut observer: Observer = session.observer(host);
+        let seen: Observed = observer.examine(depth).await?;
+        Ok(Self { session, confirmation, observer, seen, files: Files::default(), abandoned, safety: None, shown: false, name })
+    }
+
+    /// For a command that needs a plane to be there.
+    pub async fn of_plane(session: &'a Session, name: &'static str, confirmation: Confirmation) -> Result<Self, Failure> {
+        let change: Self = Self::begin(session, name, confirmation, session.locate(None).await?, Depth::Plane).await?;
+        if change.seen.id.is_none() { Err(session.not_found(change.host()).await) } else { Ok(change) }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.observer.host
+    }
+
+    pub async fn complete(&self, draft: Draft) -> Result<Proposal, Failure> {
+        let survey: Survey = survey::take(self.host(), &self.seen, &checks::questions(&draft, &self.seen)?).await?;
+        draft.complete(&self.seen, &survey)
+    }
+
+    pub fn outcome(&self, verdict: Verdict, preview: Option<&Preview>, mut fields: Value, page: Page) -> Outcome {
+        let host: &Host = self.host();
+        json_patch::merge(&mut fields, &json!({"context": host.context, "server": host.api.server, "namespace": host.namespace}));
+        fields["plan"] = json!(preview);
+        Outcome::report(verdict, fields, page)
+    }
+
+    /// Also clears away the lock of a run that was killed after its last other write.
+    pub async fn unchanged(&self, page: Page) -> Result<Outcome, Failure> {
+        if let Some(id) = self.abandoned.as_ref().and_then(Object::plane) {
+            self.lock(&id).await?;
+        }
+        Ok(self.outcome(Verdict::Unchanged, None, json!({"status": self.seen.id.as_ref().map(|_| Status::of(&self.seen))}), page))
+    }
+
+    /// Shows the plan and gets consent. Gives the outcome of a dry run, which ends there.
+    pub async fn agree(&self, proposal: &Proposal) -> Result<Option<Outcome>, Failure> {
+        let page: Page = pages::preview(&proposal.preview, self.host());
+        if self.confirmation.dry_run {
+            return Ok(Some(self.outcome(Verdict::Planned, Some(&proposal.preview), json!({}), page.gap().line(pages::DRY_RUN))));
+        }
+        let question: Option<Question> = match &proposal.consent {
+            Consent::Implied => None,
+            Consent::YesOrNo => Some(Question::YesOrNo),
+            Consent::Typed(word) => Some(Question::Typed { word: word.clone(), what: "the namespace's name" }),
+        };
+        let question: Option<Question> = question.filter(|_| !self.confirmation.yes);
+        if !self.shown {
+            self.session.ui.present(&page, &proposal.preview.warnings, question.is_some());
+        }
+        match question {
+            Some(question) => self.session.ui.confirm(question).await.map(|()| None),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn lock(&self, id: &PlaneId) -> Result<Rc<Lock>, Failure> {
+        if let Some(lock) = self.session.lock.borrow().clone() {
+            return Ok(lock);
+        }
+        let host: &Host = self.host();
+        let lock: Rc<Lock> = Rc::new(Lock::new(host, self.name));
+        if self.seen.namespace.as_ref().is_some_and(Object::is_terminating) {
+            return Ok(lock);
+        }
+        self.session.lock.replace(Some(lock.clone()));
+        if self.seen.namespace_is_absent {
+            let namespace: Value = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": host.namespace}});
+            host.create(Kind::Namespace, namespace, Write::Real).await.map(drop).or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
+        }
+        lock.acquire(id, self.abandoned.as_ref()).await.map(|()| lock)
+    }
+
+    /// Runs the confirmed intents, and gives the look on which the last was seen to be reached.
+    pub async fn carry_out(&mut self, intents: &[Intent]) -> Result<Observed, Failure> {
+        let mut last: Observed = self.seen.clone();
+        let mut basis: Option<Record> = self.observer.stored_record();
+        for intent in intents {
+            let lock: Rc<Lock> = self.lock(intent.id()).await?;
+            let mut run: Run<'_> = Run { observer: &mut self.observer, lock: &lock, files: &self.files, timeout: self.session.timeout() };
+            run.vet(intent, &last).await?;
+            run.open(intent, basis.as_ref()).await?;
+            last = match run.drive(intent).await {
+                Ok(seen) => seen,
+                Err(failure) => return Err(self.retreat(intent, &lock, failure).await),
+            };
+            basis = last.record.clone();
+        }
+        Ok(last)
+    }
+
+    /// Puts the last working state back where that is safe, and says where things stand.
+    async fn retreat(&mut self, failed: &Intent, lock: &Lock, failure: Failure) -> Failure {
+        let again: &str = "mend the cause, then run the same command again";
+        let with_backup = |failure: Failure, safety: &Option<PathBuf>, scope: &crate::state::Scope| match safety {
+            Some(path) => failure.and_hint(format!("the backup from before: {}", scope.command(&format!("restore {}", path.display())))),
+            None => failure,
+        };
+        if failed.serving().is_none() || matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Interrupted) {
+            return with_backup(failure.or_hint(again), &self.safety, &self.seen.scope);
+        }
+        let mut run: Run<'_> = Run { observer: &mut self.observer, lock, files: &self.files, timeout: self.session.timeout() };
+        let Ok(now) = run.observer.look(Depth::Plane).await else { return failure.or_hint(again) };
+        let Some(back) = upgrade::way_back(failed, self.seen.keys().map(Keys::from), &now) else {
+            let standing: Option<String> = upgrade::standing(&now);
+            let reason: Reason = if failure.reason.exit_code() == 1 { failure.reason } else { Reason::Stuck };
+            let message: String = [Some(failure.message), standing].into_iter().flatten().collect::<Vec<String>>().join("\n");
+            return with_backup(Failure { reason, message, hint: failure.hint }.or_hint(again), &self.safety, &now.scope);
+        };
+        self.session.ui.tell(Event::Stall(failure.message.lines().take(2).collect::<Vec<&str>>().join("\n")));
+        self.session.ui.tell(Event::Doing("putting the last working state back".into()));
+        let returned: Result<Observed, Failure> = async { run.open(&back, now.record.as_ref()).await.map(|()| run.drive(&back))?.await }.await;
+        let failure: Failure = match returned {
+            Ok(seen) => {
+                let reason: Reason = if failure.reason == Reason::CheckFailed { Reason::CheckFailed } else { Reason::RolledBack };
+                Failure { reason, message: format!("{}\nThe plane was put back, and serves {}.", failure.message, upgrade::versions(&seen)), hint: failure.hint }.or_hint(again)
+            }
+            Err(second) => {
+                let message: String = format!("{}\nPutting the plane back failed too: {}", failure.message, second.message);
+                Failure::stuck(message).hint(format!("see where it stands: {}", now.scope.command("status")))
+            }
+        };
+        with_backup(failure, &self.safety, &now.scope)
+    }
+
+    pub async fn back_up(&self, sink: &crate::archive::Sink) -> Result<u64, Failure> {
+        chores::persist(self.host(), "taking the backup", async || chores::back_up(&self.observer, &self.seen, sink).await).await
+    }
+
+    /// From a draft to a plane that serves.
+    pub async fn serve(mut self, draft: Draft, verdict: Verdict, done: &str) -> Result<Outcome, Failure> {
+        let proposal: Proposal = self.complete(draft).await?;
+        match self.agree(&proposal).await? {
+            Some(outcome) => Ok(outcome),
+            None => self.finish(&proposal, verdict, done).await,
+        }
+    }
+
+    pub async fn finish(&mut self, proposal: &Proposal, verdict: Verdict, done: &str) -> Result<Outcome, Failure> {
+        let after: Observed = self.carry_out(&proposal.intents).await?;
+        let status: Status = Status::of(&after);
+        let mut page: Page = Page::new(done).then(pages::outliving(&crate::report::outliving(&proposal.preview, &after), &after.scope));
+        if verdict == Verdict::Installed {
+            page = page.field("address", status.address.as_ref()).gap().command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
+        }
+        Ok(self.outcome(verdict, Some(&proposal.preview), json!({"status": status, "backup": self.safety}), page))
+    }
+}

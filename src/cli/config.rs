@@ -1,0 +1,34 @@
+use clap::Subcommand;
+use serde_json::{Value, json};
+
+use super::Session;
+use crate::{
+    failure::Failure,
+    render,
+    run::Depth,
+    spec::file,
+    ui::Outcome,
+};
+
+/// Print a plane's settings as a file for --config, or its schema
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the recorded settings, as --config takes them
+    #[command(after_help = "Examples:\n  ctl config show > plane.yaml")]
+    Show,
+    /// Print the file's JSON Schema
+    #[command(after_help = "Examples:\n  ctl config schema > plane.schema.json")]
+    Schema,
+}
+
+impl Command {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        let Self::Show = self else {
+            let schema: Value = file::schema();
+            return Ok(Outcome::Document { text: format!("{schema:#}\n"), fields: json!({"schema": schema}) });
+        };
+        let (_, seen) = session.plane(Depth::Host).await?;
+        let config: Value = file::document(seen.spec().ok_or_else(|| Failure::refused("the plane has no record, and so no settings"))?);
+        Ok(Outcome::Document { text: render::yaml(&config), fields: json!({"config": config}) })
+    }
+}

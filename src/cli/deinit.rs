@@ -1,0 +1,136 @@
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use serde_json::json;
+
+use super::{Session, backup, change::Change, options::Confirmation};
+use crate::{
+    archive::{Archive, Sink},
+    failure::Failure,
+    host::{Host, survey},
+    plan::propose::{
+        Proposal,
+        deinit::{self, Asked},
+    },
+    report::{self, Holding, Verdict},
+    run::Depth,
+    spec::{Policy, Profile},
+    state::{Object, Observed, Survey, Task},
+    ui::{Outcome, Page, pages},
+};
+
+/// Remove a plane, and delete or keep its data
+///
+/// It stops the plane in safe order, and reports success only once all that should go was seen to be gone.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ctl deinit --dry-run
+  ctl deinit --etcd-pvc-delete-policy=Delete --backup last.tar")]
+pub struct Arguments {
+    /// Delete or Retain, this once
+    ///
+    /// It overrides the recorded policy. Data that was retained earlier goes only when this says Delete.
+    #[arg(long, alias = "etcd-sts-pvc-delete-policy", value_name = "POLICY")]
+    etcd_pvc_delete_policy: Option<Policy>,
+    /// Back up after the last write
+    #[arg(long, value_name = "FILE")]
+    backup: Option<PathBuf>,
+    /// Replace the backup's file if it exists
+    #[arg(long, requires = "backup", hide_short_help = true)]
+    overwrite: bool,
+    /// Delete the namespace too
+    ///
+    /// Refused while that would take retained data, or someone else's workloads, claims or Secrets.
+    #[arg(long)]
+    purge_namespace: bool,
+    /// Succeed if there is no plane
+    #[arg(long)]
+    ignore_not_found: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    /// karmadactl's spelling of --yes; without -n it means karmada-system only
+    #[arg(short, long, hide_short_help = true)]
+    force: bool,
+}
+
+impl Arguments {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        let host: Host = match self.force && session.namespace().is_none() {
+            true => session.host().await?.within(Profile::KARMADACTL_NAMESPACE),
+            false => session.locate(None).await?,
+        };
+        let confirmation: Confirmation = Confirmation { yes: self.confirmation.yes || self.force, ..self.confirmation };
+        let depth: Depth = if self.backup.is_some() { Depth::Plane } else { Depth::Host };
+        let mut change: Change<'_> = Change::begin(session, "deinit", confirmation, host, depth).await?;
+        // A run that was killed near its end leaves nothing but its lock.
+        change.seen.id = change.seen.id.take().or(change.abandoned.as_ref().and_then(Object::plane));
+        let namespace: String = change.host().namespace.clone();
+        match &change.seen.id {
+            None if self.ignore_not_found => return change.unchanged(Page::new(format!("Namespace {namespace} holds no plane; nothing to do."))).await,
+            None => return Err(session.not_found(change.host()).await),
+            Some(_) => self.let_the_set_catch_up(&mut change, depth).await?,
+        }
+        change.files.sink = self.sink(session, &change.seen).await?;
+        let asked: Asked = Asked {
+            policy: self.etcd_pvc_delete_policy,
+            purge_namespace: self.purge_namespace,
+            backup: change.files.sink.as_ref().map(Sink::name),
+            strangers: self.strangers(&change).await?,
+        };
+        let survey: Survey = survey::take(change.host(), &change.seen, &deinit::questions(&asked)).await?;
+        let proposal: Proposal = deinit::propose(&asked, &change.seen, &survey)?;
+        if proposal.intents.is_empty() {
+            return change.unchanged(Page::new(format!("The plane in {namespace} is stopped already.")).then(pages::retained(&change.seen))).await;
+        }
+        if let Some(outcome) = change.agree(&proposal).await? {
+            return Ok(outcome);
+        }
+        let after: Observed = change.carry_out(&proposal.intents).await?;
+        let outliving: Vec<report::Outliving> = report::outliving(&proposal.preview, &after);
+        let (verdict, page): (Verdict, Page) = match after.record {
+            Some(_) => (Verdict::Retained, Page::new(format!("The plane in {namespace} is removed, and its data is kept.")).then(pages::retained(&after))),
+            None => (Verdict::Deleted, pages::deleted(&proposal.preview, &change.seen, self.purge_namespace)),
+        };
+        let page: Page = page.field("backup", asked.backup.as_ref()).then(pages::outliving(&outliving, &after.scope));
+        let fields = json!({"kept": Holding::of_plane(&after), "outlivingVolumes": outliving, "backup": asked.backup});
+        Ok(change.outcome(verdict, Some(&proposal.preview), fields, page))
+    }
+
+    /// A StatefulSet that was just made has yet to make the claims that the plan must name.
+    async fn let_the_set_catch_up(&self, change: &mut Change<'_>, depth: Depth) -> Result<(), Failure> {
+        for _ in 0..25 {
+            if change.seen.set().is_none_or(|set| set.is_synced() || set.is_terminating()) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            change.observer.refresh().await?;
+            change.seen = change.observer.look(depth).await?;
+        }
+        Ok(())
+    }
+
+    async fn sink(&self, session: &Session, seen: &Observed) -> Result<Option<Sink>, Failure> {
+        let Some(path) = &self.backup else { return Ok(None) };
+        if deinit::is_past_backup(seen) && path.is_file() && (seen.etcd.reports.is_empty() || !self.overwrite) {
+            // The data may go only if this is indeed its backup.
+            let archive: Archive = Archive::open(path, &session.ui.events()).await?;
+            if Some(&archive.backup.contents.id) != seen.id.as_ref() {
+                return Err(Failure::refused(format!("{} exists already, and is of another plane", path.display())));
+            }
+            session.warn(format!("no new backup is taken: {} is the one of {:.0}", path.display(), archive.backup.contents.taken));
+            return Ok(None);
+        }
+        let task: Option<&Task> = seen.record.as_ref().and_then(|record| record.task.as_ref());
+        let is_ours: bool = matches!(task, Some(Task::Backup { path: owed }) if *owed == std::path::absolute(path).unwrap_or_default().display().to_string());
+        backup::sink(session, path, self.overwrite || is_ours).map(Some)
+    }
+
+    async fn strangers(&self, change: &Change<'_>) -> Result<Vec<String>, Failure> {
+        if !self.purge_namespace {
+            return Ok(Vec::new());
+        }
+        let spared: &[String] = change.seen.spec().map_or(&[], |spec| &spec.images.pull_secrets);
+        let found: Vec<Object> = survey::strangers(change.host(), &change.seen, spared).await?;
+        Ok(found.iter().map(|object| object.handle().to_string()).collect())
+    }
+}

@@ -1,0 +1,73 @@
+use clap::Subcommand;
+
+use super::{Session, change::Change, options::Confirmation};
+use crate::{
+    failure::Failure,
+    plan::propose::{
+        Draft,
+        etcd::{self, OldVolume},
+        restore,
+    },
+    report::Verdict,
+    state::Ordinal,
+    ui::Outcome,
+};
+
+/// Replace a member, recover a lost quorum, or reclaim space
+#[derive(Subcommand)]
+pub enum Command {
+    /// Give a member a fresh volume, filled from the others
+    #[command(after_help = "Examples:\n  ctl etcd replace 0\n  ctl etcd replace 2 --keep-pvc")]
+    Replace {
+        /// The member's number, as in etcd-N
+        #[arg(value_name = "N", value_parser = member)]
+        member: Ordinal,
+        /// Set the old volume aside under another claim
+        #[arg(long)]
+        keep_pvc: bool,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+    /// Rebuild a lost quorum from a copy of one member's data
+    #[command(after_help = "Examples:\n  ctl etcd recover --from-member 1")]
+    Recover {
+        /// The member that survived
+        #[arg(long, value_name = "N", value_parser = member)]
+        from_member: Ordinal,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+    /// Reclaim space, member by member, and clear the space alarm
+    #[command(after_help = "Examples:\n  ctl etcd defrag --yes")]
+    Defrag {
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+fn member(text: &str) -> Result<Ordinal, String> {
+    let number: Option<Ordinal> = text.parse().ok().map(Ordinal).or(Ordinal::from_name(text));
+    number.filter(|ordinal| ordinal.0 < Ordinal::MOST).ok_or_else(|| format!("members are numbered from 0 to {}", Ordinal::MOST - 1))
+}
+
+impl Command {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        match self {
+            Self::Replace { member, keep_pvc, confirmation } => {
+                let change: Change<'_> = Change::of_plane(session, "etcd replace", confirmation).await?;
+                let draft: Draft = etcd::replace(member, if keep_pvc { OldVolume::SetAside } else { OldVolume::Delete }, &change.seen)?;
+                change.serve(draft, Verdict::Replaced, &format!("{member} serves from a fresh volume.")).await
+            }
+            Self::Recover { from_member, confirmation } => {
+                let change: Change<'_> = Change::of_plane(session, "etcd recover", confirmation).await?;
+                let draft: Draft = restore::recover(from_member, &change.seen)?;
+                change.serve(draft, Verdict::Recovered, &format!("etcd has a quorum again, with the data of {from_member}.")).await
+            }
+            Self::Defrag { confirmation } => {
+                let change: Change<'_> = Change::of_plane(session, "etcd defrag", confirmation).await?;
+                let draft: Draft = etcd::defragment(&change.seen)?;
+                change.serve(draft, Verdict::Defragmented, "Every member is defragmented, and etcd has no space alarm.").await
+            }
+        }
+    }
+}

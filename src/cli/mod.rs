@@ -1,0 +1,114 @@
+//! The command line: one file for each command, with its arguments and its wiring.
+
+mod backup;
+mod certs;
+mod change;
+mod config;
+mod connect;
+mod deinit;
+mod etcd;
+mod init;
+mod kubeconfig;
+mod list;
+mod manual;
+mod options;
+mod render;
+mod restore;
+mod session;
+mod settings;
+mod status;
+mod upgrade;
+mod volumes;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::{options::Options, session::Session};
+use crate::{
+    failure::Failure,
+    ui::{Outcome, Ui, Verbosity},
+};
+
+/// Runs control planes in a cluster, with etcd's volumes handled as you ask
+#[derive(Parser)]
+#[command(name = "ctl", version, disable_help_flag = true, max_term_width = 100, arg_required_else_help = true)]
+#[command(after_help = "Examples:
+  ctl init --etcd-pvc-delete-policy=Delete --etcd-replicas 3
+  ctl connect -- kubectl create configmap hello
+  ctl deinit")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(Box<init::Arguments>),
+    Upgrade(Box<upgrade::Arguments>),
+    Deinit(deinit::Arguments),
+    Status(status::Arguments),
+    List(list::Arguments),
+    Connect(connect::Arguments),
+    Kubeconfig(kubeconfig::Arguments),
+    Backup(backup::Arguments),
+    Restore(restore::Arguments),
+    #[command(subcommand)]
+    Volumes(volumes::Command),
+    #[command(subcommand)]
+    Etcd(etcd::Command),
+    #[command(subcommand)]
+    Certs(certs::Command),
+    #[command(subcommand)]
+    Config(config::Command),
+    Render(Box<render::Manifests>),
+    Images(Box<render::Images>),
+    Completion(manual::Completion),
+    #[command(hide = true)]
+    Man(manual::Man),
+}
+
+impl Command {
+    async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        match self {
+            Self::Init(command) => command.run(session).await,
+            Self::Upgrade(command) => command.run(session).await,
+            Self::Deinit(command) => command.run(session).await,
+            Self::Status(command) => command.run(session).await,
+            Self::List(command) => command.run(session).await,
+            Self::Connect(command) => command.run(session).await,
+            Self::Kubeconfig(command) => command.run(session).await,
+            Self::Backup(command) => command.run(session).await,
+            Self::Restore(command) => command.run(session).await,
+            Self::Volumes(command) => command.run(session).await,
+            Self::Etcd(command) => command.run(session).await,
+            Self::Certs(command) => command.run(session).await,
+            Self::Config(command) => command.run(session).await,
+            Self::Render(command) => command.run(session),
+            Self::Images(command) => command.run(session),
+            Self::Completion(command) => Ok(command.run()),
+            Self::Man(command) => command.run(),
+        }
+    }
+}
+
+/// Gives the exit code.
+pub async fn run(arguments: Vec<OsString>) -> u8 {
+    let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let program: &'static str = if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
+    let parsed = Cli::command().bin_name(program).try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli: Cli = match parsed {
+        Ok(cli) => cli,
+        Err(error) => return Ui::new(options::format_among(&words), Verbosity::Normal).finish_parsing(&error),
+    };
+    let session: Session = Session::new(cli.options, program, words);
+    let ending: Result<Outcome, Failure> = tokio::select! {
+        biased;
+        failure = session.interruption() => Err(failure),
+        ending = Box::pin(cli.command.run(&session)) => ending,
+    };
+    session.release_lock().await;
+    session.ui.finish(ending)
+}

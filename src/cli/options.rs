@@ -1,0 +1,87 @@
+//! Options that many commands share.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, ValueEnum};
+
+use crate::{
+    spec::{Span, validate},
+    ui::{Format, Verbosity},
+};
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Host and output", next_display_order = 900)]
+pub struct Options {
+    /// The plane's namespace
+    ///
+    /// Without it, init uses ctl-system, or karmada-system for that profile. Other commands use
+    /// whichever of the two holds a plane.
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// The host's kubeconfig context
+    #[arg(long, global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub context: Option<String>,
+    /// The host's kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    pub kubeconfig: Option<PathBuf>,
+    /// How long each wait may take [default: 5m]
+    #[arg(long, global = true, value_name = "DURATION", hide_short_help = true, value_parser = timeout)]
+    pub timeout: Option<Span>,
+    /// text, json or yaml
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text", hide_default_value = true, hide_possible_values = true, ignore_case = true)]
+    pub output: Format,
+    /// Show every write, and every request that is repeated
+    #[arg(short, long, global = true, hide_short_help = true, action = ArgAction::Count)]
+    verbose: u8,
+    /// Show only results, warnings and questions
+    #[arg(short, long, global = true, hide_short_help = true, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Show the common options
+    #[arg(short, long, global = true, action = ArgAction::HelpShort, hide_short_help = true)]
+    help: Option<bool>,
+    /// Show every option
+    #[arg(long, global = true, action = ArgAction::HelpLong)]
+    help_all: Option<bool>,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Confirmation")]
+pub struct Confirmation {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Confirm without asking
+    ///
+    /// It takes the default of a choice, and switches off no safety check.
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+impl Options {
+    pub fn verbosity(&self) -> Verbosity {
+        match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (false, 0) => Verbosity::Normal,
+            (false, _) => Verbosity::Verbose,
+        }
+    }
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    let problem: &str = "a namespace's name is 1 to 63 lower-case letters, digits and dashes";
+    validate::is_dns_label(text).then(|| text.to_owned()).ok_or_else(|| problem.to_owned())
+}
+
+fn timeout(text: &str) -> Result<Span, String> {
+    text.parse().and_then(|span: Span| if span.0.as_secs() == 0 { Err("a wait needs 1s or more".into()) } else { Ok(span) })
+}
+
+/// The format that a command line asks for, although it cannot be parsed.
+pub fn format_among(words: &[String]) -> Format {
+    let own: Vec<&str> = words.iter().map(String::as_str).take_while(|word| *word != "--").collect();
+    let named = |(index, word): (usize, &&str)| -> Option<Format> {
+        let attached: &str = word.strip_prefix("--output").or(word.strip_prefix("-o"))?.trim_start_matches('=');
+        Format::from_str(if attached.is_empty() { own.get(index + 1)? } else { attached }, true).ok()
+    };
+    own.iter().enumerate().find_map(named).unwrap_or_default()
+}

@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Session, change::Change, options::Confirmation};
+use crate::{
+    archive::Archive,
+    failure::{Failure, Reason},
+    plan::propose::{Draft, restore},
+    report::Verdict,
+    ui::Outcome,
+};
+
+/// Put a backup back into the plane it came from
+///
+/// It works without a quorum, and with every volume lost. The data that it replaces stays on the volumes.
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ctl restore plane.tar")]
+pub struct Arguments {
+    /// The backup; `-` is stdin
+    file: PathBuf,
+    #[command(flatten)]
+    confirmation: Confirmation,
+}
+
+impl Arguments {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        let archive: Archive = Archive::open(&self.file, &session.ui.events()).await?;
+        let elsewhere = |failure: Failure| match failure.reason {
+            Reason::NotFound => failure.hint(format!("bring the backup up as a new plane: ctl init --from-backup {}", self.file.display())),
+            _ => failure,
+        };
+        let mut change: Change<'_> = Change::of_plane(session, "restore", self.confirmation).await.map_err(elsewhere)?;
+        let draft: Draft = restore::restore(&archive.backup, &change.seen)?;
+        let done: String = format!("The plane in {} serves the data of {:.0}.", change.host().namespace, archive.backup.contents.taken);
+        change.files.archive = Some(archive);
+        change.serve(draft, Verdict::Restored, &done).await
+    }
+}

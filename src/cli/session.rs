@@ -1,0 +1,146 @@
+//! What one run of `ctl` has for all of its life: its options, the terminal, its lock and its signals.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::try_join_all;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Options;
+use crate::{
+    event::Event,
+    failure::{Failure, Reason},
+    host::{Host, Lock, Target, inventory},
+    run::Observer,
+    spec::Profile,
+    state::{Observed, Scope},
+    ui::Ui,
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Session {
+    pub ui: Arc<Ui>,
+    pub options: RefCell<Options>,
+    /// The command line, without the program.
+    pub words: Vec<String>,
+    pub lock: RefCell<Option<Rc<Lock>>>,
+    /// A program that was started for the user, and that decides itself what a signal means.
+    pub child: Cell<Option<Pid>>,
+    program: &'static str,
+}
+
+impl Session {
+    pub fn new(options: Options, program: &'static str, words: Vec<String>) -> Self {
+        let ui: Arc<Ui> = Ui::new(options.output, options.verbosity());
+        Self { ui, options: RefCell::new(options), words: words.into_iter().skip(1).collect(), lock: RefCell::default(), child: Cell::default(), program }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.options.borrow().timeout.map_or(DEFAULT_TIMEOUT, |span| span.0)
+    }
+
+    pub fn namespace(&self) -> Option<String> {
+        self.options.borrow().namespace.clone()
+    }
+
+    pub fn warn(&self, text: impl Into<String>) {
+        self.ui.tell(Event::Warning(text.into()));
+    }
+
+    pub fn scope(&self, namespace: &str) -> Scope {
+        let options = self.options.borrow();
+        let given = [("--kubeconfig", options.kubeconfig.as_ref().map(|path| path.display().to_string())), ("--context", options.context.clone())];
+        let host_flags: String = given.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted(&value?)))).collect();
+        Scope { program: self.program, namespace: namespace.to_owned(), host_flags }
+    }
+
+    pub fn command_line<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> String {
+        words.into_iter().fold(self.program.to_owned(), |line, word| format!("{line} {}", quoted(word)))
+    }
+
+    /// The host, with all of its namespaces.
+    pub async fn host(&self) -> Result<Host, Failure> {
+        let options: Options = self.options.borrow().clone();
+        Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() }.connect(self.ui.events()).await
+    }
+
+    /// The namespace that was named, else the one of the profiles' own that holds a plane, else that of `profile`.
+    pub async fn locate(&self, profile: Option<Profile>) -> Result<Host, Failure> {
+        let host: Host = self.host().await?;
+        if let Some(namespace) = self.namespace() {
+            return Ok(host.within(&namespace));
+        }
+        let candidates = Profile::ALL.map(|profile| host.within(profile.default_namespace()));
+        let holding: Vec<bool> = try_join_all(candidates.iter().map(inventory::holds_plane)).await?;
+        match candidates.iter().zip(holding).filter(|(_, holds)| *holds).map(|(host, _)| host).collect::<Vec<&Host>>().as_slice() {
+            [] => Ok(host.within(profile.unwrap_or(Profile::Kubernetes).default_namespace())),
+            [only] => Ok((*only).clone()),
+            [first, second, ..] => Err(Failure::refused(format!("both {} and {} hold a plane", first.namespace, second.namespace)).hint("name one with -n")),
+        }
+    }
+
+    pub fn observer(&self, host: Host) -> Observer {
+        let scope: Scope = self.scope(&host.namespace);
+        Observer::new(host, scope)
+    }
+
+    /// For the commands that only read a plane.
+    pub async fn plane(&self, depth: crate::run::Depth) -> Result<(Observer, Observed), Failure> {
+        let mut observer: Observer = self.observer(self.locate(None).await?);
+        let seen: Observed = observer.examine(depth).await?;
+        match seen.id {
+            Some(_) => Ok((observer, seen)),
+            None => Err(self.not_found(&observer.host).await),
+        }
+    }
+
+    pub async fn not_found(&self, host: &Host) -> Failure {
+        let message: String = format!("namespace {} of context {} holds no plane", host.namespace, host.context);
+        let others: Vec<String> = inventory::planes(&host.within(""), &Scope::default()).await.unwrap_or_default().into_iter().map(|(namespace, _)| namespace).collect();
+        match others.len() {
+            0 => Failure::new(Reason::NotFound, message).hint(format!("install one: {}", self.scope(&host.namespace).command("init"))),
+            count => {
+                let more: String = count.checked_sub(10).filter(|more| *more > 0).map(|more| format!(" and {more} more")).unwrap_or_default();
+                Failure::new(Reason::NotFound, format!("{message}; there are planes in {}{more}", others[..count.min(10)].join(", "))).hint("name one with -n")
+            }
+        }
+    }
+
+    pub async fn release_lock(&self) {
+        let Some(lock) = self.lock.take() else { return };
+        if let Err(error) = lock.release().await {
+            self.warn(format!("the lock could not be freed, and lapses by itself within 15s: {error}"));
+        }
+    }
+
+    /// Returns when a signal has asked this run to stop.
+    pub async fn interruption(&self) -> Failure {
+        let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) else {
+            return std::future::pending().await;
+        };
+        loop {
+            let (reason, sent): (Reason, Signal) = tokio::select! {
+                _ = interrupt.recv() => (Reason::Interrupted, Signal::INT),
+                _ = terminate.recv() => (Reason::Terminated, Signal::TERM),
+            };
+            match self.child.get() {
+                // A terminal has sent Ctrl-C to the child already.
+                Some(_) if reason == Reason::Interrupted && self.ui.can_ask() => {}
+                Some(child) => drop(kill_process(child, sent)),
+                None if self.lock.borrow().is_none() => return Failure::new(reason, "stopped; nothing was changed"),
+                None => return Failure::new(reason, "stopped before the work was finished").hint("run the same command again to finish it"),
+            }
+        }
+    }
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain: bool = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,@".contains(c));
+    if is_plain { word.to_owned() } else { shlex::try_quote(word).map(Into::into).unwrap_or_default() }
+}

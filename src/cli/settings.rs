@@ -1,0 +1,222 @@
+//! The settings of `init`, `upgrade`, `render` and `images`, gathered from flags, a file and the environment.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read},
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::Session;
+use crate::{
+    failure::Failure,
+    pki::Keys,
+    spec::{
+        Policy, Port, Profile, PullPolicy, ServiceType, Size, Span, StorageMode, Version, file,
+        layer::{Layer, Request},
+    },
+};
+
+const DATA: &str = "Data";
+const PLANE: &str = "Plane";
+const EXTERNAL: &str = "External etcd";
+const IMAGES: &str = "Images";
+const ACCESS: &str = "Access";
+
+#[derive(Args)]
+pub struct Settings {
+    /// Delete or Retain [default: Retain]
+    ///
+    /// What becomes of etcd's claims when the plane is removed or etcd shrinks. To set each, write
+    /// whenDeleted=Delete,whenScaled=Retain. On a host that drops the StatefulSet's field, ctl deletes
+    /// the claims itself.
+    #[arg(long, alias = "etcd-sts-pvc-delete-policy", value_name = "POLICY", help_heading = DATA)]
+    etcd_pvc_delete_policy: Option<Policy>,
+    /// Let nothing destroy the data
+    #[arg(long, help_heading = DATA)]
+    protect: bool,
+    /// Lift the protection
+    #[arg(long, conflicts_with = "protect", help_heading = DATA, hide_short_help = true)]
+    no_protect: bool,
+    /// 1, 3, 5 or 7 [default: 1]
+    #[arg(long, value_name = "N", help_heading = DATA)]
+    etcd_replicas: Option<u32>,
+    /// Of each volume [default: 5Gi]
+    #[arg(long, value_name = "SIZE", help_heading = DATA)]
+    etcd_pvc_size: Option<Size>,
+    /// [default: the host's default class]
+    #[arg(long, alias = "storage-classes-name", value_name = "NAME", help_heading = DATA)]
+    storage_class: Option<String>,
+    /// PVC or emptyDir [default: PVC]
+    #[arg(long, value_name = "MODE", help_heading = DATA, hide_short_help = true)]
+    etcd_storage_mode: Option<StorageMode>,
+    /// The size at which etcd stops taking writes [default: 2Gi]
+    #[arg(long, value_name = "SIZE", help_heading = DATA, hide_short_help = true)]
+    etcd_quota: Option<Size>,
+
+    /// kubernetes or karmada
+    #[arg(long, value_name = "NAME", help_heading = PLANE)]
+    profile: Option<Profile>,
+    /// 1.26 to 1.37 [default: 1.34.3]
+    #[arg(long, alias = "kube-image-tag", value_name = "X.Y.Z", help_heading = PLANE)]
+    kubernetes_version: Option<Version>,
+    /// From 3.5.13, from 3.6.5, or 3.7 [default: 3.5.33]
+    #[arg(long, value_name = "X.Y.Z", help_heading = PLANE, hide_short_help = true)]
+    etcd_version: Option<Version>,
+    /// [default: 1]
+    #[arg(long, alias = "karmada-apiserver-replicas", value_name = "N", help_heading = PLANE)]
+    apiserver_replicas: Option<u32>,
+    /// The range of Service addresses inside the plane [default: 10.96.0.0/12]
+    #[arg(long, value_name = "CIDR", help_heading = PLANE, hide_short_help = true)]
+    service_cidr: Option<IpNet>,
+    /// Any setting, from a file
+    ///
+    /// Flags win over it. `ctl config schema` describes it, and `-` is stdin.
+    #[arg(long, value_name = "FILE", help_heading = PLANE)]
+    config: Option<PathBuf>,
+
+    /// A node port, or auto
+    ///
+    /// It implies NodePort unless a type is given. With another type it is the Service's own port.
+    #[arg(short, long, value_name = "PORT", help_heading = PLANE)]
+    port: Option<Port>,
+    /// ClusterIP, NodePort or LoadBalancer [default: ClusterIP]
+    #[arg(long, value_name = "TYPE", help_heading = ACCESS, hide_short_help = true)]
+    service_type: Option<ServiceType>,
+    /// The name or address at which clients outside the host reach the plane
+    #[arg(long, alias = "karmada-apiserver-advertise-address", value_name = "ADDRESS", help_heading = ACCESS, hide_short_help = true)]
+    advertise_address: Option<String>,
+    /// More names for the API server's certificate
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = ACCESS, hide_short_help = true)]
+    cert_external_dns: Option<Vec<String>>,
+    /// More addresses for the API server's certificate
+    #[arg(long, value_name = "IP", value_delimiter = ',', value_parser = address, help_heading = ACCESS, hide_short_help = true)]
+    cert_external_ip: Option<Vec<String>>,
+    /// How long certificates last, such as 8760h or 90d [default: 365d]
+    #[arg(long, value_name = "DURATION", help_heading = ACCESS, hide_short_help = true)]
+    cert_validity_period: Option<Span>,
+
+    /// Every image becomes REGISTRY/NAME, unless it is named in full
+    #[arg(long, alias = "private-image-registry", value_name = "REGISTRY", help_heading = IMAGES, hide_short_help = true)]
+    image_registry: Option<String>,
+    /// IfNotPresent, Always or Never [default: IfNotPresent]
+    #[arg(long, value_name = "POLICY", help_heading = IMAGES, hide_short_help = true)]
+    image_pull_policy: Option<PullPolicy>,
+    /// Secrets in the namespace to pull with
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = IMAGES, hide_short_help = true)]
+    image_pull_secrets: Option<Vec<String>>,
+    /// For work on etcd's volumes [default: busybox:1.35.0]
+    #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
+    helper_image: Option<String>,
+
+    /// Use this etcd, and run none
+    #[arg(long, value_name = "URL", value_delimiter = ',', help_heading = EXTERNAL, hide_short_help = true)]
+    external_etcd_servers: Option<Vec<String>>,
+    /// Its authority
+    #[arg(long, value_name = "FILE", help_heading = EXTERNAL, hide_short_help = true)]
+    external_etcd_ca_cert_path: Option<String>,
+    /// A client certificate for it
+    #[arg(long, value_name = "FILE", help_heading = EXTERNAL, hide_short_help = true)]
+    external_etcd_client_cert_path: Option<String>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", help_heading = EXTERNAL, hide_short_help = true)]
+    external_etcd_client_key_path: Option<String>,
+    /// Where in etcd the plane keeps its keys [default: /registry]
+    #[arg(long, value_name = "PREFIX", help_heading = EXTERNAL, hide_short_help = true)]
+    external_etcd_key_prefix: Option<String>,
+    /// Serve what a plane that is gone left under the prefix
+    #[arg(long, help_heading = EXTERNAL, hide_short_help = true)]
+    pub external_etcd_take_over: bool,
+}
+
+pub struct Gathered {
+    pub request: Request,
+    /// The certificates and keys that the settings name by path.
+    pub supplied: Keys,
+}
+
+/// An empty value empties the list.
+fn address(text: &str) -> Result<String, String> {
+    let valid: bool = text.is_empty() || text.parse::<IpAddr>().is_ok();
+    valid.then(|| text.to_owned()).ok_or_else(|| "that is not an IP address; give names to --cert-external-dns".to_owned())
+}
+
+/// Reads no more than a settings file may have, so that an endless one is refused quickly.
+fn read_text(path: &Path) -> Result<String, String> {
+    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(|error| error.to_string())?) };
+    let mut bytes: Vec<u8> = Vec::new();
+    source.take(file::LARGEST + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    file::decode(&bytes)
+}
+
+fn environment() -> Result<Layer, Failure> {
+    let given = |name: &str| -> Option<String> { env::var(name).ok().filter(|value| !value.is_empty()) };
+    let mut layer: Layer = Layer::default();
+    for (name, path) in [("CTL_KUBERNETES_VERSION", "kubernetesVersion"), ("CTL_ETCD_VERSION", "etcd.version")] {
+        layer.set(path, given(name).map(|text| text.parse::<Version>()).transpose().map_err(|problem| Failure::invalid(format!("{name}: {problem}")))?);
+    }
+    layer.set("images.registry", given("CTL_IMAGE_REGISTRY"));
+    Ok(layer)
+}
+
+impl Settings {
+    pub fn gather(&self, _session: &Session) -> Result<Gathered, Failure> {
+        let mut request: Request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
+        if let Some(path) = &self.config {
+            let unusable = |problem: String| Failure::invalid(format!("{}: {problem}", path.display()));
+            request.file = read_text(path).and_then(|text| file::parse(&text)).map_err(unusable)?;
+        }
+        let mut supplied: Keys = Keys::default();
+        let beside_file: &Path = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        for (setting, name) in [("etcd.external.caFile", Keys::EXTERNAL_TRUST), ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE), ("etcd.external.keyFile", Keys::EXTERNAL_KEY)] {
+            let in_file: Option<PathBuf> = request.file.take_text(setting).map(|path| beside_file.join(path));
+            if let Some(path) = request.flags.take_text(setting).map(PathBuf::from).or(in_file) {
+                let text: String = read_text(&path).and_then(|text| if text.contains("-----BEGIN ") { Ok(text) } else { Err("it is not in PEM format".into()) })
+                    .map_err(|problem| Failure::invalid(format!("{}: {problem}", path.display())))?;
+                supplied.0.insert(name.to_owned(), text);
+            }
+        }
+        request.check()?;
+        Ok(Gathered { request, supplied })
+    }
+
+    fn flags(&self) -> Layer {
+        let list = |values: &Option<Vec<String>>| -> Option<Vec<String>> { values.as_ref().map(|values| values.iter().filter(|value| !value.is_empty()).cloned().collect()) };
+        // An empty value resets the setting.
+        let text = |value: &Option<String>| -> Option<Value> { value.as_ref().map(|value| if value.is_empty() { Value::Null } else { value.as_str().into() }) };
+        let mut layer: Layer = Layer::default();
+        layer.set("profile", self.profile);
+        layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
+        layer.set("kubernetesVersion", self.kubernetes_version);
+        layer.set("serviceCidr", self.service_cidr.map(|range| range.trunc()));
+        layer.set("etcd.version", self.etcd_version);
+        layer.set("etcd.pvcDeletePolicy", self.etcd_pvc_delete_policy);
+        layer.set("etcd.storageMode", self.etcd_storage_mode);
+        layer.set("etcd.pvcSize", self.etcd_pvc_size);
+        layer.set("etcd.storageClass", text(&self.storage_class));
+        layer.set("etcd.quota", self.etcd_quota);
+        layer.set("etcd.keyPrefix", text(&self.external_etcd_key_prefix));
+        layer.set("etcd.external.servers", list(&self.external_etcd_servers));
+        layer.set("etcd.external.caFile", self.external_etcd_ca_cert_path.as_ref());
+        layer.set("etcd.external.certFile", self.external_etcd_client_cert_path.as_ref());
+        layer.set("etcd.external.keyFile", self.external_etcd_client_key_path.as_ref());
+        layer.set("components.etcd.replicas", self.etcd_replicas);
+        layer.set("components.apiserver.replicas", self.apiserver_replicas);
+        layer.set("images.registry", text(&self.image_registry));
+        layer.set("images.pullPolicy", self.image_pull_policy);
+        layer.set("images.pullSecrets", list(&self.image_pull_secrets));
+        layer.set("images.helper", text(&self.helper_image));
+        layer.set("service.type", self.service_type);
+        layer.set("service.port", self.port);
+        layer.set("service.advertiseAddress", text(&self.advertise_address));
+        layer.set("certificates.externalDns", list(&self.cert_external_dns));
+        layer.set("certificates.externalIps", list(&self.cert_external_ip));
+        layer.set("certificates.validity", self.cert_validity_period);
+        layer
+    }
+}

@@ -1,0 +1,26 @@
+use clap::Args;
+use serde_json::json;
+
+use super::Session;
+use crate::{
+    failure::Failure,
+    report::{Status, Verdict},
+    run::Depth,
+    ui::{Outcome, pages},
+};
+
+/// Show a plane's health, members and claims
+///
+/// It exits with 6 if the plane is not healthy, and names the command that mends it.
+#[derive(Args)]
+#[command(after_help = "Examples:\n  ctl status\n  ctl status -n team-a -o json")]
+pub struct Arguments {}
+
+impl Arguments {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        let (observer, seen) = session.plane(Depth::Plane).await?;
+        let status: Status = Status::of(&seen);
+        let verdict: Verdict = if status.healthy { Verdict::Healthy } else { Verdict::Unhealthy };
+        Ok(Outcome::report(verdict, json!(status), pages::status(&status, &observer.host, seen.now)))
+    }
+}

@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{
+    Session,
+    change::Change,
+    init,
+    options::Confirmation,
+    settings::{Gathered, Settings},
+};
+use crate::{
+    archive::{Shelf, Sink},
+    failure::Failure,
+    host::Host,
+    plan::propose::{
+        Draft, Proposal,
+        upgrade,
+    },
+    report::Verdict,
+    run::Depth,
+    spec::layer::Unnamed, state::Phase,
+    ui::{Outcome, Page},
+};
+
+const UPGRADE: &str = "Upgrade";
+
+/// Change a plane's settings, versions or size
+///
+/// What is not named stays as recorded. A change that fails is rolled back where that is safe.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ctl upgrade --etcd-replicas 3
+  ctl upgrade --install --reset --config plane.yaml --yes")]
+pub struct Arguments {
+    #[command(flatten)]
+    settings: Settings,
+    /// Install the plane if it is missing or stopped
+    #[arg(long, help_heading = UPGRADE, hide_short_help = true)]
+    install: bool,
+    /// Take the file and the flags as the whole truth, and put all else back to its default
+    #[arg(long, help_heading = UPGRADE, hide_short_help = true)]
+    reset: bool,
+    /// Where the backup before a change of version goes [default: ~/.local/state/ctl/backups]
+    #[arg(long, value_name = "FOLDER", help_heading = UPGRADE, hide_short_help = true)]
+    backup_dir: Option<PathBuf>,
+    /// Take no backup before a change of version
+    #[arg(long, conflicts_with = "backup_dir", help_heading = UPGRADE, hide_short_help = true)]
+    skip_backup: bool,
+    #[command(flatten)]
+    confirmation: Confirmation,
+}
+
+impl Arguments {
+    pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        let mut gathered: Gathered = self.settings.gather(session)?;
+        gathered.request.unnamed = if self.reset { Unnamed::Defaults } else { Unnamed::AsRecorded };
+        let host: Host = match gathered.request.profile().filter(|_| self.install && session.namespace().is_none()) {
+            Some(profile) => session.host().await?.within(profile.default_namespace()),
+            None => session.locate(None).await?,
+        };
+        let mut change: Change<'_> = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
+        let is_installed: bool = change.seen.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Ready | Phase::Changing));
+        if self.install && !is_installed {
+            return init::install(change, &self.settings, gathered, None).await;
+        }
+        let Some(id) = change.seen.id.clone() else { return Err(session.not_found(change.host()).await) };
+        let draft: Draft = upgrade::draft(&gathered.request, &gathered.supplied, &change.seen)?;
+        let backs_up: bool = !self.skip_backup && upgrade::needs_backup(&draft, &change.seen);
+        let mut proposal: Proposal = change.complete(Draft { take_over: self.settings.external_etcd_take_over, ..draft }).await?;
+        let namespace: String = change.host().namespace.clone();
+        if proposal.intents.is_empty() {
+            return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;
+        }
+        let shelf: Option<Shelf> = backs_up.then(|| Shelf::new(self.backup_dir.as_deref(), &namespace, &id)).transpose()?;
+        let sink: Option<Sink> = shelf.as_ref().map(|shelf| shelf.next(change.seen.now));
+        proposal.preview.steps.splice(0..0, sink.iter().map(|sink| format!("write a backup to {}", sink.name())));
+        if let Some(outcome) = change.agree(&proposal).await? {
+            return Ok(outcome);
+        }
+        if let Some((shelf, sink)) = shelf.zip(sink) {
+            shelf.prepare()?;
+            change.lock(&id).await?;
+            change.back_up(&sink).await.map_err(|failure| failure.or_hint("name another folder with --backup-dir, or add --skip-backup"))?;
+            change.safety = Some(sink.name().into());
+            shelf.thin_out().unwrap_or_else(|error| session.warn(format!("older backups could not be removed: {error}")));
+        }
+        change.finish(&proposal, Verdict::Upgraded, &format!("The plane in {namespace} has its new settings.")).await
+    }
+}
