@@ -11,7 +11,11 @@ pub enum Event {
     /// Why the present wait goes on.
     Stall(String),
     Warning(String),
-    Transfer { what: &'static str, done: u64, total: u64 },
+    Transfer {
+        what: &'static str,
+        done: u64,
+        total: u64,
+    },
     /// Nothing is under way any more.
     Idle,
 }

@@ -19,20 +19,27 @@ pub enum Reason {
     NewerFormat,
     NotFound,
     Locked,
-    ConnectFailed, CommandNotRunnable, CommandNotFound, Interrupted,
+    ConnectFailed,
+    CommandNotRunnable,
+    CommandNotFound,
+    Interrupted,
     Terminated,
 }
 
 impl Reason {
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Failed | Self::HostUnreachable | Self::TimedOut | Self::Stuck | Self::RolledBack | Self::LockLost => 1,
+            Self::Failed | Self::HostUnreachable | Self::TimedOut | Self::Stuck | Self::RolledBack | Self::LockLost => {
+                1
+            }
             Self::InvalidInput | Self::BadKubeconfig => 2,
             Self::Declined | Self::ConfirmationRequired | Self::CheckFailed | Self::Protected | Self::NewerFormat => 3,
             Self::NotFound => 4,
             Self::Locked => 5,
             Self::ConnectFailed => 125,
-            Self::CommandNotRunnable => 126, Self::CommandNotFound => 127, Self::Interrupted => 130,
+            Self::CommandNotRunnable => 126,
+            Self::CommandNotFound => 127,
+            Self::Interrupted => 130,
             Self::Terminated => 143,
         }
     }

@@ -30,12 +30,14 @@ impl Archive {
     pub async fn open(path: &Path, events: &Events) -> Result<Self, Failure> {
         let (path, events) = (path.to_owned(), events.clone());
         let read = move || -> Result<Self, Failure> {
-            let file: File = seekable(&path).map_err(|error| Failure::invalid(format!("the backup {} cannot be read: {error}", path.display())))?;
+            let file: File = seekable(&path)
+                .map_err(|error| Failure::invalid(format!("the backup {} cannot be read: {error}", path.display())))?;
             let verified: Result<Self> = verify(file, &events);
             events(Event::Idle);
             verified.map_err(|error| match error.downcast::<Failure>() {
                 Ok(failure) => failure,
-                Err(error) => Failure::invalid(format!("{} is not a whole backup: {error}", path.display())).hint("use another copy of it, or another backup"),
+                Err(error) => Failure::invalid(format!("{} is not a whole backup: {error}", path.display()))
+                    .hint("use another copy of it, or another backup"),
             })
         };
         tokio::task::spawn_blocking(read).await.map_err(anyhow::Error::from)?
@@ -67,7 +69,9 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
     let mut entries = tar.entries()?.raw(true);
     let mut next = |name: &str| -> Result<tar::Entry<'_, &File>> {
         let entry = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *name.as_bytes());
-        let entry = entry.with_context(|| if name == CONTENTS { "it was not written by ctl backup".to_owned() } else { format!("it lacks {name}") })?;
+        let entry = entry.with_context(|| {
+            if name == CONTENTS { "it was not written by ctl backup".to_owned() } else { format!("it lacks {name}") }
+        })?;
         ensure!(entry.raw_file_position().saturating_add(entry.size()).saturating_add(1024) <= length, SHORT);
         Ok(entry)
     };
@@ -76,7 +80,8 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
         entry.take(LARGEST_CONTENTS).read_to_end(&mut bytes).map(|_| bytes)
     };
     let contents: Vec<u8> = small(next(CONTENTS)?)?;
-    let format: Option<u64> = serde_json::from_slice::<Value>(&contents).ok().and_then(|contents| contents["format"].as_u64());
+    let format: Option<u64> =
+        serde_json::from_slice::<Value>(&contents).ok().and_then(|contents| contents["format"].as_u64());
     if let Some(format) = format.filter(|format| *format > Contents::FORMAT) {
         let message: String = format!("the backup has format {format}, and this ctl knows up to {}", Contents::FORMAT);
         return Err(Failure::new(Reason::NewerFormat, message).hint("use a newer ctl").into());
@@ -92,8 +97,12 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
     let snapshot: String = checksum.finish().context("its snapshot was altered or damaged")?;
     let listed: tar::Entry<'_, &File> = next(SUMS)?;
     ensure!(listed.raw_file_position() + listed.size().next_multiple_of(512) + 1024 <= length, SHORT);
-    ensure!(small(listed)? == sums(&contents, &snapshot).as_bytes(), "its checksums do not match, so it was altered or damaged");
+    ensure!(
+        small(listed)? == sums(&contents, &snapshot).as_bytes(),
+        "its checksums do not match, so it was altered or damaged"
+    );
     // A parser's message could quote a key.
-    let contents: Contents = serde_json::from_slice(&contents).ok().with_context(|| format!("its {CONTENTS} cannot be read"))?;
+    let contents: Contents =
+        serde_json::from_slice(&contents).ok().with_context(|| format!("its {CONTENTS} cannot be read"))?;
     Ok(Archive { backup: Backup { contents, snapshot, size }, file, snapshot_at })
 }

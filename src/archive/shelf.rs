@@ -22,8 +22,12 @@ pub struct Shelf {
 impl Shelf {
     pub fn new(folder: Option<&Path>, namespace: &str, id: &PlaneId) -> Result<Self, Failure> {
         let state: Option<PathBuf> = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let default: Option<PathBuf> = state.or(env::home_dir().map(|home| home.join(".local/state"))).map(|state| state.join("ctl/backups"));
-        let folder: PathBuf = folder.map(Path::to_owned).or(default).ok_or_else(|| Failure::invalid("there is no home folder for the backup; name one with --backup-dir"))?;
+        let default: Option<PathBuf> =
+            state.or(env::home_dir().map(|home| home.join(".local/state"))).map(|state| state.join("ctl/backups"));
+        let folder: PathBuf = folder
+            .map(Path::to_owned)
+            .or(default)
+            .ok_or_else(|| Failure::invalid("there is no home folder for the backup; name one with --backup-dir"))?;
         Ok(Self { folder, stem: format!("{namespace}-{id}-before-upgrade-") })
     }
 
@@ -33,14 +37,23 @@ impl Shelf {
 
     pub fn prepare(&self) -> Result<(), Failure> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).map_err(|error| {
-            Failure::refused(format!("the backup folder {} cannot be made: {error}", self.folder.display())).hint("name another with --backup-dir, or add --skip-backup")
+            Failure::refused(format!("the backup folder {} cannot be made: {error}", self.folder.display()))
+                .hint("name another with --backup-dir, or add --skip-backup")
         })
     }
 
     /// Oldest first.
     pub fn files(&self) -> Vec<PathBuf> {
-        let is_own = |entry: &fs::DirEntry| entry.file_name().to_str().is_some_and(|name| name.starts_with(&self.stem) && name.ends_with("Z.tar"));
-        let mut files: Vec<PathBuf> = fs::read_dir(&self.folder).into_iter().flatten().flatten().filter(is_own).map(|entry| entry.path()).collect();
+        let is_own = |entry: &fs::DirEntry| {
+            entry.file_name().to_str().is_some_and(|name| name.starts_with(&self.stem) && name.ends_with("Z.tar"))
+        };
+        let mut files: Vec<PathBuf> = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(is_own)
+            .map(|entry| entry.path())
+            .collect();
         files.sort();
         files
     }

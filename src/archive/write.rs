@@ -43,14 +43,22 @@ impl Sink {
 
     /// Has mode 0600.
     fn scratch(&self) -> Result<NamedTempFile, Failure> {
-        tempfile::Builder::new().prefix(".ctl-backup-").tempfile_in(self.folder()).map_err(|error| self.failed(&error.kind().into()))
+        tempfile::Builder::new()
+            .prefix(".ctl-backup-")
+            .tempfile_in(self.folder())
+            .map_err(|error| self.failed(&error.kind().into()))
     }
 
     /// Finds out now what would otherwise show only after the work.
     pub fn check(&self) -> Result<(), Failure> {
         match self {
-            Self::New(path) | Self::Replacing(path) if path.exists() && !path.is_file() => Err(Failure::invalid(format!("{} is not a plain file; name one", path.display()))),
-            Self::New(path) if path.symlink_metadata().is_ok() => Err(Failure::refused(format!("{} exists already", path.display())).hint("choose another name, or add --overwrite")),
+            Self::New(path) | Self::Replacing(path) if path.exists() && !path.is_file() => {
+                Err(Failure::invalid(format!("{} is not a plain file; name one", path.display())))
+            }
+            Self::New(path) if path.symlink_metadata().is_ok() => {
+                Err(Failure::refused(format!("{} exists already", path.display()))
+                    .hint("choose another name, or add --overwrite"))
+            }
             _ => self.scratch().map(drop).map_err(|failure| Failure { reason: Reason::InvalidInput, ..failure }),
         }
     }
@@ -103,7 +111,9 @@ impl Writer {
             size,
             checksum: Checksum::new(size),
         };
-        writer.write(&[entry(CONTENTS, &writer.contents, writer.time)?, header(SNAPSHOT, size, writer.time)?].concat()).await?;
+        writer
+            .write(&[entry(CONTENTS, &writer.contents, writer.time)?, header(SNAPSHOT, size, writer.time)?].concat())
+            .await?;
         Ok(writer)
     }
 
@@ -117,12 +127,16 @@ impl Writer {
     }
 
     pub async fn finish(mut self) -> Result<()> {
-        let snapshot: String = std::mem::replace(&mut self.checksum, Checksum::new(0)).finish().context("the snapshot did not arrive whole")?;
+        let snapshot: String = std::mem::replace(&mut self.checksum, Checksum::new(0))
+            .finish()
+            .context("the snapshot did not arrive whole")?;
         let sums: Vec<u8> = entry(SUMS, sums(&self.contents, &snapshot).as_bytes(), self.time)?;
         self.write(&[padding(self.size), sums, vec![0; 2 * BLOCK as usize]].concat()).await?;
         self.file.flush().await.map_err(|error| self.sink.failed(&error))?;
-        let (file, scratch, sink): (File, TempPath, Sink) = (self.file.into_inner().into_std().await, self.scratch, self.sink);
-        Ok(tokio::task::spawn_blocking(move || deliver(file, scratch, &sink).map_err(|error| sink.failed(&error))).await??)
+        let (file, scratch, sink): (File, TempPath, Sink) =
+            (self.file.into_inner().into_std().await, self.scratch, self.sink);
+        Ok(tokio::task::spawn_blocking(move || deliver(file, scratch, &sink).map_err(|error| sink.failed(&error)))
+            .await??)
     }
 }
 

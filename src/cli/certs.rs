@@ -37,7 +37,13 @@ impl Command {
             Self::Renew { confirmation } => {
                 let change: Change<'_> = Change::of_plane(session, "certs renew", confirmation).await?;
                 let draft: Draft = upgrade::renew(&change.seen)?;
-                change.serve(draft, Verdict::Renewed, "Every component has new certificates. Kubeconfigs from before still work.").await
+                change
+                    .serve(
+                        draft,
+                        Verdict::Renewed,
+                        "Every component has new certificates. Kubeconfigs from before still work.",
+                    )
+                    .await
             }
         }
     }
@@ -46,7 +52,12 @@ impl Command {
 async fn list(session: &Session, within: Option<Span>) -> Result<Outcome, Failure> {
     let (_, seen) = session.plane(Depth::Host).await?;
     let all: Vec<Expiry> = pki::expiries(&seen);
-    let due: Vec<&Expiry> = all.iter().filter(|entry| entry.expires.duration_since(seen.now).as_secs() < within.map_or(0, |span| span.0.as_secs() as i64)).collect();
+    let due: Vec<&Expiry> = all
+        .iter()
+        .filter(|entry| {
+            entry.expires.duration_since(seen.now).as_secs() < within.map_or(0, |span| span.0.as_secs() as i64)
+        })
+        .collect();
     let mut page: Page = pages::certificates(&all, seen.now).gap();
     if due.iter().any(|entry| entry.renewable) {
         page = page.command(&format!("{} of them need renewing", due.len()), seen.scope.command("certs renew"));

@@ -41,15 +41,35 @@ pub fn fresh() -> Result<Fresh, Failure> {
 }
 
 impl<'a> Change<'a> {
-    pub async fn begin(session: &'a Session, name: &'static str, confirmation: Confirmation, host: Host, depth: Depth) -> Result<Self, Failure> {
+    pub async fn begin(
+        session: &'a Session,
+        name: &'static str,
+        confirmation: Confirmation,
+        host: Host,
+        depth: Depth,
+    ) -> Result<Self, Failure> {
         let abandoned: Option<Object> = if confirmation.dry_run { None } else { Lock::vacancy(&host).await? };
         let mut observer: Observer = session.observer(host);
         let seen: Observed = observer.examine(depth).await?;
-        Ok(Self { session, confirmation, observer, seen, files: Files::default(), abandoned, safety: None, shown: false, name })
+        Ok(Self {
+            session,
+            confirmation,
+            observer,
+            seen,
+            files: Files::default(),
+            abandoned,
+            safety: None,
+            shown: false,
+            name,
+        })
     }
 
     /// For a command that needs a plane to be there.
-    pub async fn of_plane(session: &'a Session, name: &'static str, confirmation: Confirmation) -> Result<Self, Failure> {
+    pub async fn of_plane(
+        session: &'a Session,
+        name: &'static str,
+        confirmation: Confirmation,
+    ) -> Result<Self, Failure> {
         let change: Self = Self::begin(session, name, confirmation, session.locate(None).await?, Depth::Plane).await?;
         if change.seen.id.is_none() { Err(session.not_found(change.host()).await) } else { Ok(change) }
     }
@@ -65,7 +85,10 @@ impl<'a> Change<'a> {
 
     pub fn outcome(&self, verdict: Verdict, preview: Option<&Preview>, mut fields: Value, page: Page) -> Outcome {
         let host: &Host = self.host();
-        json_patch::merge(&mut fields, &json!({"context": host.context, "server": host.api.server, "namespace": host.namespace}));
+        json_patch::merge(
+            &mut fields,
+            &json!({"context": host.context, "server": host.api.server, "namespace": host.namespace}),
+        );
         fields["plan"] = json!(preview);
         Outcome::report(verdict, fields, page)
     }
@@ -75,14 +98,24 @@ impl<'a> Change<'a> {
         if let Some(id) = self.abandoned.as_ref().and_then(Object::plane) {
             self.lock(&id).await?;
         }
-        Ok(self.outcome(Verdict::Unchanged, None, json!({"status": self.seen.id.as_ref().map(|_| Status::of(&self.seen))}), page))
+        Ok(self.outcome(
+            Verdict::Unchanged,
+            None,
+            json!({"status": self.seen.id.as_ref().map(|_| Status::of(&self.seen))}),
+            page,
+        ))
     }
 
     /// Shows the plan and gets consent. Gives the outcome of a dry run, which ends there.
     pub async fn agree(&self, proposal: &Proposal) -> Result<Option<Outcome>, Failure> {
         let page: Page = pages::preview(&proposal.preview, self.host());
         if self.confirmation.dry_run {
-            return Ok(Some(self.outcome(Verdict::Planned, Some(&proposal.preview), json!({}), page.gap().line(pages::DRY_RUN))));
+            return Ok(Some(self.outcome(
+                Verdict::Planned,
+                Some(&proposal.preview),
+                json!({}),
+                page.gap().line(pages::DRY_RUN),
+            )));
         }
         let question: Option<Question> = match &proposal.consent {
             Consent::Implied => None,
@@ -110,8 +143,12 @@ impl<'a> Change<'a> {
         }
         self.session.lock.replace(Some(lock.clone()));
         if self.seen.namespace_is_absent {
-            let namespace: Value = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": host.namespace}});
-            host.create(Kind::Namespace, namespace, Write::Real).await.map(drop).or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
+            let namespace: Value =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": host.namespace}});
+            host.create(Kind::Namespace, namespace, Write::Real)
+                .await
+                .map(drop)
+                .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
         }
         lock.acquire(id, self.abandoned.as_ref()).await.map(|()| lock)
     }
@@ -122,7 +159,8 @@ impl<'a> Change<'a> {
         let mut basis: Option<Record> = self.observer.stored_record();
         for intent in intents {
             let lock: Rc<Lock> = self.lock(intent.id()).await?;
-            let mut run: Run<'_> = Run { observer: &mut self.observer, lock: &lock, files: &self.files, timeout: self.session.timeout() };
+            let mut run: Run<'_> =
+                Run { observer: &mut self.observer, lock: &lock, files: &self.files, timeout: self.session.timeout() };
             run.vet(intent, &last).await?;
             run.open(intent, basis.as_ref()).await?;
             last = match run.drive(intent).await {
@@ -138,30 +176,51 @@ impl<'a> Change<'a> {
     async fn retreat(&mut self, failed: &Intent, lock: &Lock, failure: Failure) -> Failure {
         let again: &str = "mend the cause, then run the same command again";
         let with_backup = |failure: Failure, safety: &Option<PathBuf>, scope: &crate::state::Scope| match safety {
-            Some(path) => failure.and_hint(format!("the backup from before: {}", scope.command(&format!("restore {}", path.display())))),
+            Some(path) => failure
+                .and_hint(format!("the backup from before: {}", scope.command(&format!("restore {}", path.display())))),
             None => failure,
         };
-        if failed.serving().is_none() || matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Interrupted) {
+        if failed.serving().is_none()
+            || matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Interrupted)
+        {
             return with_backup(failure.or_hint(again), &self.safety, &self.seen.scope);
         }
-        let mut run: Run<'_> = Run { observer: &mut self.observer, lock, files: &self.files, timeout: self.session.timeout() };
+        let mut run: Run<'_> =
+            Run { observer: &mut self.observer, lock, files: &self.files, timeout: self.session.timeout() };
         let Ok(now) = run.observer.look(Depth::Plane).await else { return failure.or_hint(again) };
         let Some(back) = upgrade::way_back(failed, self.seen.keys().map(Keys::from), &now) else {
             let standing: Option<String> = upgrade::standing(&now);
             let reason: Reason = if failure.reason.exit_code() == 1 { failure.reason } else { Reason::Stuck };
-            let message: String = [Some(failure.message), standing].into_iter().flatten().collect::<Vec<String>>().join("\n");
-            return with_backup(Failure { reason, message, hint: failure.hint }.or_hint(again), &self.safety, &now.scope);
+            let message: String =
+                [Some(failure.message), standing].into_iter().flatten().collect::<Vec<String>>().join("\n");
+            return with_backup(
+                Failure { reason, message, hint: failure.hint }.or_hint(again),
+                &self.safety,
+                &now.scope,
+            );
         };
         self.session.ui.tell(Event::Stall(failure.message.lines().take(2).collect::<Vec<&str>>().join("\n")));
         self.session.ui.tell(Event::Doing("putting the last working state back".into()));
-        let returned: Result<Observed, Failure> = async { run.open(&back, now.record.as_ref()).await.map(|()| run.drive(&back))?.await }.await;
+        let returned: Result<Observed, Failure> =
+            async { run.open(&back, now.record.as_ref()).await.map(|()| run.drive(&back))?.await }.await;
         let failure: Failure = match returned {
             Ok(seen) => {
-                let reason: Reason = if failure.reason == Reason::CheckFailed { Reason::CheckFailed } else { Reason::RolledBack };
-                Failure { reason, message: format!("{}\nThe plane was put back, and serves {}.", failure.message, upgrade::versions(&seen)), hint: failure.hint }.or_hint(again)
+                let reason: Reason =
+                    if failure.reason == Reason::CheckFailed { Reason::CheckFailed } else { Reason::RolledBack };
+                Failure {
+                    reason,
+                    message: format!(
+                        "{}\nThe plane was put back, and serves {}.",
+                        failure.message,
+                        upgrade::versions(&seen)
+                    ),
+                    hint: failure.hint,
+                }
+                .or_hint(again)
             }
             Err(second) => {
-                let message: String = format!("{}\nPutting the plane back failed too: {}", failure.message, second.message);
+                let message: String =
+                    format!("{}\nPutting the plane back failed too: {}", failure.message, second.message);
                 Failure::stuck(message).hint(format!("see where it stands: {}", now.scope.command("status")))
             }
         };
@@ -169,7 +228,10 @@ impl<'a> Change<'a> {
     }
 
     pub async fn back_up(&self, sink: &crate::archive::Sink) -> Result<u64, Failure> {
-        chores::persist(self.host(), "taking the backup", async || chores::back_up(&self.observer, &self.seen, sink).await).await
+        chores::persist(self.host(), "taking the backup", async || {
+            chores::back_up(&self.observer, &self.seen, sink).await
+        })
+        .await
     }
 
     /// From a draft to a plane that serves.
@@ -184,9 +246,13 @@ impl<'a> Change<'a> {
     pub async fn finish(&mut self, proposal: &Proposal, verdict: Verdict, done: &str) -> Result<Outcome, Failure> {
         let after: Observed = self.carry_out(&proposal.intents).await?;
         let status: Status = Status::of(&after);
-        let mut page: Page = Page::new(done).then(pages::outliving(&crate::report::outliving(&proposal.preview, &after), &after.scope));
+        let mut page: Page =
+            Page::new(done).then(pages::outliving(&crate::report::outliving(&proposal.preview, &after), &after.scope));
         if verdict == Verdict::Installed {
-            page = page.field("address", status.address.as_ref()).gap().command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
+            page = page
+                .field("address", status.address.as_ref())
+                .gap()
+                .command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
         }
         Ok(self.outcome(verdict, Some(&proposal.preview), json!({"status": status, "backup": self.safety}), page))
     }

@@ -2,13 +2,7 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::Session;
-use crate::{
-    failure::Failure,
-    render,
-    run::Depth,
-    spec::file,
-    ui::Outcome,
-};
+use crate::{failure::Failure, render, run::Depth, spec::file, ui::Outcome};
 
 /// Print a plane's settings as a file for --config, or its schema
 #[derive(Subcommand)]
@@ -28,7 +22,8 @@ impl Command {
             return Ok(Outcome::Document { text: format!("{schema:#}\n"), fields: json!({"schema": schema}) });
         };
         let (_, seen) = session.plane(Depth::Host).await?;
-        let config: Value = file::document(seen.spec().ok_or_else(|| Failure::refused("the plane has no record, and so no settings"))?);
+        let config: Value =
+            file::document(seen.spec().ok_or_else(|| Failure::refused("the plane has no record, and so no settings"))?);
         Ok(Outcome::Document { text: render::yaml(&config), fields: json!({"config": config}) })
     }
 }

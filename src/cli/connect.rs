@@ -36,7 +36,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let (_tunnel, file): (PlaneApi, NamedTempFile) = open(session).await.map_err(|failure| Failure { reason: Reason::ConnectFailed, ..failure })?;
+        let (_tunnel, file): (PlaneApi, NamedTempFile) =
+            open(session).await.map_err(|failure| Failure { reason: Reason::ConnectFailed, ..failure })?;
         let shell: OsString = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "sh".into());
         if self.command.is_empty() {
             session.ui.show(&Page::new("In this shell, KUBECONFIG leads to the plane. Leave it with exit."));
@@ -46,10 +47,19 @@ impl Arguments {
         command.args(self.command.iter().skip(1)).env("KUBECONFIG", file.path());
         // The tunnel is on loopback, which Go programs never proxy, but others do.
         for name in ["NO_PROXY", "no_proxy"] {
-            command.env(name, [env::var("NO_PROXY").or(env::var("no_proxy")).unwrap_or_default(), "127.0.0.1".into()].join(",").trim_start_matches(','));
+            command.env(
+                name,
+                [env::var("NO_PROXY").or(env::var("no_proxy")).unwrap_or_default(), "127.0.0.1".into()]
+                    .join(",")
+                    .trim_start_matches(','),
+            );
         }
         let unstartable = |error: io::Error| {
-            let reason: Reason = if error.kind() == io::ErrorKind::NotFound { Reason::CommandNotFound } else { Reason::CommandNotRunnable };
+            let reason: Reason = if error.kind() == io::ErrorKind::NotFound {
+                Reason::CommandNotFound
+            } else {
+                Reason::CommandNotRunnable
+            };
             Failure::new(reason, format!("{} cannot be run: {error}", program.display()))
         };
         let mut child: Child = command.spawn().map_err(unstartable)?;
@@ -61,15 +71,25 @@ impl Arguments {
 
 async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
     let (observer, seen) = session.plane(Depth::Host).await?;
-    let down = |why: &str| Failure::refused(format!("the plane in {} cannot be reached: {why}", seen.scope.namespace)).hint(format!("see: {}", seen.scope.command("status")));
-    let ((id, spec), keys) = seen.id.as_ref().zip(seen.spec()).zip(seen.keys()).ok_or_else(|| down("its record or its keys are missing"))?;
+    let down = |why: &str| {
+        Failure::refused(format!("the plane in {} cannot be reached: {why}", seen.scope.namespace))
+            .hint(format!("see: {}", seen.scope.command("status")))
+    };
+    let ((id, spec), keys) =
+        seen.id.as_ref().zip(seen.spec()).zip(seen.keys()).ok_or_else(|| down("its record or its keys are missing"))?;
     if !seen.pods_of(spec.profile.api_server().name).any(|pod| pod.ready) {
         return Err(down("no API server is ready"));
     }
     let plane: PlaneApi = PlaneApi::connect(&observer.host, id, spec.profile, &Keys::from(keys)).await?;
     plane.api.get("/version").await.map_err(|error| down(&plane.gateway.failure().unwrap_or(error.to_string())))?;
-    let config = kubeconfig::issue(&seen, &format!("https://127.0.0.1:{}", plane.gateway.port), &kubeconfig::admin(), Span::days(7))?;
-    let mut file: NamedTempFile = tempfile::Builder::new().prefix("ctl-kubeconfig-").tempfile().context("making a temporary kubeconfig")?;
+    let config = kubeconfig::issue(
+        &seen,
+        &format!("https://127.0.0.1:{}", plane.gateway.port),
+        &kubeconfig::admin(),
+        Span::days(7),
+    )?;
+    let mut file: NamedTempFile =
+        tempfile::Builder::new().prefix("ctl-kubeconfig-").tempfile().context("making a temporary kubeconfig")?;
     file.write_all(config.to_string().as_bytes()).context("writing a temporary kubeconfig")?;
     Ok((plane, file))
 }

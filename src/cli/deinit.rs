@@ -66,7 +66,11 @@ impl Arguments {
         change.seen.id = change.seen.id.take().or(change.abandoned.as_ref().and_then(Object::plane));
         let namespace: String = change.host().namespace.clone();
         match &change.seen.id {
-            None if self.ignore_not_found => return change.unchanged(Page::new(format!("Namespace {namespace} holds no plane; nothing to do."))).await,
+            None if self.ignore_not_found => {
+                return change
+                    .unchanged(Page::new(format!("Namespace {namespace} holds no plane; nothing to do.")))
+                    .await;
+            }
             None => return Err(session.not_found(change.host()).await),
             Some(_) => self.let_the_set_catch_up(&mut change, depth).await?,
         }
@@ -80,7 +84,12 @@ impl Arguments {
         let survey: Survey = survey::take(change.host(), &change.seen, &deinit::questions(&asked)).await?;
         let proposal: Proposal = deinit::propose(&asked, &change.seen, &survey)?;
         if proposal.intents.is_empty() {
-            return change.unchanged(Page::new(format!("The plane in {namespace} is stopped already.")).then(pages::retained(&change.seen))).await;
+            return change
+                .unchanged(
+                    Page::new(format!("The plane in {namespace} is stopped already."))
+                        .then(pages::retained(&change.seen)),
+                )
+                .await;
         }
         if let Some(outcome) = change.agree(&proposal).await? {
             return Ok(outcome);
@@ -88,7 +97,11 @@ impl Arguments {
         let after: Observed = change.carry_out(&proposal.intents).await?;
         let outliving: Vec<report::Outliving> = report::outliving(&proposal.preview, &after);
         let (verdict, page): (Verdict, Page) = match after.record {
-            Some(_) => (Verdict::Retained, Page::new(format!("The plane in {namespace} is removed, and its data is kept.")).then(pages::retained(&after))),
+            Some(_) => (
+                Verdict::Retained,
+                Page::new(format!("The plane in {namespace} is removed, and its data is kept."))
+                    .then(pages::retained(&after)),
+            ),
             None => (Verdict::Deleted, pages::deleted(&proposal.preview, &change.seen, self.purge_namespace)),
         };
         let page: Page = page.field("backup", asked.backup.as_ref()).then(pages::outliving(&outliving, &after.scope));
@@ -117,7 +130,11 @@ impl Arguments {
             if Some(&archive.backup.contents.id) != seen.id.as_ref() {
                 return Err(Failure::refused(format!("{} exists already, and is of another plane", path.display())));
             }
-            session.warn(format!("no new backup is taken: {} is the one of {:.0}", path.display(), archive.backup.contents.taken));
+            session.warn(format!(
+                "no new backup is taken: {} is the one of {:.0}",
+                path.display(),
+                archive.backup.contents.taken
+            ));
             return Ok(None);
         }
         let task: Option<&Task> = seen.record.as_ref().and_then(|record| record.task.as_ref());

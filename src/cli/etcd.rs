@@ -47,7 +47,9 @@ pub enum Command {
 
 fn member(text: &str) -> Result<Ordinal, String> {
     let number: Option<Ordinal> = text.parse().ok().map(Ordinal).or(Ordinal::from_name(text));
-    number.filter(|ordinal| ordinal.0 < Ordinal::MOST).ok_or_else(|| format!("members are numbered from 0 to {}", Ordinal::MOST - 1))
+    number
+        .filter(|ordinal| ordinal.0 < Ordinal::MOST)
+        .ok_or_else(|| format!("members are numbered from 0 to {}", Ordinal::MOST - 1))
 }
 
 impl Command {
@@ -55,18 +57,30 @@ impl Command {
         match self {
             Self::Replace { member, keep_pvc, confirmation } => {
                 let change: Change<'_> = Change::of_plane(session, "etcd replace", confirmation).await?;
-                let draft: Draft = etcd::replace(member, if keep_pvc { OldVolume::SetAside } else { OldVolume::Delete }, &change.seen)?;
+                let draft: Draft = etcd::replace(
+                    member,
+                    if keep_pvc { OldVolume::SetAside } else { OldVolume::Delete },
+                    &change.seen,
+                )?;
                 change.serve(draft, Verdict::Replaced, &format!("{member} serves from a fresh volume.")).await
             }
             Self::Recover { from_member, confirmation } => {
                 let change: Change<'_> = Change::of_plane(session, "etcd recover", confirmation).await?;
                 let draft: Draft = restore::recover(from_member, &change.seen)?;
-                change.serve(draft, Verdict::Recovered, &format!("etcd has a quorum again, with the data of {from_member}.")).await
+                change
+                    .serve(
+                        draft,
+                        Verdict::Recovered,
+                        &format!("etcd has a quorum again, with the data of {from_member}."),
+                    )
+                    .await
             }
             Self::Defrag { confirmation } => {
                 let change: Change<'_> = Change::of_plane(session, "etcd defrag", confirmation).await?;
                 let draft: Draft = etcd::defragment(&change.seen)?;
-                change.serve(draft, Verdict::Defragmented, "Every member is defragmented, and etcd has no space alarm.").await
+                change
+                    .serve(draft, Verdict::Defragmented, "Every member is defragmented, and etcd has no space alarm.")
+                    .await
             }
         }
     }

@@ -60,18 +60,27 @@ impl Arguments {
             Some(path) => Some(Archive::open(path, &session.ui.events()).await?),
             None => None,
         };
-        let profile: Option<Profile> = gathered.request.profile().or(archive.as_ref().map(|archive| archive.backup.contents.spec.profile));
-        let namespace: String = session.namespace().unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
+        let profile: Option<Profile> =
+            gathered.request.profile().or(archive.as_ref().map(|archive| archive.backup.contents.spec.profile));
+        let namespace: String = session
+            .namespace()
+            .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
         let host: Host = session.host().await?.within(&namespace);
         let change: Change<'_> = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
-        let retained: Option<Retained> = self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
+        let retained: Option<Retained> =
+            self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
         match archive {
             Some(archive) => self.from_backup(change, gathered, archive).await,
             None => install(change, &self.settings, gathered, retained).await,
         }
     }
 
-    async fn from_backup(&self, mut change: Change<'_>, gathered: Gathered, archive: Archive) -> Result<Outcome, Failure> {
+    async fn from_backup(
+        &self,
+        mut change: Change<'_>,
+        gathered: Gathered,
+        archive: Archive,
+    ) -> Result<Outcome, Failure> {
         let fresh: Fresh = fresh()?;
         let begun: bool = restore::is_from(&archive.backup, &change.seen);
         if begun && change.seen.record.as_ref().is_some_and(|record| record.phase != Phase::Installing) {
@@ -82,16 +91,27 @@ impl Arguments {
             change.seen = change.observer.look_as(&fresh.id).await?;
         }
         let authorities: Authorities = if self.new_keys { Authorities::New } else { Authorities::Same };
-        let draft: Draft = restore::from_backup(&gathered.request, &archive.backup, authorities, fresh, predecessor, &change.seen)?;
+        let draft: Draft =
+            restore::from_backup(&gathered.request, &archive.backup, authorities, fresh, predecessor, &change.seen)?;
         change.files.archive = Some(archive);
         let done: String = format!("The plane in {} serves the backup's data.", change.host().namespace);
         change.serve(draft, Verdict::Installed, &done).await
     }
 }
 
-pub async fn install(mut change: Change<'_>, settings: &Settings, gathered: Gathered, retained: Option<Retained>) -> Result<Outcome, Failure> {
+pub async fn install(
+    mut change: Change<'_>,
+    settings: &Settings,
+    gathered: Gathered,
+    retained: Option<Retained>,
+) -> Result<Outcome, Failure> {
     let namespace: String = change.host().namespace.clone();
-    let mut asked: Asked<'_> = Asked { request: &gathered.request, retained, supplied: gathered.supplied.clone(), as_upgrade: as_upgrade(change.session, &namespace) };
+    let mut asked: Asked<'_> = Asked {
+        request: &gathered.request,
+        retained,
+        supplied: gathered.supplied.clone(),
+        as_upgrade: as_upgrade(change.session, &namespace),
+    };
     let propose = async |change: &Change<'_>, asked: &Asked<'_>| -> Result<Proposal, Failure> {
         match init::draft(asked, fresh()?, &change.seen)? {
             Some(draft) => change.complete(Draft { take_over: settings.external_etcd_take_over, ..draft }).await,
@@ -102,10 +122,21 @@ pub async fn install(mut change: Change<'_>, settings: &Settings, gathered: Gath
     if proposal.intents.is_empty() {
         return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;
     }
-    if init::finds_retained(&change.seen) && retained.is_none() && !change.confirmation.yes && !change.confirmation.dry_run {
+    if init::finds_retained(&change.seen)
+        && retained.is_none()
+        && !change.confirmation.yes
+        && !change.confirmation.dry_run
+    {
         change.session.ui.present(&pages::preview(&proposal.preview, change.host()), &[], true);
-        let choices: Vec<(String, Retained)> = vec![("Reuse it".into(), Retained::Reuse), ("Discard it, and start empty".into(), Retained::Discard)];
-        asked.retained = Some(change.session.ui.choose("The namespace holds retained data", choices, "--reuse-data or --discard-data").await?);
+        let choices: Vec<(String, Retained)> =
+            vec![("Reuse it".into(), Retained::Reuse), ("Discard it, and start empty".into(), Retained::Discard)];
+        asked.retained = Some(
+            change
+                .session
+                .ui
+                .choose("The namespace holds retained data", choices, "--reuse-data or --discard-data")
+                .await?,
+        );
         change.shown = asked.retained == Some(Retained::Reuse);
         if !change.shown {
             proposal = propose(&change, &asked).await?;
@@ -123,7 +154,9 @@ fn as_upgrade(session: &Session, namespace: &str) -> String {
     if let Some(at) = words.iter().position(|word| *word == "--from-backup") {
         words.drain(at..words.len().min(at + 2));
     }
-    words.retain(|word| !["--reuse-data", "--discard-data", "--new-keys"].contains(word) && !word.starts_with("--from-backup="));
+    words.retain(|word| {
+        !["--reuse-data", "--discard-data", "--new-keys"].contains(word) && !word.starts_with("--from-backup=")
+    });
     words.iter_mut().filter(|word| **word == "init").take(1).for_each(|word| *word = "upgrade");
     words.extend(session.namespace().is_none().then_some(["-n", namespace]).into_iter().flatten());
     session.command_line(words)

@@ -47,7 +47,10 @@ pub struct Arguments {
 }
 
 fn server(text: &str) -> Result<http::Uri, String> {
-    text.parse().ok().filter(|url: &http::Uri| url.scheme_str() == Some("https") && url.host().is_some()).ok_or_else(|| "write a URL like https://api.example.com:6443".to_owned())
+    text.parse()
+        .ok()
+        .filter(|url: &http::Uri| url.scheme_str() == Some("https") && url.host().is_some())
+        .ok_or_else(|| "write a URL like https://api.example.com:6443".to_owned())
 }
 
 pub fn admin() -> Subject {
@@ -58,16 +61,28 @@ pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -
     let keyless = || Failure::refused("the plane has no keys").hint(format!("see: {}", seen.scope.command("status")));
     let keys: Keys = seen.keys().map(Keys::from).ok_or_else(keyless)?;
     let pair = keys.issue(Authority::Plane, subject, seen.now, validity)?;
-    Ok(pki::kubeconfig(&format!("ctl:{}", seen.scope.namespace), server, keys.trust(Authority::Plane)?, &subject.name, &pair))
+    Ok(pki::kubeconfig(
+        &format!("ctl:{}", seen.scope.namespace),
+        server,
+        keys.trust(Authority::Plane)?,
+        &subject.name,
+        &pair,
+    ))
 }
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let (_, seen) = session.plane(Depth::Host).await?;
-        let (record, spec): (&Record, &Spec) = seen.record.as_ref().zip(seen.spec()).ok_or_else(|| Failure::refused("the plane has no record").hint(format!("see: {}", seen.scope.command("status"))))?;
-        let chosen: Option<String> = self.server.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned()).or(record.outside_url());
+        let (record, spec): (&Record, &Spec) = seen.record.as_ref().zip(seen.spec()).ok_or_else(|| {
+            Failure::refused("the plane has no record").hint(format!("see: {}", seen.scope.command("status")))
+        })?;
+        let chosen: Option<String> =
+            self.server.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned()).or(record.outside_url());
         let server: String = chosen.unwrap_or_else(|| {
-            session.warn(format!("the plane has no outside address, so this works only inside the host; from here use: {}", seen.scope.command("connect")));
+            session.warn(format!(
+                "the plane has no outside address, so this works only inside the host; from here use: {}",
+                seen.scope.command("connect")
+            ));
             spec.inside_url(&seen.scope.namespace)
         });
         let subject: Subject = match (self.user, self.group) {
@@ -76,11 +91,18 @@ impl Arguments {
         };
         let mut config: Value = issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;
         let named: Vec<String> = pki::serving_hosts(spec.profile.api_server(), spec, record, &seen.scope.namespace);
-        if self.server.as_ref().and_then(http::Uri::host).is_some_and(|host| !named.iter().any(|name| name == host.trim_matches(['[', ']']))) {
+        if self
+            .server
+            .as_ref()
+            .and_then(http::Uri::host)
+            .is_some_and(|host| !named.iter().any(|name| name == host.trim_matches(['[', ']'])))
+        {
             config["clusters"][0]["cluster"]["tls-server-name"] = json!(spec.profile.api_server().name);
         }
         let text: String = render::yaml(&config);
-        let Some(path) = self.file else { return Ok(Outcome::Document { text, fields: json!({"kubeconfig": config}) }) };
+        let Some(path) = self.file else {
+            return Ok(Outcome::Document { text, fields: json!({"kubeconfig": config}) });
+        };
         write(&path, &text)?;
         let page: Page = Page::new(format!("Wrote {}, for {} at {server}.", path.display(), subject.name));
         Ok(Outcome::report(Verdict::Issued, json!({"file": path, "server": server, "user": subject.name}), page))
@@ -89,15 +111,25 @@ impl Arguments {
 
 fn write(path: &Path, text: &str) -> Result<(), Failure> {
     if path.exists() && !path.is_file() {
-        return Err(Failure::invalid(format!("{} is not a plain file; name one, or leave --file out to print it", path.display())));
+        return Err(Failure::invalid(format!(
+            "{} is not a plain file; name one, or leave --file out to print it",
+            path.display()
+        )));
     }
-    let present: Value = fs::read_to_string(path).ok().and_then(|text| serde_yaml::from_str(&text).ok()).unwrap_or_default();
-    let mut contexts = present["contexts"].as_array().into_iter().flatten().filter_map(|context| context["name"].as_str());
+    let present: Value =
+        fs::read_to_string(path).ok().and_then(|text| serde_yaml::from_str(&text).ok()).unwrap_or_default();
+    let mut contexts =
+        present["contexts"].as_array().into_iter().flatten().filter_map(|context| context["name"].as_str());
     if let Some(other) = contexts.find(|name| !name.starts_with("ctl:")) {
-        return Err(Failure::refused(format!("{} is a kubeconfig with the context {other}, which would be lost", path.display())).hint("name another file"));
+        return Err(Failure::refused(format!(
+            "{} is a kubeconfig with the context {other}, which would be lost",
+            path.display()
+        ))
+        .hint("name another file"));
     }
     let replace = || -> std::io::Result<()> {
-        let mut file: NamedTempFile = NamedTempFile::new_in(Path::new(".").join(path.parent().unwrap_or(path))).map_err(|error| error.kind())?;
+        let mut file: NamedTempFile =
+            NamedTempFile::new_in(Path::new(".").join(path.parent().unwrap_or(path))).map_err(|error| error.kind())?;
         file.write_all(text.as_bytes())?;
         Ok(file.persist(path).map(drop)?)
     };

@@ -22,7 +22,9 @@ pub struct Arguments {
 /// One whose record is of a newer format is left out, with a warning.
 pub async fn planes(session: &Session, host: &Host) -> Result<Vec<Observed>, Failure> {
     let narrower = |error: crate::host::ApiError| match error.code() {
-        Some(403) if host.namespace.is_empty() => Failure::from(error).hint("name a namespace that you may read with -n"),
+        Some(403) if host.namespace.is_empty() => {
+            Failure::from(error).hint("name a namespace that you may read with -n")
+        }
         _ => error.into(),
     };
     let found = inventory::planes(host, &session.scope("")).await.map_err(narrower)?;

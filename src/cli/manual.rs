@@ -10,7 +10,9 @@ use crate::{failure::Failure, ui::Outcome};
 
 /// Print completions for bash, zsh or fish
 #[derive(Args)]
-#[command(after_help = "Examples:\n  source <(ctl completion bash)\n  ctl completion fish > ~/.config/fish/completions/ctl.fish")]
+#[command(
+    after_help = "Examples:\n  source <(ctl completion bash)\n  ctl completion fish > ~/.config/fish/completions/ctl.fish"
+)]
 pub struct Completion {
     /// The shell to complete for
     shell: Shell,
@@ -34,7 +36,8 @@ impl Completion {
 
 impl Man {
     pub fn run(self) -> Result<Outcome, Failure> {
-        let written = fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
+        let written =
+            fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
         written.with_context(|| format!("the man pages cannot be written to {}", self.folder.display()))?;
         Ok(Outcome::Document { text: String::new(), fields: json!({"folder": self.folder}) })
     }

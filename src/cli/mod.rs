@@ -97,8 +97,12 @@ impl Command {
 /// Gives the exit code.
 pub async fn run(arguments: Vec<OsString>) -> u8 {
     let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let program: &'static str = if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
-    let parsed = Cli::command().bin_name(program).try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+    let program: &'static str =
+        if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
+    let parsed = Cli::command()
+        .bin_name(program)
+        .try_get_matches_from(arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches));
     let cli: Cli = match parsed {
         Ok(cli) => cli,
         Err(error) => return Ui::new(options::format_among(&words), Verbosity::Normal).finish_parsing(&error),

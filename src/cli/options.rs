@@ -28,7 +28,16 @@ pub struct Options {
     #[arg(long, global = true, value_name = "DURATION", hide_short_help = true, value_parser = timeout)]
     pub timeout: Option<Span>,
     /// text, json or yaml
-    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text", hide_default_value = true, hide_possible_values = true, ignore_case = true)]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        hide_default_value = true,
+        hide_possible_values = true,
+        ignore_case = true
+    )]
     pub output: Format,
     /// Show every write, and every request that is repeated
     #[arg(short, long, global = true, hide_short_help = true, action = ArgAction::Count)]
@@ -73,7 +82,8 @@ pub fn namespace(text: &str) -> Result<String, String> {
 }
 
 fn timeout(text: &str) -> Result<Span, String> {
-    text.parse().and_then(|span: Span| if span.0.as_secs() == 0 { Err("a wait needs 1s or more".into()) } else { Ok(span) })
+    text.parse()
+        .and_then(|span: Span| if span.0.as_secs() == 0 { Err("a wait needs 1s or more".into()) } else { Ok(span) })
 }
 
 /// The format that a command line asks for, although it cannot be parsed.

@@ -36,14 +36,27 @@ impl Manifests {
     pub fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let spec: Spec = self.settings.gather(session)?.request.resolve(None)?;
         if self.host_version < Minor::OLDEST_HOST {
-            return Err(Failure::invalid(format!("a host with Kubernetes {} is too old; use {} or later", self.host_version, Minor::OLDEST_HOST)));
+            return Err(Failure::invalid(format!(
+                "a host with Kubernetes {} is too old; use {} or later",
+                self.host_version,
+                Minor::OLDEST_HOST
+            )));
         }
         validate::warnings(&spec).into_iter().for_each(|warning| session.warn(warning));
         let namespace: String = session.namespace().unwrap_or_else(|| spec.profile.default_namespace().to_owned());
-        let site: Site = Site { namespace, native_retention: self.host_version >= Minor::NATIVE_RETENTION, ids: Some(Site::DEFAULT_IDS), node_address: None };
+        let site: Site = Site {
+            namespace,
+            native_retention: self.host_version >= Minor::NATIVE_RETENTION,
+            ids: Some(Site::DEFAULT_IDS),
+            node_address: None,
+        };
         let mut record: Record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("placeholder".into())) };
         record.found(spec.members());
-        let mut items: Vec<Value> = Renderer { spec: &spec, record: &record, site: &site }.everything(|_| String::new())?.into_iter().map(|manifest| manifest.body).collect();
+        let mut items: Vec<Value> = Renderer { spec: &spec, record: &record, site: &site }
+            .everything(|_| String::new())?
+            .into_iter()
+            .map(|manifest| manifest.body)
+            .collect();
         items.iter_mut().for_each(|item| item["metadata"]["namespace"] = json!(site.namespace));
         let text: String = items.iter().map(|item| format!("---\n{}", render::yaml(item))).collect();
         Ok(Outcome::Document { text, fields: json!({"apiVersion": "v1", "kind": "List", "items": items}) })

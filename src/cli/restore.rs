@@ -27,12 +27,18 @@ impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let archive: Archive = Archive::open(&self.file, &session.ui.events()).await?;
         let elsewhere = |failure: Failure| match failure.reason {
-            Reason::NotFound => failure.hint(format!("bring the backup up as a new plane: ctl init --from-backup {}", self.file.display())),
+            Reason::NotFound => failure
+                .hint(format!("bring the backup up as a new plane: ctl init --from-backup {}", self.file.display())),
             _ => failure,
         };
-        let mut change: Change<'_> = Change::of_plane(session, "restore", self.confirmation).await.map_err(elsewhere)?;
+        let mut change: Change<'_> =
+            Change::of_plane(session, "restore", self.confirmation).await.map_err(elsewhere)?;
         let draft: Draft = restore::restore(&archive.backup, &change.seen)?;
-        let done: String = format!("The plane in {} serves the data of {:.0}.", change.host().namespace, archive.backup.contents.taken);
+        let done: String = format!(
+            "The plane in {} serves the data of {:.0}.",
+            change.host().namespace,
+            archive.backup.contents.taken
+        );
         change.files.archive = Some(archive);
         change.serve(draft, Verdict::Restored, &done).await
     }

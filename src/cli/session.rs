@@ -38,7 +38,14 @@ pub struct Session {
 impl Session {
     pub fn new(options: Options, program: &'static str, words: Vec<String>) -> Self {
         let ui: Arc<Ui> = Ui::new(options.output, options.verbosity());
-        Self { ui, options: RefCell::new(options), words: words.into_iter().skip(1).collect(), lock: RefCell::default(), child: Cell::default(), program }
+        Self {
+            ui,
+            options: RefCell::new(options),
+            words: words.into_iter().skip(1).collect(),
+            lock: RefCell::default(),
+            child: Cell::default(),
+            program,
+        }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -55,8 +62,12 @@ impl Session {
 
     pub fn scope(&self, namespace: &str) -> Scope {
         let options = self.options.borrow();
-        let given = [("--kubeconfig", options.kubeconfig.as_ref().map(|path| path.display().to_string())), ("--context", options.context.clone())];
-        let host_flags: String = given.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted(&value?)))).collect();
+        let given = [
+            ("--kubeconfig", options.kubeconfig.as_ref().map(|path| path.display().to_string())),
+            ("--context", options.context.clone()),
+        ];
+        let host_flags: String =
+            given.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted(&value?)))).collect();
         Scope { program: self.program, namespace: namespace.to_owned(), host_flags }
     }
 
@@ -67,7 +78,9 @@ impl Session {
     /// The host, with all of its namespaces.
     pub async fn host(&self) -> Result<Host, Failure> {
         let options: Options = self.options.borrow().clone();
-        Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() }.connect(self.ui.events()).await
+        Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() }
+            .connect(self.ui.events())
+            .await
     }
 
     /// The namespace that was named, else the one of the profiles' own that holds a plane, else that of `profile`.
@@ -78,10 +91,20 @@ impl Session {
         }
         let candidates = Profile::ALL.map(|profile| host.within(profile.default_namespace()));
         let holding: Vec<bool> = try_join_all(candidates.iter().map(inventory::holds_plane)).await?;
-        match candidates.iter().zip(holding).filter(|(_, holds)| *holds).map(|(host, _)| host).collect::<Vec<&Host>>().as_slice() {
+        match candidates
+            .iter()
+            .zip(holding)
+            .filter(|(_, holds)| *holds)
+            .map(|(host, _)| host)
+            .collect::<Vec<&Host>>()
+            .as_slice()
+        {
             [] => Ok(host.within(profile.unwrap_or(Profile::Kubernetes).default_namespace())),
             [only] => Ok((*only).clone()),
-            [first, second, ..] => Err(Failure::refused(format!("both {} and {} hold a plane", first.namespace, second.namespace)).hint("name one with -n")),
+            [first, second, ..] => {
+                Err(Failure::refused(format!("both {} and {} hold a plane", first.namespace, second.namespace))
+                    .hint("name one with -n"))
+            }
         }
     }
 
@@ -102,12 +125,26 @@ impl Session {
 
     pub async fn not_found(&self, host: &Host) -> Failure {
         let message: String = format!("namespace {} of context {} holds no plane", host.namespace, host.context);
-        let others: Vec<String> = inventory::planes(&host.within(""), &Scope::default()).await.unwrap_or_default().into_iter().map(|(namespace, _)| namespace).collect();
+        let others: Vec<String> = inventory::planes(&host.within(""), &Scope::default())
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(namespace, _)| namespace)
+            .collect();
         match others.len() {
-            0 => Failure::new(Reason::NotFound, message).hint(format!("install one: {}", self.scope(&host.namespace).command("init"))),
+            0 => Failure::new(Reason::NotFound, message)
+                .hint(format!("install one: {}", self.scope(&host.namespace).command("init"))),
             count => {
-                let more: String = count.checked_sub(10).filter(|more| *more > 0).map(|more| format!(" and {more} more")).unwrap_or_default();
-                Failure::new(Reason::NotFound, format!("{message}; there are planes in {}{more}", others[..count.min(10)].join(", "))).hint("name one with -n")
+                let more: String = count
+                    .checked_sub(10)
+                    .filter(|more| *more > 0)
+                    .map(|more| format!(" and {more} more"))
+                    .unwrap_or_default();
+                Failure::new(
+                    Reason::NotFound,
+                    format!("{message}; there are planes in {}{more}", others[..count.min(10)].join(", ")),
+                )
+                .hint("name one with -n")
             }
         }
     }
@@ -121,7 +158,8 @@ impl Session {
 
     /// Returns when a signal has asked this run to stop.
     pub async fn interruption(&self) -> Failure {
-        let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) else {
+        let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+        else {
             return std::future::pending().await;
         };
         loop {
@@ -134,7 +172,10 @@ impl Session {
                 Some(_) if reason == Reason::Interrupted && self.ui.can_ask() => {}
                 Some(child) => drop(kill_process(child, sent)),
                 None if self.lock.borrow().is_none() => return Failure::new(reason, "stopped; nothing was changed"),
-                None => return Failure::new(reason, "stopped before the work was finished").hint("run the same command again to finish it"),
+                None => {
+                    return Failure::new(reason, "stopped before the work was finished")
+                        .hint("run the same command again to finish it");
+                }
             }
         }
     }

@@ -143,12 +143,18 @@ pub struct Gathered {
 /// An empty value empties the list.
 fn address(text: &str) -> Result<String, String> {
     let valid: bool = text.is_empty() || text.parse::<IpAddr>().is_ok();
-    valid.then(|| text.to_owned()).ok_or_else(|| "that is not an IP address; give names to --cert-external-dns".to_owned())
+    valid
+        .then(|| text.to_owned())
+        .ok_or_else(|| "that is not an IP address; give names to --cert-external-dns".to_owned())
 }
 
 /// Reads no more than a settings file may have, so that an endless one is refused quickly.
 fn read_text(path: &Path) -> Result<String, String> {
-    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(|error| error.to_string())?) };
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|error| error.to_string())?)
+    };
     let mut bytes: Vec<u8> = Vec::new();
     source.take(file::LARGEST + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     file::decode(&bytes)
@@ -158,7 +164,13 @@ fn environment() -> Result<Layer, Failure> {
     let given = |name: &str| -> Option<String> { env::var(name).ok().filter(|value| !value.is_empty()) };
     let mut layer: Layer = Layer::default();
     for (name, path) in [("CTL_KUBERNETES_VERSION", "kubernetesVersion"), ("CTL_ETCD_VERSION", "etcd.version")] {
-        layer.set(path, given(name).map(|text| text.parse::<Version>()).transpose().map_err(|problem| Failure::invalid(format!("{name}: {problem}")))?);
+        layer.set(
+            path,
+            given(name)
+                .map(|text| text.parse::<Version>())
+                .transpose()
+                .map_err(|problem| Failure::invalid(format!("{name}: {problem}")))?,
+        );
     }
     layer.set("images.registry", given("CTL_IMAGE_REGISTRY"));
     Ok(layer)
@@ -173,10 +185,17 @@ impl Settings {
         }
         let mut supplied: Keys = Keys::default();
         let beside_file: &Path = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        for (setting, name) in [("etcd.external.caFile", Keys::EXTERNAL_TRUST), ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE), ("etcd.external.keyFile", Keys::EXTERNAL_KEY)] {
+        for (setting, name) in [
+            ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
+            ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE),
+            ("etcd.external.keyFile", Keys::EXTERNAL_KEY),
+        ] {
             let in_file: Option<PathBuf> = request.file.take_text(setting).map(|path| beside_file.join(path));
             if let Some(path) = request.flags.take_text(setting).map(PathBuf::from).or(in_file) {
-                let text: String = read_text(&path).and_then(|text| if text.contains("-----BEGIN ") { Ok(text) } else { Err("it is not in PEM format".into()) })
+                let text: String = read_text(&path)
+                    .and_then(|text| {
+                        if text.contains("-----BEGIN ") { Ok(text) } else { Err("it is not in PEM format".into()) }
+                    })
                     .map_err(|problem| Failure::invalid(format!("{}: {problem}", path.display())))?;
                 supplied.0.insert(name.to_owned(), text);
             }
@@ -186,9 +205,13 @@ impl Settings {
     }
 
     fn flags(&self) -> Layer {
-        let list = |values: &Option<Vec<String>>| -> Option<Vec<String>> { values.as_ref().map(|values| values.iter().filter(|value| !value.is_empty()).cloned().collect()) };
+        let list = |values: &Option<Vec<String>>| -> Option<Vec<String>> {
+            values.as_ref().map(|values| values.iter().filter(|value| !value.is_empty()).cloned().collect())
+        };
         // An empty value resets the setting.
-        let text = |value: &Option<String>| -> Option<Value> { value.as_ref().map(|value| if value.is_empty() { Value::Null } else { value.as_str().into() }) };
+        let text = |value: &Option<String>| -> Option<Value> {
+            value.as_ref().map(|value| if value.is_empty() { Value::Null } else { value.as_str().into() })
+        };
         let mut layer: Layer = Layer::default();
         layer.set("profile", self.profile);
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));

@@ -13,13 +13,11 @@ use crate::{
     archive::{Shelf, Sink},
     failure::Failure,
     host::Host,
-    plan::propose::{
-        Draft, Proposal,
-        upgrade,
-    },
+    plan::propose::{Draft, Proposal, upgrade},
     report::Verdict,
     run::Depth,
-    spec::layer::Unnamed, state::Phase,
+    spec::layer::Unnamed,
+    state::Phase,
     ui::{Outcome, Page},
 };
 
@@ -60,19 +58,22 @@ impl Arguments {
             None => session.locate(None).await?,
         };
         let mut change: Change<'_> = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
-        let is_installed: bool = change.seen.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Ready | Phase::Changing));
+        let is_installed: bool =
+            change.seen.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Ready | Phase::Changing));
         if self.install && !is_installed {
             return init::install(change, &self.settings, gathered, None).await;
         }
         let Some(id) = change.seen.id.clone() else { return Err(session.not_found(change.host()).await) };
         let draft: Draft = upgrade::draft(&gathered.request, &gathered.supplied, &change.seen)?;
         let backs_up: bool = !self.skip_backup && upgrade::needs_backup(&draft, &change.seen);
-        let mut proposal: Proposal = change.complete(Draft { take_over: self.settings.external_etcd_take_over, ..draft }).await?;
+        let mut proposal: Proposal =
+            change.complete(Draft { take_over: self.settings.external_etcd_take_over, ..draft }).await?;
         let namespace: String = change.host().namespace.clone();
         if proposal.intents.is_empty() {
             return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;
         }
-        let shelf: Option<Shelf> = backs_up.then(|| Shelf::new(self.backup_dir.as_deref(), &namespace, &id)).transpose()?;
+        let shelf: Option<Shelf> =
+            backs_up.then(|| Shelf::new(self.backup_dir.as_deref(), &namespace, &id)).transpose()?;
         let sink: Option<Sink> = shelf.as_ref().map(|shelf| shelf.next(change.seen.now));
         proposal.preview.steps.splice(0..0, sink.iter().map(|sink| format!("write a backup to {}", sink.name())));
         if let Some(outcome) = change.agree(&proposal).await? {
@@ -81,9 +82,14 @@ impl Arguments {
         if let Some((shelf, sink)) = shelf.zip(sink) {
             shelf.prepare()?;
             change.lock(&id).await?;
-            change.back_up(&sink).await.map_err(|failure| failure.or_hint("name another folder with --backup-dir, or add --skip-backup"))?;
+            change
+                .back_up(&sink)
+                .await
+                .map_err(|failure| failure.or_hint("name another folder with --backup-dir, or add --skip-backup"))?;
             change.safety = Some(sink.name().into());
-            shelf.thin_out().unwrap_or_else(|error| session.warn(format!("older backups could not be removed: {error}")));
+            shelf
+                .thin_out()
+                .unwrap_or_else(|error| session.warn(format!("older backups could not be removed: {error}")));
         }
         change.finish(&proposal, Verdict::Upgraded, &format!("The plane in {namespace} has its new settings.")).await
     }

@@ -14,12 +14,14 @@ use tokio::task::JoinSet;
 use tokio_rustls::{
     TlsConnector,
     rustls::{
-        ClientConfig, RootCertStore, crypto,
+        ClientConfig, RootCertStore,
         pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     },
 };
 
-use super::messages::{self, AddMember, AlarmRequest, Alarms, Compact, Id, ListMembers, MemberList, SnapshotPart, Status};
+use super::messages::{
+    self, AddMember, AlarmRequest, Alarms, Compact, Id, ListMembers, MemberList, SnapshotPart, Status,
+};
 use crate::{
     host::tunnel::Tunnel,
     pki::{Authority, Keys, Pair, Subject, certificates},
@@ -35,9 +37,11 @@ impl Identity {
     pub fn new(trust: &str, pair: &Pair) -> Result<Self> {
         let mut roots: RootCertStore = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(trust).into_iter().map(CertificateDer::from));
-        let chain: Vec<CertificateDer<'_>> = certificates(&pair.certificate).into_iter().map(CertificateDer::from).collect();
-        let key: PrivateKeyDer<'_> = PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).map_err(|_| anyhow!("the key is not a private key in PEM"))?;
-        let mut config: ClientConfig = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
+        let chain: Vec<CertificateDer<'_>> =
+            certificates(&pair.certificate).into_iter().map(CertificateDer::from).collect();
+        let key: PrivateKeyDer<'_> = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())
+            .map_err(|_| anyhow!("the key is not a private key in PEM"))?;
+        let mut config: ClientConfig = ClientConfig::builder_with_provider(crate::host::cryptography())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, key)?;
@@ -49,7 +53,8 @@ impl Identity {
 
     /// A certificate that is made for this run and never leaves it.
     pub fn of_plane(keys: &Keys) -> Result<Self> {
-        let pair: Pair = keys.issue(Authority::Etcd, &Subject::client("ctl", None), jiff::Timestamp::now(), Span::days(1))?;
+        let pair: Pair =
+            keys.issue(Authority::Etcd, &Subject::client("ctl", None), jiff::Timestamp::now(), Span::days(1))?;
         Self::new(keys.trust(Authority::Etcd)?, &pair)
     }
 }
@@ -72,8 +77,10 @@ impl Client {
     pub async fn connect(tunnel: Tunnel, identity: &Identity, name: &str) -> Result<Self> {
         const WINDOW: u32 = 4 << 20;
         let Tunnel { stream, keeper } = tunnel;
-        let tls = TlsConnector::from(identity.0.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
-        let certificate: Vec<u8> = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec()).unwrap_or_default();
+        let tls =
+            TlsConnector::from(identity.0.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
+        let certificate: Vec<u8> =
+            tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec()).unwrap_or_default();
         let mut builder: http2::Builder<TokioExecutor> = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW);
         let (sender, connection) = builder.handshake(TokioIo::new(tls)).await?;
@@ -90,7 +97,9 @@ impl Client {
         frame.put_u8(0);
         frame.put_u32(message.encoded_len() as u32);
         message.encode(&mut frame)?;
-        let mut request = Request::post(format!("https://etcd/etcdserverpb.{method}")).header("content-type", "application/grpc").header("te", "trailers");
+        let mut request = Request::post(format!("https://etcd/etcdserverpb.{method}"))
+            .header("content-type", "application/grpc")
+            .header("te", "trailers");
         if method.starts_with("Cluster/") {
             // Without a leader these would block, and not fail.
             request = request.header("hasleader", "true");
@@ -122,7 +131,13 @@ impl Client {
 
     pub async fn change(&self, change: EtcdChange, namespace: &str) -> Result<()> {
         match change {
-            EtcdChange::AddLearner(ordinal) => self.call("Cluster/MemberAdd", AddMember { peer_urls: vec![ordinal.peer_url(namespace)], learner: true }).await,
+            EtcdChange::AddLearner(ordinal) => {
+                self.call(
+                    "Cluster/MemberAdd",
+                    AddMember { peer_urls: vec![ordinal.peer_url(namespace)], learner: true },
+                )
+                .await
+            }
             EtcdChange::Promote(_, member) => self.call("Cluster/MemberPromote", Id { id: member.0 }).await,
             EtcdChange::Remove(_, member) => self.call("Cluster/MemberRemove", Id { id: member.0 }).await,
             EtcdChange::MoveLeader(_, member) => self.call("Maintenance/MoveLeader", Id { id: member.0 }).await,
@@ -139,7 +154,8 @@ impl Client {
     }
 
     async fn compact(&self) -> Result<()> {
-        match self.call("KV/Compact", Compact { revision: self.status().await?.header.revision, physical: true }).await {
+        match self.call("KV/Compact", Compact { revision: self.status().await?.header.revision, physical: true }).await
+        {
             Err(error) if error.to_string().contains("has been compacted") => Ok(()),
             other => other,
         }
@@ -148,7 +164,11 @@ impl Client {
     async fn clear_space_alarm(&self) -> Result<()> {
         let alarms: Alarms = self.call("Maintenance/Alarm", ()).await?;
         for raised in alarms.raised.into_iter().filter(|raised| raised.alarm == messages::NO_SPACE) {
-            self.call::<()>("Maintenance/Alarm", AlarmRequest { action: messages::DISARM, member_id: raised.member_id, alarm: raised.alarm }).await?;
+            self.call::<()>(
+                "Maintenance/Alarm",
+                AlarmRequest { action: messages::DISARM, member_id: raised.member_id, alarm: raised.alarm },
+            )
+            .await?;
         }
         Ok(())
     }
@@ -190,7 +210,10 @@ impl Reply {
 
 fn verdict(headers: &HeaderMap) -> Result<()> {
     if headers.get("grpc-status").is_some_and(|status| status != "0") {
-        bail!("{}", headers.get("grpc-message").and_then(|message| message.to_str().ok()).unwrap_or("etcd refused the request"));
+        bail!(
+            "{}",
+            headers.get("grpc-message").and_then(|message| message.to_str().ok()).unwrap_or("etcd refused the request")
+        );
     }
     Ok(())
 }

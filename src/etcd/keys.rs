@@ -27,9 +27,16 @@ impl Client {
 
     pub async fn tenants(&self, prefix: &str) -> Result<Tenants> {
         let text = |bytes: &[u8]| -> String { String::from_utf8_lossy(bytes).into_owned() };
-        let marked = self.markers().await?.into_iter().map(|entry| (text(&entry.key[MARKERS.len()..]), PlaneId(text(&entry.value))));
+        let marked = self
+            .markers()
+            .await?
+            .into_iter()
+            .map(|entry| (text(&entry.key[MARKERS.len()..]), PlaneId(text(&entry.value))));
         let own: String = folder(prefix);
-        Ok(Tenants { marked: marked.collect(), holds_keys: !self.page(&own, own.clone().into_bytes(), 1).await?.is_empty() })
+        Ok(Tenants {
+            marked: marked.collect(),
+            holds_keys: !self.page(&own, own.clone().into_bytes(), 1).await?.is_empty(),
+        })
     }
 
     /// Writes the marker if `admit` allows it, and if nobody else has written it meanwhile.
@@ -39,7 +46,10 @@ impl Client {
         admit(&self.tenants(prefix).await?)?;
         let condition: Unmodified = Unmodified { target: MOD_REVISION, key: key.clone(), since };
         let then: Operation = Operation { put: Put { key, value: id.0.clone().into_bytes() } };
-        ensure!(self.call::<Committed>("KV/Txn", Transaction { condition, then }).await?.succeeded, "the marker changed meanwhile");
+        ensure!(
+            self.call::<Committed>("KV/Txn", Transaction { condition, then }).await?.succeeded,
+            "the marker changed meanwhile"
+        );
         Ok(())
     }
 
@@ -49,14 +59,26 @@ impl Client {
         let fleeting: String = format!("{own}masterleases/");
         let mut start: Vec<u8> = own.clone().into_bytes();
         loop {
-            let (mut here, mut there): (Vec<Entry>, Vec<Entry>) = tokio::try_join!(self.page(&own, start.clone(), PAGE), other.page(&own, start, PAGE))?;
+            let (mut here, mut there): (Vec<Entry>, Vec<Entry>) =
+                tokio::try_join!(self.page(&own, start.clone(), PAGE), other.page(&own, start, PAGE))?;
             // Both pages are complete up to the earlier of their ends.
-            let reach: Option<Vec<u8>> = [&here, &there].into_iter().filter(|page| page.len() == PAGE as usize).filter_map(|page| page.last()).map(|last| last.key.clone()).min();
+            let reach: Option<Vec<u8>> = [&here, &there]
+                .into_iter()
+                .filter(|page| page.len() == PAGE as usize)
+                .filter_map(|page| page.last())
+                .map(|last| last.key.clone())
+                .min();
             for page in [&mut here, &mut there] {
-                page.retain(|entry| !entry.key.starts_with(fleeting.as_bytes()) && reach.as_ref().is_none_or(|reach| entry.key <= *reach));
+                page.retain(|entry| {
+                    !entry.key.starts_with(fleeting.as_bytes())
+                        && reach.as_ref().is_none_or(|reach| entry.key <= *reach)
+                });
             }
-            let lacks = |page: &[Entry], entry: &Entry| !page.iter().any(|twin| twin.key == entry.key && twin.value == entry.value);
-            let odd: Option<&Entry> = here.iter().find(|entry| lacks(&there, entry)).or(there.iter().find(|entry| lacks(&here, entry)));
+            let lacks = |page: &[Entry], entry: &Entry| {
+                !page.iter().any(|twin| twin.key == entry.key && twin.value == entry.value)
+            };
+            let odd: Option<&Entry> =
+                here.iter().find(|entry| lacks(&there, entry)).or(there.iter().find(|entry| lacks(&here, entry)));
             match (odd, reach) {
                 (Some(entry), _) => return Ok(Some(String::from_utf8_lossy(&entry.key).into_owned())),
                 (None, Some(reach)) => start = [reach, vec![0]].concat(),

@@ -44,12 +44,12 @@ impl Members {
         Client::connect(tunnel::open(&self.host, pod.name(), ETCD.port).await?, &self.identity, "localhost").await
     }
 
-    pub fn hang_up(&mut self) {
-        self.connections.clear();
-    }
-
     pub async fn observe(&mut self, pods: &[Pod]) -> EtcdView {
-        let running: Vec<(Ordinal, &Pod)> = pods.iter().filter(|pod| pod.running && !pod.terminating).filter_map(|pod| Some((pod.ordinal?, pod))).collect();
+        let running: Vec<(Ordinal, &Pod)> = pods
+            .iter()
+            .filter(|pod| pod.running && !pod.terminating)
+            .filter_map(|pod| Some((pod.ordinal?, pod)))
+            .collect();
         let answers = join_all(running.iter().map(|(_, pod)| tokio::time::timeout(self.patience, self.ask(pod)))).await;
         let mut view: EtcdView = EtcdView::default();
         let patience: Duration = self.patience;
@@ -66,7 +66,9 @@ impl Members {
                     }
                     view.reports.insert(ordinal, report);
                 }
-                Err(error) => drop(view.silent.insert(ordinal, format!("{ordinal} cannot be asked: {}", error.root_cause()))),
+                Err(error) => {
+                    drop(view.silent.insert(ordinal, format!("{ordinal} cannot be asked: {}", error.root_cause())))
+                }
             }
         }
         view
@@ -85,7 +87,11 @@ impl Members {
             version: status.version.parse().ok(),
             size: status.size,
             size_in_use: status.size_in_use,
-            alarms: [(Alarm::NoSpace, "NOSPACE"), (Alarm::Corrupt, "CORRUPT")].into_iter().filter(|(_, name)| raised(name)).map(|(alarm, _)| alarm).collect(),
+            alarms: [(Alarm::NoSpace, "NOSPACE"), (Alarm::Corrupt, "CORRUPT")]
+                .into_iter()
+                .filter(|(_, name)| raised(name))
+                .map(|(alarm, _)| alarm)
+                .collect(),
             certificate: client.certificate.clone(),
         };
         Ok((client, report, roster))

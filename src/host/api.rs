@@ -55,7 +55,8 @@ impl ApiError {
 
     /// What was read has changed or gone since, which includes a write whose first reply was lost.
     pub fn is_stale(&self) -> bool {
-        let other_object = |message: &str| -> bool { message.contains("metadata.uid") || message.contains("UID in precondition") };
+        let other_object =
+            |message: &str| -> bool { message.contains("metadata.uid") || message.contains("UID in precondition") };
         matches!(self, Self::Status { code, message } if matches!(code, 404 | 409) || other_object(message))
     }
 
@@ -68,8 +69,10 @@ impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         match &error {
             ApiError::Unreachable { .. } => Self::new(Reason::HostUnreachable, error.to_string()),
-            ApiError::Status { code: 401, .. } => Self::new(Reason::Failed, "the host does not accept the kubeconfig's credentials")
-                .hint("log in again, or choose others with --kubeconfig or --context"),
+            ApiError::Status { code: 401, .. } => {
+                Self::new(Reason::Failed, "the host does not accept the kubeconfig's credentials")
+                    .hint("log in again, or choose others with --kubeconfig or --context")
+            }
             _ => Self::new(Reason::Failed, error.to_string()),
         }
     }
@@ -108,7 +111,8 @@ impl Api {
 
     pub async fn call(&self, call: Call) -> Result<Value, ApiError> {
         let bytes: Bytes = self.fetch(&call, ApiError::may_pass).await?;
-        serde_json::from_slice(&bytes).map_err(|_| ApiError::Garbled(format!("{} does not answer like a Kubernetes API", self.server)))
+        serde_json::from_slice(&bytes)
+            .map_err(|_| ApiError::Garbled(format!("{} does not answer like a Kubernetes API", self.server)))
     }
 
     pub async fn fetch(&self, call: &Call, may_pass: impl Fn(&ApiError) -> bool) -> Result<Bytes, ApiError> {
@@ -117,7 +121,8 @@ impl Api {
         let mut refusals: u32 = 0;
         loop {
             let attempt = async { self.read(self.open(call).await?).await };
-            let limit: Instant = deadline.min(Instant::now() + ATTEMPT.min(self.patience / 2).max(Duration::from_secs(1)));
+            let limit: Instant =
+                deadline.min(Instant::now() + ATTEMPT.min(self.patience / 2).max(Duration::from_secs(1)));
             let error: ApiError = match timeout_at(limit, attempt).await {
                 Ok(Ok(bytes)) => return Ok(bytes),
                 Ok(Err(error)) => error,
@@ -147,7 +152,8 @@ impl Api {
             return Ok(response.into_body());
         }
         let answer: Value = serde_json::from_slice(&self.read(response.into_body()).await?).unwrap_or_default();
-        let message: String = answer["message"].as_str().map_or_else(|| format!("{} answered {status}", self.server), str::to_owned);
+        let message: String =
+            answer["message"].as_str().map_or_else(|| format!("{} answered {status}", self.server), str::to_owned);
         Err(ApiError::Status { code: status.as_u16(), message })
     }
 
@@ -157,7 +163,10 @@ impl Api {
 
     fn broken(&self, error: &kube::Error) -> ApiError {
         match error {
-            kube::Error::Auth(_) => ApiError::Garbled(format!("the kubeconfig's credentials cannot be had: {}", root_cause(error))),
+            kube::Error::Auth(_) => ApiError::Garbled(format!(
+                "the kubeconfig's credentials cannot be had: {}",
+                super::kubeconfig::describe(error)
+            )),
             _ => self.unreachable(&root_cause(error)),
         }
     }

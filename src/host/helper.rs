@@ -7,7 +7,12 @@ use kube::api::{AttachParams, AttachedProcess};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Host, Write, api::root_cause, diagnose, tunnel::{self, Tunnel}};
+use super::{
+    Host, Write,
+    api::root_cause,
+    diagnose,
+    tunnel::{self, Tunnel},
+};
 use crate::{
     failure::{Failure, Reason},
     plan::Manner,
@@ -20,7 +25,9 @@ pub struct Helper {
 }
 
 pub fn random_name() -> Result<String> {
-    let bytes: [u8; 6] = ring::rand::generate(&ring::rand::SystemRandom::new()).map_err(|_| anyhow!("the system gives no randomness"))?.expose();
+    let bytes: [u8; 6] = ring::rand::generate(&ring::rand::SystemRandom::new())
+        .map_err(|_| anyhow!("the system gives no randomness"))?
+        .expose();
     Ok(hex::encode(bytes))
 }
 
@@ -30,14 +37,19 @@ impl Helper {
         let name: String = format!("{}-{}", manifest.name, random_name()?);
         let mut body: Value = manifest.body.clone();
         body["metadata"]["name"] = json!(name);
-        for (version, kind, owner) in [("v1", Kind::ConfigMap, names::RECORD), ("coordination.k8s.io/v1", Kind::Lease, names::LOCK)] {
+        for (version, kind, owner) in
+            [("v1", Kind::ConfigMap, names::RECORD), ("coordination.k8s.io/v1", Kind::Lease, names::LOCK)]
+        {
             if let Some(owner) = host.get(kind, owner).await? {
-                body["metadata"]["ownerReferences"] = json!([{"apiVersion": version, "kind": kind, "name": owner.name(), "uid": owner.uid()}]);
+                body["metadata"]["ownerReferences"] =
+                    json!([{"apiVersion": version, "kind": kind, "name": owner.name(), "uid": owner.uid()}]);
                 break;
             }
         }
         let pod: Object = match host.create(Kind::Pod, body, Write::Real).await {
-            Err(error) if error.code() == Some(409) => host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?,
+            Err(error) if error.code() == Some(409) => {
+                host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?
+            }
             // A new namespace has no service account yet.
             Err(error) if error.may_pass() || error.to_string().contains("service account") => return Err(error.into()),
             other => other.map_err(Failure::from)?,
@@ -56,16 +68,27 @@ impl Helper {
     async fn until(&self, what: &str, reached: fn(&Pod) -> bool) -> Result<()> {
         let deadline: Instant = Instant::now() + self.host.api.patience;
         loop {
-            let object: Object = self.host.get(Kind::Pod, &self.handle.name).await?.context("the helper pod was deleted")?;
+            let object: Object =
+                self.host.get(Kind::Pod, &self.handle.name).await?.context("the helper pod was deleted")?;
             let pod: Pod = Pod::from(&object);
             if reached(&pod) {
                 return Ok(());
             }
-            let failed: bool = pod.ended || pod.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Unschedulable(_)));
+            let failed: bool =
+                pod.ended || pod.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Unschedulable(_)));
             if failed || Instant::now() > deadline {
-                let what: String = pod.complaint().unwrap_or_else(|| format!("gave up waiting for pod {} {what}", pod.name()));
-                let causes: Vec<String> = diagnose::causes(&self.host, &Observed { pods: vec![pod], ..Observed::default() }, std::slice::from_ref(&self.handle)).await;
-                let failure: Failure = Failure::new(if failed { Reason::Stuck } else { Reason::TimedOut }, [vec![what], causes].concat().join("\n- "));
+                let what: String =
+                    pod.complaint().unwrap_or_else(|| format!("gave up waiting for pod {} {what}", pod.name()));
+                let causes: Vec<String> = diagnose::causes(
+                    &self.host,
+                    &Observed { pods: vec![pod], ..Observed::default() },
+                    std::slice::from_ref(&self.handle),
+                )
+                .await;
+                let failure: Failure = Failure::new(
+                    if failed { Reason::Stuck } else { Reason::TimedOut },
+                    [vec![what], causes].concat().join("\n- "),
+                );
                 return Err(failure.into());
             }
             sleep(Duration::from_millis(150)).await;
@@ -74,11 +97,20 @@ impl Helper {
 
     /// The command's input and output, as one stream.
     pub async fn exec(&self, container: &str, command: Vec<String>) -> Result<Tunnel> {
-        let parameters: AttachParams = AttachParams::default().container(container).stdin(true).stderr(false).max_stdin_buf_size(256 << 10).max_stdout_buf_size(64 << 10);
+        let parameters: AttachParams = AttachParams::default()
+            .container(container)
+            .stdin(true)
+            .stderr(false)
+            .max_stdin_buf_size(256 << 10)
+            .max_stdout_buf_size(64 << 10);
         let started = tunnel::pods(&self.host).exec(&self.handle.name, command, &parameters).await;
-        let mut process: AttachedProcess = started.map_err(|error| anyhow!("no command can be run in {}: {}", self.handle, root_cause(&error)))?;
+        let mut process: AttachedProcess =
+            started.map_err(|error| anyhow!("no command can be run in {}: {}", self.handle, root_cause(&error)))?;
         let (output, input) = process.stdout().zip(process.stdin()).context("the command has no streams")?;
-        Ok(Tunnel { stream: Box::new(tokio::io::join(output, input)), keeper: Box::new(std::sync::Mutex::new(process)) })
+        Ok(Tunnel {
+            stream: Box::new(tokio::io::join(output, input)),
+            keeper: Box::new(std::sync::Mutex::new(process)),
+        })
     }
 
     /// Runs `work`, and removes the pod whatever comes of it.

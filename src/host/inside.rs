@@ -28,12 +28,24 @@ impl PlaneApi {
     pub async fn connect(host: &Host, id: &PlaneId, profile: Profile, keys: &Keys) -> Result<Self> {
         let gateway: Gateway = Gateway::start(host, id, profile.api_server()).await.context("listening on loopback")?;
         // RBAC may not be set up yet. This certificate never leaves the process.
-        let pair: Pair = keys.issue(Authority::Plane, &Subject::client("ctl", Some("system:masters")), jiff::Timestamp::now(), Span::days(1))?;
+        let pair: Pair = keys.issue(
+            Authority::Plane,
+            &Subject::client("ctl", Some("system:masters")),
+            jiff::Timestamp::now(),
+            Span::days(1),
+        )?;
         let server: String = format!("https://127.0.0.1:{}", gateway.port);
-        let file: Kubeconfig = serde_json::from_value(kubeconfig("plane", &server, keys.trust(Authority::Plane)?, "ctl", &pair))?;
-        let mut config: kube::Config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let file: Kubeconfig =
+            serde_json::from_value(kubeconfig("plane", &server, keys.trust(Authority::Plane)?, "ctl", &pair))?;
+        let mut config: kube::Config =
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        let api: Api = Api { client: client(config)?, server: "the plane".into(), patience: Duration::from_secs(10), events: host.api.events.clone() };
+        let api: Api = Api {
+            client: client(config)?,
+            server: "the plane".into(),
+            patience: Duration::from_secs(10),
+            events: host.api.events.clone(),
+        };
         Ok(Self { api, profile, gateway })
     }
 
@@ -48,7 +60,11 @@ impl PlaneApi {
     pub async fn observe(&self) -> Result<Inside, String> {
         let look = async {
             let setup: Option<Value> = self.ask(Call::get(SETUP.into())).await?;
-            let mut inside: Inside = Inside { setup: setup.and_then(|found| found["data"]["digest"].as_str().map(str::to_owned)), leases: self.leases().await?, ..Inside::default() };
+            let mut inside: Inside = Inside {
+                setup: setup.and_then(|found| found["data"]["digest"].as_str().map(str::to_owned)),
+                leases: self.leases().await?,
+                ..Inside::default()
+            };
             for proof in self.profile.proofs() {
                 inside.lacking.extend(self.disprove(proof).await?.map(|answer| (proof, answer)));
             }
@@ -62,8 +78,11 @@ impl PlaneApi {
         for name in self.profile.deployments().filter_map(|component| component.lease) {
             let lease: Value = self.ask(Call::get(format!("{LEASES}/{name}"))).await?.unwrap_or_default();
             // A holder is its pod's name, an underscore and something random.
-            let holder: Option<&str> = lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
-            if let (Some(holder), Some(version)) = (holder.filter(|holder| !holder.is_empty()), lease["metadata"]["resourceVersion"].as_str()) {
+            let holder: Option<&str> =
+                lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
+            if let (Some(holder), Some(version)) =
+                (holder.filter(|holder| !holder.is_empty()), lease["metadata"]["resourceVersion"].as_str())
+            {
                 held.insert(name.to_owned(), Leadership { holder: holder.to_owned(), version: version.to_owned() });
             }
         }
@@ -73,7 +92,11 @@ impl PlaneApi {
     async fn disprove(&self, proof: &Proof) -> Result<Option<String>, ApiError> {
         let call: Call = match proof.test {
             Test::Exists => Call::get(proof.path.into()),
-            Test::Admits(object) => Call::send(Method::POST, format!("{}?dryRun=All", proof.path), serde_json::from_str(object).unwrap_or_default()),
+            Test::Admits(object) => Call::send(
+                Method::POST,
+                format!("{}?dryRun=All", proof.path),
+                serde_json::from_str(object).unwrap_or_default(),
+            ),
         };
         match self.api.fetch(&call, |_| false).await {
             Ok(_) => Ok(None),
@@ -89,20 +112,29 @@ impl PlaneApi {
 
     /// The digest goes in last, so that it stands for all of `objects`.
     pub async fn set_up(&self, objects: &[Value], digest: &str) -> Result<()> {
-        let (namespaces, rest): (Vec<&Value>, Vec<&Value>) = objects.iter().partition(|object| object["kind"] == "Namespace");
+        let (namespaces, rest): (Vec<&Value>, Vec<&Value>) =
+            objects.iter().partition(|object| object["kind"] == "Namespace");
         try_join_all(namespaces.into_iter().map(|object| self.apply(object))).await?;
         stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
         let metadata: Value = json!({"name": "ctl-setup", "namespace": "kube-system"});
-        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"digest": digest}})).await
+        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"digest": digest}}))
+            .await
     }
 
     async fn apply(&self, object: &Value) -> Result<()> {
         let text = |pointer: &str| -> &str { object.pointer(pointer).and_then(Value::as_str).unwrap_or_default() };
         let (version, kind, name): (&str, &str, &str) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
         let root: &str = if version == "v1" { "api" } else { "apis" };
-        let scope: String = Some(text("/metadata/namespace")).filter(|name| !name.is_empty()).map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        let scope: String = Some(text("/metadata/namespace"))
+            .filter(|name| !name.is_empty())
+            .map(|name| format!("/namespaces/{name}"))
+            .unwrap_or_default();
         // Every kind that is set up has a regular plural.
         let path: String = format!("/{root}/{version}{scope}/{}s/{name}", kind.to_lowercase());
-        self.api.call(Call::apply(&path, object.clone())).await.map(drop).map_err(|error| anyhow!("{kind} {name}: {error}"))
+        self.api
+            .call(Call::apply(&path, object.clone()))
+            .await
+            .map(drop)
+            .map_err(|error| anyhow!("{kind} {name}: {error}"))
     }
 }

@@ -17,7 +17,8 @@ pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
         let path: String = with_query(&host.collection(kind), &[("labelSelector", names::PLANE_ID), ("limit", "1")]);
         Ok(unless_forbidden(host.api.get(&path).await)?.flatten().is_some_and(|list| list["items"].get(0).is_some()))
     };
-    let kinds: [Kind; 6] = [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
+    let kinds: [Kind; 6] =
+        [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
     Ok(try_join_all(kinds.map(any)).await?.contains(&true))
 }
 
@@ -25,7 +26,11 @@ pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
 pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Observed, Failure>)>, ApiError> {
     let records: String = format!("{},{}=record", names::PLANE_ID, names::COMPONENT);
     let list = async |(kind, selector): (Kind, &str)| host.list_where(kind, &[("labelSelector", selector)], slim).await;
-    let lists = try_join_all([(Kind::ConfigMap, records.as_str()), (Kind::Claim, names::PLANE_ID), (Kind::StatefulSet, names::PLANE_ID)].map(list)).await?;
+    let lists = try_join_all(
+        [(Kind::ConfigMap, records.as_str()), (Kind::Claim, names::PLANE_ID), (Kind::StatefulSet, names::PLANE_ID)]
+            .map(list),
+    )
+    .await?;
     let mut namespaces: BTreeMap<String, Vec<Object>> = BTreeMap::new();
     for object in lists.into_iter().flat_map(|(objects, _)| objects) {
         namespaces.entry(object.namespace().to_owned()).or_default().push(object);
@@ -57,7 +62,8 @@ pub async fn volumes(host: &Host) -> Result<Option<Vec<Volume>>, ApiError> {
         found.push(Volume::from(&*object));
         false
     };
-    Ok(unless_forbidden(host.list_where(Kind::Volume, &[("labelSelector", names::PLANE_ID)], collect).await)?.map(|_| found))
+    Ok(unless_forbidden(host.list_where(Kind::Volume, &[("labelSelector", names::PLANE_ID)], collect).await)?
+        .map(|_| found))
 }
 
 /// The names of the claims that any pod of the namespace uses.

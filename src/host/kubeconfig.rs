@@ -22,21 +22,35 @@ pub struct Target {
 }
 
 fn bad(message: String) -> Failure {
-    Failure::new(Reason::BadKubeconfig, message).hint("name a working one with --kubeconfig, and its context with --context")
+    Failure::new(Reason::BadKubeconfig, message)
+        .hint("name a working one with --kubeconfig, and its context with --context")
 }
 
 impl Target {
     pub async fn connect(&self, events: Events) -> Result<Host, Failure> {
         let (context, config): (String, Config) = self.config().await?;
         let server: String = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client: Client = client(config).map_err(|error| bad(format!("the context {context} cannot be used: {}", describe(&error))))?;
+        let client: Client = client(config)
+            .map_err(|error| bad(format!("the context {context} cannot be used: {}", describe(&error))))?;
         // A little is held back, to free the lock and still end within the timeout.
         let api: Api = Api { client, server, patience: self.timeout.mul_f32(0.85), events };
         // Until the host has answered once, these mean a wrong address and not a bad moment.
-        let is_wrong = |cause: &str| ["refused", "lookup", "certificate", "unreachable", "No route", "corrupt message"].iter().any(|sign| cause.contains(sign));
-        let may_pass = |error: &ApiError| error.may_pass() && !matches!(error, ApiError::Unreachable { cause, .. } if is_wrong(cause));
-        let hint = |error: ApiError| Failure::from(error).or_hint(format!("check that the context {context} is the right one and that its cluster is up"));
-        let answer = api.with_patience(api.patience.min(Duration::from_secs(30))).fetch(&Call::get("/version".into()), may_pass).await;
+        let is_wrong = |cause: &str| {
+            ["refused", "lookup", "certificate", "unreachable", "No route", "corrupt message"]
+                .iter()
+                .any(|sign| cause.contains(sign))
+        };
+        let may_pass = |error: &ApiError| {
+            error.may_pass() && !matches!(error, ApiError::Unreachable { cause, .. } if is_wrong(cause))
+        };
+        let hint = |error: ApiError| {
+            Failure::from(error)
+                .or_hint(format!("check that the context {context} is the right one and that its cluster is up"))
+        };
+        let answer = api
+            .with_patience(api.patience.min(Duration::from_secs(30)))
+            .fetch(&Call::get("/version".into()), may_pass)
+            .await;
         let version: Value = serde_json::from_slice(&answer.map_err(hint)?).unwrap_or_default();
         Ok(Host { api, context, namespace: String::new(), version })
     }
@@ -46,22 +60,31 @@ impl Target {
         let mut merged: Option<Kubeconfig> = None;
         // Entries of a list may be missing. A file that was named may not.
         for path in paths.iter().filter(|path| self.kubeconfig.is_some() || path.exists()) {
-            let unreadable = |error: KubeconfigError| bad(format!("the kubeconfig {} cannot be read: {}", path.display(), summary(&error)));
+            let unreadable = |error: KubeconfigError| {
+                bad(format!("the kubeconfig {} cannot be read: {}", path.display(), summary(&error)))
+            };
             let next: Kubeconfig = Kubeconfig::read_from(path).map_err(unreadable)?;
             merged = Some(merged.unwrap_or_default().merge(next).map_err(unreadable)?);
         }
         let Some(merged) = merged.filter(|merged| !merged.contexts.is_empty()) else {
             let tried: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-            let inside: Option<Config> = Config::incluster().ok().filter(|_| self.context.is_none() && self.kubeconfig.is_none());
-            return inside.map(|config| ("in-cluster".to_owned(), config)).ok_or_else(|| bad(format!("found no kubeconfig with a context at {}", tried.join(", "))));
+            let inside: Option<Config> =
+                Config::incluster().ok().filter(|_| self.context.is_none() && self.kubeconfig.is_none());
+            return inside
+                .map(|config| ("in-cluster".to_owned(), config))
+                .ok_or_else(|| bad(format!("found no kubeconfig with a context at {}", tried.join(", "))));
         };
         let known: Vec<&str> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
-        let name: String = match self.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty()) {
+        let name: String = match self.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty())
+        {
             Some(name) if known.contains(&name.as_str()) => name,
-            Some(name) => return Err(bad(format!("the kubeconfig has no context {name:?}; it has {}", known.join(", ")))),
+            Some(name) => {
+                return Err(bad(format!("the kubeconfig has no context {name:?}; it has {}", known.join(", "))));
+            }
             None => return Err(bad(format!("the kubeconfig has no current context; it has {}", known.join(", ")))),
         };
-        let options: KubeConfigOptions = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+        let options: KubeConfigOptions =
+            KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
         match Config::from_custom_kubeconfig(merged, &options).await {
             Ok(config) => Ok((name, config)),
             Err(error) => Err(bad(format!("the context {name} cannot be used: {}", summary(&error)))),
@@ -92,9 +115,14 @@ fn summary(error: &KubeconfigError) -> String {
 }
 
 /// A credential plugin's output can hold a token.
-fn describe(error: &kube::Error) -> String {
+pub fn describe(error: &kube::Error) -> String {
     match error {
-        kube::Error::Auth(kube::client::AuthError::AuthExecRun { status, .. }) => format!("its credential plugin failed ({status})"),
+        kube::Error::Auth(kube::client::AuthError::AuthExecRun { cmd, out }) => {
+            format!("its credential plugin {cmd} failed ({})", out.status)
+        }
+        kube::Error::Auth(kube::client::AuthError::AuthExecParse(_)) => {
+            "its credential plugin gave no credentials".into()
+        }
         kube::Error::Auth(cause) => cause.to_string(),
         other => root_cause(other),
     }

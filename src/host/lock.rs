@@ -56,14 +56,19 @@ impl Lock {
     pub async fn vacancy(host: &Host) -> Result<Option<Object>, Failure> {
         let Some(first) = host.get(Kind::Lease, names::LOCK).await? else { return Ok(None) };
         let since: Instant = Instant::now();
-        (host.api.events)(Event::Waiting(format!("a sign of life from the run that holds the lock, {}", holder_of(&first))));
+        (host.api.events)(Event::Waiting(format!(
+            "a sign of life from the run that holds the lock, {}",
+            holder_of(&first)
+        )));
         let outcome: Result<Option<Object>, Failure> = loop {
             match host.get(Kind::Lease, names::LOCK).await? {
                 None => break Ok(None),
                 Some(lease) if lease.handle() != first.handle() => break Err(locked(host, &lease)),
                 Some(_) if since.elapsed() < LAPSE => sleep(Duration::from_millis(250)).await,
                 Some(lease) if lease.plane().is_some() => break Ok(Some(lease)),
-                Some(_) => break Err(Failure::refused(format!("Lease {} is in the way, and is not ctl's", names::LOCK))),
+                Some(_) => {
+                    break Err(Failure::refused(format!("Lease {} is in the way, and is not ctl's", names::LOCK)));
+                }
             }
         };
         (host.api.events)(Event::Idle);
@@ -72,10 +77,20 @@ impl Lock {
 
     /// Not held until `acquire`. It exists first, so that a signal in between can still free it.
     pub fn new(host: &Host, command: &str) -> Self {
-        let user: String = std::env::var("USER").unwrap_or_else(|_| format!("uid{}", rustix::process::getuid().as_raw()));
+        let user: String =
+            std::env::var("USER").unwrap_or_else(|_| format!("uid{}", rustix::process::getuid().as_raw()));
         let machine: String = gethostname::gethostname().to_string_lossy().into_owned();
-        let holder: String = format!("ctl {command} by {user}@{machine}, process {}, since {:.3}", std::process::id(), jiff::Timestamp::now());
-        Self { host: host.clone(), holder, hold: Arc::new(Mutex::new(Hold::Lost("nobody".into()))), renewal: Mutex::default() }
+        let holder: String = format!(
+            "ctl {command} by {user}@{machine}, process {}, since {:.3}",
+            std::process::id(),
+            jiff::Timestamp::now()
+        );
+        Self {
+            host: host.clone(),
+            holder,
+            hold: Arc::new(Mutex::new(Hold::Lost("nobody".into()))),
+            renewal: Mutex::default(),
+        }
     }
 
     pub async fn acquire(&self, id: &PlaneId, abandoned: Option<&Object>) -> Result<(), Failure> {
@@ -114,11 +129,17 @@ impl Lock {
         loop {
             match self.hold() {
                 Hold::Lost(to) => {
-                    return Err(Failure::new(Reason::LockLost, format!("this run has stopped, because its lock went to {to}")));
+                    return Err(Failure::new(
+                        Reason::LockLost,
+                        format!("this run has stopped, because its lock went to {to}"),
+                    ));
                 }
                 Hold::Renewed(at) if at.elapsed() < VALID_FOR => return Ok(()),
                 Hold::Renewed(at) if at.elapsed() > self.host.api.patience.max(LAPSE) => {
-                    return Err(Failure::new(Reason::HostUnreachable, format!("the lock cannot be renewed at {}", self.host.api.server)));
+                    return Err(Failure::new(
+                        Reason::HostUnreachable,
+                        format!("the lock cannot be renewed at {}", self.host.api.server),
+                    ));
                 }
                 Hold::Renewed(_) => sleep(Duration::from_millis(100)).await,
             }
@@ -139,10 +160,16 @@ impl Lock {
 
     pub async fn release(&self) -> Result<(), ApiError> {
         self.let_go();
-        let host: Host = Host { api: self.host.api.with_patience((self.host.api.patience / 8).min(Duration::from_secs(3))), ..self.host.clone() };
-        let own: Option<Object> = host.get(Kind::Lease, names::LOCK).await?.filter(|lease| holder_of(lease) == self.holder);
+        let host: Host = Host {
+            api: self.host.api.with_patience((self.host.api.patience / 8).min(Duration::from_secs(3))),
+            ..self.host.clone()
+        };
+        let own: Option<Object> =
+            host.get(Kind::Lease, names::LOCK).await?.filter(|lease| holder_of(lease) == self.holder);
         let Some(lease) = own else { return Ok(()) };
-        host.delete(&lease.handle(), Manner::Cascade).await.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
+        host.delete(&lease.handle(), Manner::Cascade)
+            .await
+            .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
     }
 }
 

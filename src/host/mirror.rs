@@ -45,7 +45,8 @@ impl Mirror {
     }
 
     pub fn objects(&self) -> Vec<Object> {
-        let mut all: Vec<Object> = self.shared.shelves().values().flat_map(|shelf| shelf.objects.values().cloned()).collect();
+        let mut all: Vec<Object> =
+            self.shared.shelves().values().flat_map(|shelf| shelf.objects.values().cloned()).collect();
         all.sort_by_key(Object::handle);
         all
     }
@@ -83,7 +84,8 @@ impl Shared {
     }
 
     async fn list(&self, host: &Host, kind: Kind) -> Result<(), ApiError> {
-        let (objects, version): (Vec<Object>, String) = host.list_where(kind, &[("labelSelector", names::PLANE_ID)], |_| true).await?;
+        let (objects, version): (Vec<Object>, String) =
+            host.list_where(kind, &[("labelSelector", names::PLANE_ID)], |_| true).await?;
         let mut shelves = self.shelves();
         let shelf: &mut Shelf = shelves.entry(kind).or_default();
         if !is_older(&version, &shelf.version) {
@@ -94,7 +96,8 @@ impl Shared {
 
     async fn watch(&self, host: &Host, kind: Kind) -> Option<()> {
         let version: String = self.shelves().get(&kind)?.version.clone();
-        let query: [(&str, &str); 3] = [("watch", "true"), ("labelSelector", names::PLANE_ID), ("resourceVersion", &version)];
+        let query: [(&str, &str); 3] =
+            [("watch", "true"), ("labelSelector", names::PLANE_ID), ("resourceVersion", &version)];
         let mut body = host.api.open(&Call::get(with_query(&host.collection(kind), &query))).await.ok()?;
         let mut pending: Vec<u8> = Vec::new();
         loop {

@@ -12,12 +12,15 @@ pub mod survey;
 pub mod tunnel;
 mod write;
 
+use std::sync::Arc;
+
 use serde_json::Value;
+use tokio_rustls::rustls::crypto::CryptoProvider;
 
 pub use self::{
     api::{Api, ApiError, Call},
     helper::{Helper, random_name},
- kubeconfig::Target,
+    kubeconfig::Target,
     lock::Lock,
     mirror::Mirror,
     write::Write,
@@ -64,16 +67,24 @@ impl Host {
     }
 
     /// Page by page, holding only what `keep` wants. Also gives the version to watch from.
-    pub async fn list_where(&self, kind: Kind, query: &[(&str, &str)], mut keep: impl FnMut(&mut Object) -> bool) -> Result<(Vec<Object>, String), ApiError> {
+    pub async fn list_where(
+        &self,
+        kind: Kind,
+        query: &[(&str, &str)],
+        mut keep: impl FnMut(&mut Object) -> bool,
+    ) -> Result<(Vec<Object>, String), ApiError> {
         let mut found: Vec<Object> = Vec::new();
         let mut token: String = String::new();
         loop {
             let limit: String = PAGE.to_string();
             let paging: [(&str, &str); 2] = [("limit", &limit), ("continue", &token)];
-            let mut page: Value = self.api.call(Call::get(with_query(&self.collection(kind), &[query, &paging].concat()))).await?;
+            let mut page: Value =
+                self.api.call(Call::get(with_query(&self.collection(kind), &[query, &paging].concat()))).await?;
             for item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
                 let mut object: Object = parse(kind, item)?;
- if keep(&mut object) { found.push(object); }
+                if keep(&mut object) {
+                    found.push(object);
+                }
             }
             token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
             if token.is_empty() {
@@ -99,4 +110,9 @@ pub fn unless_forbidden<T>(result: Result<T, ApiError>) -> Result<Option<T>, Api
         Err(error) if error.code() == Some(403) => Ok(None),
         other => other.map(Some),
     }
+}
+
+#[expect(deprecated, reason = "kube uses ring too, and the alternative would add a second cryptography library")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
 }

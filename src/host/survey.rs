@@ -53,7 +53,13 @@ pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result
         port_refusal: port.flatten(),
         denied: denied.unwrap_or_default(),
         foreign: unused.iter().flatten().flatten().map(Object::handle).collect(),
-        missing: questions.required.iter().zip(required).filter(|(_, found)| matches!(found, Some(None))).map(|(name, _)| name.clone()).collect(),
+        missing: questions
+            .required
+            .iter()
+            .zip(required)
+            .filter(|(_, found)| matches!(found, Some(None)))
+            .map(|(name, _)| name.clone())
+            .collect(),
         skipped: skipped.into_iter().filter(|(skipped, _)| *skipped).map(|(_, what)| what.to_owned()).collect(),
     })
 }
@@ -86,21 +92,30 @@ async fn ids(host: &Host, seen: &Observed) -> Result<Option<(u32, u32)>, ApiErro
         return Ok(None);
     }
     let first = |range: &str| -> Option<u32> {
-        seen.namespace.as_ref()?.annotation(&format!("openshift.io/sa.scc.{range}"))?.split(['/', '-']).next()?.parse().ok()
+        seen.namespace
+            .as_ref()?
+            .annotation(&format!("openshift.io/sa.scc.{range}"))?
+            .split(['/', '-'])
+            .next()?
+            .parse()
+            .ok()
     };
     Ok(Some(first("uid-range").map_or(Site::DEFAULT_IDS, |user| (user, first("supplemental-groups").unwrap_or(user)))))
 }
 
 async fn node_address(host: &Host) -> Result<Option<String>, ApiError> {
-    let page: Option<Value> = unless_forbidden(host.api.call(Call::get(with_query(&host.collection(Kind::Node), &[("limit", "10")]))).await)?;
+    let page: Option<Value> =
+        unless_forbidden(host.api.call(Call::get(with_query(&host.collection(Kind::Node), &[("limit", "10")]))).await)?;
     let nodes = page.iter().filter_map(|page| page["items"].as_array()).flatten();
     let addresses: Vec<&Value> = nodes.filter_map(|node| node["status"]["addresses"].as_array()).flatten().collect();
-    let of_type = |kind: &str| -> Option<&str> { addresses.iter().find(|address| address["type"] == kind)?["address"].as_str() };
+    let of_type =
+        |kind: &str| -> Option<&str> { addresses.iter().find(|address| address["type"] == kind)?["address"].as_str() };
     Ok(of_type("ExternalIP").or(of_type("InternalIP")).map(str::to_owned))
 }
 
 async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {
-    let marks: [&str; 2] = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+    let marks: [&str; 2] =
+        ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
     let read = |class: &Object| StorageClass {
         name: class.name().to_owned(),
         default: marks.iter().any(|mark| class.annotation(mark) == Some("true")),
@@ -113,12 +128,14 @@ async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {
 async fn port_refusal(host: &Host, port: Option<u16>) -> Result<Option<Option<String>>, ApiError> {
     let Some(port) = port else { return Ok(Some(None)) };
     let takes = |service: &mut Object| service.items("/spec/ports").iter().any(|entry| entry["nodePort"] == port);
-    let users: Option<(Vec<Object>, String)> = unless_forbidden(host.within("").list_where(Kind::Service, &[], takes).await)?;
+    let users: Option<(Vec<Object>, String)> =
+        unless_forbidden(host.within("").list_where(Kind::Service, &[], takes).await)?;
     if let Some(user) = users.as_ref().and_then(|(users, _)| users.first()) {
         return Ok(Some(Some(format!("Service {}/{} has it", user.namespace(), user.name()))));
     }
     let spec: Value = json!({"type": "NodePort", "ports": [{"port": 1, "nodePort": port}]});
-    let probe: Value = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"generateName": "ctl-probe-"}, "spec": spec});
+    let probe: Value =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"generateName": "ctl-probe-"}, "spec": spec});
     match host.create(Kind::Service, probe, Write::DryRun).await {
         Err(ApiError::Status { code: 422, message }) => Ok(Some(message.rsplit(": ").next().map(str::to_owned))),
         Ok(_) | Err(ApiError::Status { .. }) => Ok(users.map(|_| None)),
@@ -133,22 +150,38 @@ pub async fn denied(host: &Host, needed: &[Permission]) -> Result<Option<BTreeSe
         let body: Value = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
         unless_forbidden(host.api.call(Call::send(Method::POST, path, body)).await)
     };
-    let listed: Value = review("SelfSubjectRulesReview", json!({"namespace": host.namespace})).await?.unwrap_or_default();
-    let rules = || listed["status"]["resourceRules"].as_array().into_iter().flatten().filter(|rule| rule["resourceNames"].is_null());
-    let names = |list: &Value, word: &str| -> bool { list.as_array().into_iter().flatten().any(|entry| entry == word || entry == "*") };
+    let listed: Value =
+        review("SelfSubjectRulesReview", json!({"namespace": host.namespace})).await?.unwrap_or_default();
+    let rules = || {
+        listed["status"]["resourceRules"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|rule| rule["resourceNames"].is_null())
+    };
+    let names = |list: &Value, word: &str| -> bool {
+        list.as_array().into_iter().flatten().any(|entry| entry == word || entry == "*")
+    };
     let is_listed = |needed: &Permission| -> bool {
-        let allows = |rule: &Value| names(&rule["verbs"], needed.verb) && names(&rule["apiGroups"], needed.kind.resource().0) && names(&rule["resources"], &needed.resource());
+        let allows = |rule: &Value| {
+            names(&rule["verbs"], needed.verb)
+                && names(&rule["apiGroups"], needed.kind.resource().0)
+                && names(&rule["resources"], &needed.resource())
+        };
         needed.kind.is_namespaced() && rules().any(allows)
     };
     let ask = async |needed: &Permission| -> Result<Option<Option<Permission>>, ApiError> {
         let (group, resource): (&str, &str) = needed.kind.resource();
-        let namespace: Option<&str> = (needed.kind.is_namespaced() || needed.verb == "delete").then_some(&host.namespace);
+        let namespace: Option<&str> =
+            (needed.kind.is_namespaced() || needed.verb == "delete").then_some(&host.namespace);
         let name: Option<&str> = namespace.filter(|_| needed.kind == Kind::Namespace);
         let attributes: Value = json!({"namespace": namespace, "name": name, "verb": needed.verb, "group": group, "resource": resource, "subresource": needed.subresource});
-        let answer: Option<Value> = review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})).await?;
+        let answer: Option<Value> =
+            review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})).await?;
         Ok(answer.map(|answer| (answer["status"]["allowed"] != true).then_some(*needed)))
     };
-    let answers: Option<Vec<Option<Permission>>> = try_join_all(needed.iter().filter(|needed| !is_listed(needed)).map(ask)).await?.into_iter().collect();
+    let answers: Option<Vec<Option<Permission>>> =
+        try_join_all(needed.iter().filter(|needed| !is_listed(needed)).map(ask)).await?.into_iter().collect();
     Ok(answers.map(|answers| answers.into_iter().flatten().collect()))
 }
 
@@ -169,7 +202,8 @@ pub async fn strangers(host: &Host, seen: &Observed, spared: &[String]) -> Resul
     let of = async |kind: Kind| -> Result<Vec<Object>, ApiError> {
         let mut room: usize = 5;
         let keep = |object: &mut Object| -> bool {
-            let own: bool = seen.objects.iter().any(|own| own.uid() == object.uid()) || (seen.id.is_some() && object.plane() == seen.id);
+            let own: bool = seen.objects.iter().any(|own| own.uid() == object.uid())
+                || (seen.id.is_some() && object.plane() == seen.id);
             let token: bool = object.text("/type") == Some("kubernetes.io/service-account-token");
             let minor: bool = kind == Kind::Secret && (token || spared.iter().any(|name| name == object.name()));
             !own && !minor && room.checked_sub(1).map(|left| room = left).is_some()

@@ -63,11 +63,21 @@ struct Route {
 }
 
 impl Gateway {
-    pub async fn start(host: &Host, plane: &crate::state::PlaneId, component: &crate::spec::Component) -> io::Result<Self> {
+    pub async fn start(
+        host: &Host,
+        plane: &crate::state::PlaneId,
+        component: &crate::spec::Component,
+    ) -> io::Result<Self> {
         let listener: TcpListener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port: u16 = listener.local_addr()?.port();
         let selector: String = format!("{}={plane},{}={}", names::PLANE_ID, names::COMPONENT, component.name);
-        let route: Arc<Route> = Arc::new(Route { host: host.clone(), selector, port: component.port, pod: Mutex::default(), failure: Mutex::default() });
+        let route: Arc<Route> = Arc::new(Route {
+            host: host.clone(),
+            selector,
+            port: component.port,
+            pod: Mutex::default(),
+            failure: Mutex::default(),
+        });
         let mut task: JoinSet<()> = JoinSet::new();
         task.spawn(serve(listener, route.clone()));
         Ok(Self { port, route, _listener: task })
@@ -117,7 +127,8 @@ impl Route {
             Some(pod) => pod,
             None => {
                 let listed = self.host.list(Kind::Pod, &[("labelSelector", &self.selector)]).await?;
-                let newest: Option<Pod> = listed.iter().map(Pod::from).filter(|pod| pod.ready).max_by_key(|pod| pod.created);
+                let newest: Option<Pod> =
+                    listed.iter().map(Pod::from).filter(|pod| pod.ready).max_by_key(|pod| pod.created);
                 newest.context("no API server is ready")?.handle.name
             }
         };

@@ -43,7 +43,13 @@ impl Host {
     pub async fn patch(&self, target: &Handle, patch: &Value) -> Result<(), ApiError> {
         let mut patch: Value = patch.clone();
         patch["metadata"]["uid"] = json!(target.uid);
-        self.api.call(Call::merge(format!("{}?fieldManager={}", self.path(target.kind, &target.name), names::MANAGER), patch)).await.map(drop)
+        self.api
+            .call(Call::merge(
+                format!("{}?fieldManager={}", self.path(target.kind, &target.name), names::MANAGER),
+                patch,
+            ))
+            .await
+            .map(drop)
     }
 
     pub async fn delete(&self, target: &Handle, manner: Manner) -> Result<(), ApiError> {

@@ -17,12 +17,22 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize)]
 enum Item {
     /// A file of the plane's keys, under a name of its own.
-    Copy { file: String, from: String },
+    Copy {
+        file: String,
+        from: String,
+    },
     /// The plane's signing certificate without the rest of its bundle, which the controller manager refuses.
     Signer,
     /// `STEM.crt` and `STEM.key`.
-    Leaf { stem: &'static str, authority: Authority, subject: Subject },
-    Kubeconfig { server: String, subject: Subject },
+    Leaf {
+        stem: &'static str,
+        authority: Authority,
+        subject: Subject,
+    },
+    Kubeconfig {
+        server: String,
+        subject: Subject,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +46,8 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn new(component: &'static Component, spec: &Spec, record: &Record, namespace: &str, keys: &Keys) -> Self {
-        let items: Vec<Item> = component.grants.iter().flat_map(|grant| items(*grant, component, spec, record, namespace)).collect();
+        let items: Vec<Item> =
+            component.grants.iter().flat_map(|grant| items(*grant, component, spec, record, namespace)).collect();
         let source = |item: &Item| -> Option<&String> {
             match item {
                 Item::Copy { from, .. } => keys.0.get(from),
@@ -66,14 +77,17 @@ impl Credentials {
         for item in &self.items {
             match item {
                 Item::Copy { file, from } => files.extend([(file.clone(), keys.file(from)?.to_owned())]),
-                Item::Signer => files.extend([("signer.crt".into(), pem::encode(&pem::parse(keys.trust(Authority::Plane)?)?))]),
+                Item::Signer => {
+                    files.extend([("signer.crt".into(), pem::encode(&pem::parse(keys.trust(Authority::Plane)?)?))])
+                }
                 Item::Leaf { stem, authority, subject } => {
                     let pair: Pair = keys.issue(*authority, subject, now, self.validity)?;
                     files.extend([(format!("{stem}.crt"), pair.certificate), (format!("{stem}.key"), pair.key)]);
                 }
                 Item::Kubeconfig { server, subject } => {
                     let pair: Pair = keys.issue(Authority::Plane, subject, now, self.validity)?;
-                    let config: Value = kubeconfig("plane", server, keys.trust(Authority::Plane)?, &subject.name, &pair);
+                    let config: Value =
+                        kubeconfig("plane", server, keys.trust(Authority::Plane)?, &subject.name, &pair);
                     files.extend([("kubeconfig".into(), config.to_string()), ("client.crt".into(), pair.certificate)]);
                 }
             }
@@ -91,7 +105,8 @@ impl Keys {
 }
 
 fn secret(name: &str, labels: Value, files: &BTreeMap<String, String>) -> Value {
-    let data: BTreeMap<&String, String> = files.iter().map(|(name, text)| (name, BASE64_STANDARD.encode(text))).collect();
+    let data: BTreeMap<&String, String> =
+        files.iter().map(|(name, text)| (name, BASE64_STANDARD.encode(text))).collect();
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": labels}, "type": "Opaque", "data": data})
 }
 
@@ -99,10 +114,18 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
     let rename = |file: &str, from: &str| -> Item { Item::Copy { file: file.to_owned(), from: from.to_owned() } };
     let copy = |file: &str| -> Item { rename(file, file) };
     let trust = |authority: Authority| -> Item { copy(&authority.bundle_file()) };
-    let client = |stem: &'static str, authority: Authority, name: &str| Item::Leaf { stem, authority, subject: Subject::client(name, None) };
+    let client = |stem: &'static str, authority: Authority, name: &str| Item::Leaf {
+        stem,
+        authority,
+        subject: Subject::client(name, None),
+    };
     let server = |authority: Authority, hosts: Vec<String>| -> Item {
         let hosts: Vec<String> = ["localhost".to_owned(), "127.0.0.1".to_owned()].into_iter().chain(hosts).collect();
-        Item::Leaf { stem: "tls", authority, subject: Subject { name: component.name.to_owned(), groups: Vec::new(), hosts } }
+        Item::Leaf {
+            stem: "tls",
+            authority,
+            subject: Subject { name: component.name.to_owned(), groups: Vec::new(), hosts },
+        }
     };
     match grant {
         // Every possible member is named, so a change of size needs no new certificate. The peers' client
@@ -120,7 +143,10 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
         Grant::EtcdClient => vec![trust(Authority::Etcd), client("etcd-client", Authority::Etcd, component.name)],
         Grant::Trust => vec![trust(Authority::Plane)],
         Grant::Serving => vec![server(Authority::Plane, serving_hosts(component, spec, record, namespace))],
-        Grant::FrontProxy => vec![trust(Authority::FrontProxy), client("front-proxy-client", Authority::FrontProxy, "front-proxy-client")],
+        Grant::FrontProxy => vec![
+            trust(Authority::FrontProxy),
+            client("front-proxy-client", Authority::FrontProxy, "front-proxy-client"),
+        ],
         Grant::Tokens => vec![copy(Keys::TOKEN_KEY), copy(Keys::TOKEN_PUBLIC_KEYS)],
         Grant::Signing => vec![Item::Signer, copy(&Authority::Plane.key_file())],
         Grant::Kubeconfig { user, group } => {
@@ -132,12 +158,17 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
 pub fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<String> {
     let name: &str = component.name;
     let mut hosts: Vec<String> =
-        ["", &format!(".{namespace}"), &format!(".{namespace}.svc"), &format!(".{namespace}.svc.cluster.local")].map(|rest| format!("{name}{rest}")).into();
+        ["", &format!(".{namespace}"), &format!(".{namespace}.svc"), &format!(".{namespace}.svc.cluster.local")]
+            .map(|rest| format!("{name}{rest}"))
+            .into();
     if component == spec.profile.api_server() {
-        hosts.extend(["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|rest| format!("kubernetes{rest}")));
+        hosts.extend(
+            ["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|rest| format!("kubernetes{rest}")),
+        );
         let first_service = spec.service_cidr.hosts().find(|address| *address != spec.service_cidr.network());
         hosts.extend(first_service.iter().chain(&spec.certificates.external_ips).map(ToString::to_string));
-        let outside: Option<&String> = record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let outside: Option<&String> =
+            record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
         let named = spec.certificates.external_dns.iter().chain(&spec.service.advertise_address);
         hosts.extend(named.chain(outside).chain(&record.assigned.cluster_ip).cloned());
     }

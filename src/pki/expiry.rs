@@ -26,7 +26,12 @@ pub fn expiries(seen: &Observed) -> Vec<Expiry> {
             name.ends_with(".crt") && (secret.name() == names::KEYS || (renewable && !is_copy))
         };
         for (name, text) in secret_files(secret).into_iter().filter(|(name, text)| is_listed(name, text)) {
-            found.extend(expiry(&text).map(|expires| Expiry { secret: secret.name().to_owned(), name, expires, renewable }));
+            found.extend(expiry(&text).map(|expires| Expiry {
+                secret: secret.name().to_owned(),
+                name,
+                expires,
+                renewable,
+            }));
         }
     }
     found.sort_by_key(|entry| entry.expires);

@@ -28,7 +28,10 @@ pub struct Signer {
 
 impl Signer {
     pub fn finish(&self, certificate: &Certificate) -> String {
-        pem::encode_config(&Pem::new("CERTIFICATE", self.replace(certificate.der())), EncodeConfig::new().set_line_ending(LineEnding::LF))
+        pem::encode_config(
+            &Pem::new("CERTIFICATE", self.replace(certificate.der())),
+            EncodeConfig::new().set_line_ending(LineEnding::LF),
+        )
     }
 
     fn replace(&self, der: &[u8]) -> Vec<u8> {

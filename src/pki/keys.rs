@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
@@ -76,7 +79,9 @@ impl std::fmt::Debug for Keys {
 }
 
 pub fn secret_files(secret: &Object) -> BTreeMap<String, String> {
-    let decode = |(name, encoded): (String, String)| Some((name, String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?));
+    let decode = |(name, encoded): (String, String)| {
+        Some((name, String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?))
+    };
     secret.part::<BTreeMap<String, String>>("/data").into_iter().filter_map(decode).collect()
 }
 
@@ -98,9 +103,11 @@ impl Keys {
         let mut files: BTreeMap<String, String> = BTreeMap::new();
         for authority in Authority::ALL {
             let key: KeyPair = KeyPair::generate()?;
-            let mut params: CertificateParams = params(&Subject::client(&format!("ctl-{}", authority.stem()), None), now, AUTHORITY_LIFETIME)?;
+            let mut params: CertificateParams =
+                params(&Subject::client(&format!("ctl-{}", authority.stem()), None), now, AUTHORITY_LIFETIME)?;
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
+            params.key_usages =
+                vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
             files.insert(authority.bundle_file(), params.self_signed(&key)?.pem());
             files.insert(authority.key_file(), key.serialize_pem());
         }
@@ -122,7 +129,8 @@ impl Keys {
         let damaged = || format!("the plane's {} authority cannot be read", authority.stem());
         let signer: KeyPair = KeyPair::from_pem(self.file(&authority.key_file())?).with_context(damaged)?;
         let signer: groups::Signer = groups::Signer { key: signer, groups: subject.groups.len() };
-        let issuer: Issuer<'_, &groups::Signer> = Issuer::from_ca_cert_pem(self.trust(authority)?, &signer).with_context(damaged)?;
+        let issuer: Issuer<'_, &groups::Signer> =
+            Issuer::from_ca_cert_pem(self.trust(authority)?, &signer).with_context(damaged)?;
         let mut params: CertificateParams = params(subject, now, validity)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;

@@ -9,8 +9,8 @@ mod x509;
 
 pub use self::{
     credentials::{Credentials, serving_hosts},
+    expiry::{Expiry, expiries},
     keys::{Authority, Keys, Pair, Subject, secret_files},
     kubeconfig::kubeconfig,
     x509::certificates,
-    expiry::{Expiry, expiries},
 };

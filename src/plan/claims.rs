@@ -16,7 +16,8 @@ use crate::{
 pub fn release(record: &Record, seen: &Observed) -> Stage {
     let kept = seen.claims.iter().filter(|claim| !record.dooms(claim) && claim.is_collectable());
     // A set adopts any claim of the right name. Only a reference to one of the plane's own objects is undone.
-    let adopted = seen.lookalikes.iter().filter(|claim| seen.objects.iter().any(|object| claim.is_owned_by(&object.uid())));
+    let adopted =
+        seen.lookalikes.iter().filter(|claim| seen.objects.iter().any(|object| claim.is_owned_by(&object.uid())));
     perform(kept.chain(adopted).map(|claim| set_owners(claim, None)))
 }
 
@@ -59,20 +60,26 @@ fn stamps(claim: &Claim, record: &Record, seen: &Observed) -> Vec<Action> {
         stamp.lives = stamp.lives_to_keep().to_vec();
     }
     let leaving: bool = matches!(record.phase, Phase::Retaining | Phase::Retained | Phase::Purging);
-    let in_use: bool = !leaving && claim.ordinal.is_some_and(|ordinal| record.members.contains_key(&ordinal)) && !record.dooms(claim);
+    let in_use: bool =
+        !leaving && claim.ordinal.is_some_and(|ordinal| record.members.contains_key(&ordinal)) && !record.dooms(claim);
     let since: Option<jiff::Timestamp> = (!in_use).then(|| claim.unused_since.unwrap_or(seen.now));
     let annotations: Value = json!({
         names::STAMP: stamp.as_ref().map(|stamp| json!(stamp).to_string()),
         names::UNUSED_SINCE: since.map(|time| format!("{time:.0}")),
     });
     // A claim that is about to be deleted needs no stamp, but its volume may outlive it.
-    let claim_lags: bool = !record.dooms(claim) && !claim.terminating && (claim.stamp != stamp || claim.unused_since.is_some() == in_use);
+    let claim_lags: bool =
+        !record.dooms(claim) && !claim.terminating && (claim.stamp != stamp || claim.unused_since.is_some() == in_use);
     let volume = seen.volume_of(claim).filter(|_| stamp.is_some() && !seen.deeds.contains(&Deed::DeniedVolumes));
     let volume = volume.filter(|volume| volume.stamp != stamp || volume.unused_since.is_some() == in_use);
     let targets: [Option<&Handle>; 2] = [claim_lags.then_some(&claim.handle), volume.map(|volume| &volume.handle)];
     // Volumes inherit no labels, and are found by this one.
     let patch: Value = json!({"metadata": {"labels": {names::PLANE_ID: record.id}, "annotations": annotations}});
-    targets.into_iter().flatten().map(|target| Action::Patch { target: target.clone(), patch: patch.clone(), purpose: "stamping" }).collect()
+    targets
+        .into_iter()
+        .flatten()
+        .map(|target| Action::Patch { target: target.clone(), patch: patch.clone(), purpose: "stamping" })
+        .collect()
 }
 
 /// The host looks at a waiting claim every 15 seconds, or when it changes.

@@ -9,7 +9,8 @@ use crate::{
 
 /// The versions that have had the data by now.
 pub fn ran(record: &Record, seen: &Observed) -> Ran {
-    let versions: Option<Vec<Version>> = record.in_state(MemberState::Voting).map(|ordinal| seen.etcd.reports.get(&ordinal)?.version).collect();
+    let versions: Option<Vec<Version>> =
+        record.in_state(MemberState::Voting).map(|ordinal| seen.etcd.reports.get(&ordinal)?.version).collect();
     let served = record.spec().filter(|spec| {
         let server: &Component = spec.profile.api_server();
         seen.pods_of(server.name).any(|pod| pod.ready && pod.image == images::of(server, spec))
@@ -35,9 +36,19 @@ pub fn require_quorum(record: &Record, seen: &Observed) -> Result<(), Failure> {
     };
     let lost_ones: Vec<String> = lost.iter().map(describe).collect();
     let way_back: String = match voters.iter().find(|ordinal| !lost.contains(ordinal)) {
-        Some(survivor) => format!("rebuild from what is left: {}", seen.scope.command(&format!("etcd recover --from-member {}", survivor.0))),
+        Some(survivor) => format!(
+            "rebuild from what is left: {}",
+            seen.scope.command(&format!("etcd recover --from-member {}", survivor.0))
+        ),
         None => format!("look for released volumes: {}", seen.scope.command("volumes recover")),
     };
-    Err(Failure::refused(format!("too little of etcd's data is left for a quorum, and no empty plane is started in its place: {}", lost_ones.join(", ")))
-        .hint(format!("{way_back}\nor use a backup: {}\nor give the data up: {}", seen.scope.command("restore FILE"), seen.scope.purge_command())))
+    Err(Failure::refused(format!(
+        "too little of etcd's data is left for a quorum, and no empty plane is started in its place: {}",
+        lost_ones.join(", ")
+    ))
+    .hint(format!(
+        "{way_back}\nor use a backup: {}\nor give the data up: {}",
+        seen.scope.command("restore FILE"),
+        seen.scope.purge_command()
+    )))
 }

@@ -87,7 +87,8 @@ pub fn fate(claim: &Claim, retention: Retention, seen: &Observed) -> Fate {
 /// While a change of policy is unfinished, Retain on either side of it wins.
 fn recorded(occasion: Occasion, record: &Record) -> Retention {
     let mut specs = record.applied.iter().chain(&record.target).peekable();
-    let deletes: bool = specs.peek().is_some() && specs.all(|spec| occasion.of(spec.etcd.pvc_delete_policy) == Retention::Delete);
+    let deletes: bool =
+        specs.peek().is_some() && specs.all(|spec| occasion.of(spec.etcd.pvc_delete_policy) == Retention::Delete);
     if deletes { Retention::Delete } else { Retention::Retain }
 }
 
@@ -95,15 +96,22 @@ fn recorded(occasion: Occasion, record: &Record) -> Retention {
 pub fn is_retained_by_hand(occasion: Occasion, seen: &Observed) -> bool {
     let Some(set) = seen.set() else { return false };
     let field: String = format!("/f:spec/f:persistentVolumeClaimRetentionPolicy/f:{}", occasion.field());
-    let mut others = set.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() != Some(names::MANAGER));
+    let mut others =
+        set.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() != Some(names::MANAGER));
     live(occasion, set) == Some(Retention::Retain)
         && others.any(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(&field).is_some()))
 }
 
 /// False for a StatefulSet from before its host took the field.
 pub fn has_policy_of_ours(set: &Object) -> bool {
-    let mut ours = set.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(names::MANAGER));
-    ours.any(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer("/f:spec/f:persistentVolumeClaimRetentionPolicy").is_some()))
+    let mut ours =
+        set.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(names::MANAGER));
+    ours.any(|entry| {
+        entry
+            .fields_v1
+            .as_ref()
+            .is_some_and(|fields| fields.0.pointer("/f:spec/f:persistentVolumeClaimRetentionPolicy").is_some())
+    })
 }
 
 /// What the StatefulSet says, if the host has the field.

@@ -27,11 +27,20 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
     if !matches!(record.phase, Phase::Ready | Phase::Changing) {
         return unfinished.into_iter().collect();
     }
-    let keyless: Option<Problem> = seen.keys().is_none().then(|| problem("the plane's keys are missing; stop it with Retain, and init makes new ones", Some("deinit --etcd-pvc-delete-policy=Retain"), seen));
+    let keyless: Option<Problem> = seen.keys().is_none().then(|| {
+        problem(
+            "the plane's keys are missing; stop it with Retain, and init makes new ones",
+            Some("deinit --etcd-pvc-delete-policy=Retain"),
+            seen,
+        )
+    });
     let etcd: Vec<Problem> = of_etcd(record, seen);
     let clients: Vec<Problem> = of_clients(spec, seen);
     // Clients fail along with etcd, and have no remedy of their own then.
-    let clients = clients.into_iter().map(|found| Problem { remedy: found.remedy.filter(|_| etcd.is_empty()), ..found }).collect::<Vec<Problem>>();
+    let clients = clients
+        .into_iter()
+        .map(|found| Problem { remedy: found.remedy.filter(|_| etcd.is_empty()), ..found })
+        .collect::<Vec<Problem>>();
     unfinished.into_iter().chain(keyless).chain(etcd).chain(clients).collect()
 }
 
@@ -41,12 +50,17 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
         (Phase::Ready, _) => return None,
         (Phase::Retained, _) => ("the plane is stopped, and its data is retained", "init".into()),
         (Phase::Retaining | Phase::Purging, _) => ("a deinit did not finish", "deinit".into()),
-        (_, Some(Task::Replace { ordinal, aside })) => {
-            ("a member's replacement did not finish", format!("etcd replace {}{}", ordinal.0, if aside.is_some() { " --keep-pvc" } else { "" }))
-        }
+        (_, Some(Task::Replace { ordinal, aside })) => (
+            "a member's replacement did not finish",
+            format!("etcd replace {}{}", ordinal.0, if aside.is_some() { " --keep-pvc" } else { "" }),
+        ),
         (_, Some(Task::Seed(seed))) => match seed.source {
-            Source::Folder(_) => ("a recovery did not finish", format!("etcd recover --from-member {}", seed.ordinal.0)),
-            Source::Snapshot(_) if record.applied.is_none() => ("an install from a backup did not finish", "init --from-backup FILE".into()),
+            Source::Folder(_) => {
+                ("a recovery did not finish", format!("etcd recover --from-member {}", seed.ordinal.0))
+            }
+            Source::Snapshot(_) if record.applied.is_none() => {
+                ("an install from a backup did not finish", "init --from-backup FILE".into())
+            }
             Source::Snapshot(_) => ("a restore did not finish", "restore FILE".into()),
         },
         (Phase::Installing, _) => ("the install has not finished", "init".into()),
@@ -57,12 +71,22 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
 
 pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     if let Some(expired) = pki::expiries(seen).into_iter().find(|entry| entry.renewable && entry.expires <= seen.now) {
-        return vec![problem(format!("certificates have expired, such as {} of {}", expired.name, expired.secret), Some("certs renew"), seen)];
+        return vec![problem(
+            format!("certificates have expired, such as {} of {}", expired.name, expired.secret),
+            Some("certs renew"),
+            seen,
+        )];
     }
     let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
     let lost: Vec<Ordinal> = seen.lost_members(record);
-    let is_ours = |ordinal: &Ordinal| seen.etcd.reports.get(ordinal).is_some_and(|report| record.cluster_id.as_ref().is_none_or(|id| *id == report.cluster_id));
-    let ailing: Vec<Ordinal> = voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
+    let is_ours = |ordinal: &Ordinal| {
+        seen.etcd
+            .reports
+            .get(ordinal)
+            .is_some_and(|report| record.cluster_id.as_ref().is_none_or(|id| *id == report.cluster_id))
+    };
+    let ailing: Vec<Ordinal> =
+        voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
     let has_quorum: bool = voters.is_empty() || voters.len() - ailing.len() > voters.len() / 2;
     let mut found: Vec<Problem> = Vec::new();
     if !has_quorum {
@@ -73,10 +97,19 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         let pod: Option<&Pod> = seen.member_pod(ordinal);
         let (message, remedy): (String, Option<&str>) = match pod {
             _ if lost.contains(&ordinal) => (format!("{ordinal} has lost its volume"), Some(&replace)),
-            _ if seen.etcd.is_healthy(ordinal) => (format!("{ordinal} holds the data of another etcd cluster"), Some(&replace)),
+            _ if seen.etcd.is_healthy(ordinal) => {
+                (format!("{ordinal} holds the data of another etcd cluster"), Some(&replace))
+            }
             None => (format!("{ordinal} has no pod"), Some("init")),
-            Some(pod) if pod.restarts > 0 && !pod.ready => (format!("{ordinal} keeps crashing; its data may be lost or damaged"), Some(&replace)),
-            Some(pod) => (pod.complaint().or(seen.etcd.silent.get(&ordinal).cloned()).unwrap_or_else(|| format!("{ordinal} does not serve")), None),
+            Some(pod) if pod.restarts > 0 && !pod.ready => {
+                (format!("{ordinal} keeps crashing; its data may be lost or damaged"), Some(&replace))
+            }
+            Some(pod) => (
+                pod.complaint()
+                    .or(seen.etcd.silent.get(&ordinal).cloned())
+                    .unwrap_or_else(|| format!("{ordinal} does not serve")),
+                None,
+            ),
         };
         found.push(problem(message, remedy.filter(|_| has_quorum), seen));
     }
@@ -88,15 +121,21 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
 }
 
 fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem {
-    let running = voters.iter().filter(|ordinal| !lost.contains(ordinal)).filter_map(|ordinal| seen.member_pod(*ordinal)).filter(|pod| pod.running);
-    let survivor: Option<Ordinal> = running.min_by_key(|pod| pod.restarts).and_then(|pod| pod.ordinal).filter(|_| voters.len() > 1);
+    let running = voters
+        .iter()
+        .filter(|ordinal| !lost.contains(ordinal))
+        .filter_map(|ordinal| seen.member_pod(*ordinal))
+        .filter(|pod| pod.running);
+    let survivor: Option<Ordinal> =
+        running.min_by_key(|pod| pod.restarts).and_then(|pod| pod.ordinal).filter(|_| voters.len() > 1);
     let stopped: bool = seen.set().is_none_or(|set| (set.count("/spec/replicas") as usize) < voters.len());
     let on_claims: bool = seen.spec().is_some_and(|spec| spec.storage() == Storage::Claims);
     match survivor {
         _ if stopped && lost.is_empty() => problem("etcd's StatefulSet was deleted or scaled down", Some("init"), seen),
         _ if !on_claims => problem("etcd has no quorum", None, seen),
         Some(survivor) => {
-            let message: String = format!("etcd has no quorum; if the others do not come back, {survivor} has data to rebuild from");
+            let message: String =
+                format!("etcd has no quorum; if the others do not come back, {survivor} has data to rebuild from");
             problem(message, Some(&format!("etcd recover --from-member {}", survivor.0)), seen)
         }
         None => problem("etcd has no quorum; if it does not come back, use a backup", Some("restore FILE"), seen),
@@ -114,8 +153,13 @@ fn of_clients(spec: &Spec, seen: &Observed) -> Vec<Problem> {
         match seen.find(Kind::Deployment, name) {
             None => Some(problem(format!("Deployment {name} is missing"), Some("init"), seen)),
             Some(live) if ready < wanted as usize => {
-                let why: String = seen.pods_of(name).find_map(Pod::complaint).map(|why| format!(": {why}")).unwrap_or_default();
-                Some(problem(format!("{name} has {ready} of {wanted} pods ready{why}"), (live.count("/spec/replicas") < wanted).then_some("init"), seen))
+                let why: String =
+                    seen.pods_of(name).find_map(Pod::complaint).map(|why| format!(": {why}")).unwrap_or_default();
+                Some(problem(
+                    format!("{name} has {ready} of {wanted} pods ready{why}"),
+                    (live.count("/spec/replicas") < wanted).then_some("init"),
+                    seen,
+                ))
             }
             Some(_) => leaderless.then(|| problem(format!("no pod of {name} holds its Lease"), None, seen)),
         }
@@ -126,7 +170,12 @@ fn of_clients(spec: &Spec, seen: &Observed) -> Vec<Problem> {
     }
     match &seen.inside {
         Some(Err(cause)) => found.push(problem(format!("the plane does not answer: {cause}"), None, seen)),
-        Some(Ok(inside)) => found.extend(inside.lacking.iter().map(|(proof, answer)| problem(format!("still waiting for {}: {answer}", proof.what), None, seen))),
+        Some(Ok(inside)) => found.extend(
+            inside
+                .lacking
+                .iter()
+                .map(|(proof, answer)| problem(format!("still waiting for {}: {answer}", proof.what), None, seen)),
+        ),
         None => {}
     }
     found

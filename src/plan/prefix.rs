@@ -34,10 +34,14 @@ pub fn admit(id: &PlaneId, prefix: &str, tenants: &Tenants, expect: Expect) -> R
     if tenants.marked.get(&own) == Some(id) {
         return Ok(());
     }
-    let is_rival = |(other, _): &(&String, &PlaneId)| if **other == own { expect != Expect::Anything } else { other.starts_with(&own) || own.starts_with(*other) };
+    let is_rival = |(other, _): &(&String, &PlaneId)| {
+        if **other == own { expect != Expect::Anything } else { other.starts_with(&own) || own.starts_with(*other) }
+    };
     let message: String = match tenants.marked.iter().find(is_rival) {
         Some((other, plane)) => format!("the external etcd's key prefix {other} is used by plane {plane}"),
-        None if tenants.holds_keys && expect == Expect::Nothing => format!("the external etcd already has keys under {own}, which another plane may be using"),
+        None if tenants.holds_keys && expect == Expect::Nothing => {
+            format!("the external etcd already has keys under {own}, which another plane may be using")
+        }
         None => return Ok(()),
     };
     Err(Failure::refused(message).hint("choose another with --external-etcd-key-prefix; if that plane is gone and its data is to be served, add --external-etcd-take-over"))

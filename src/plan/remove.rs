@@ -20,28 +20,34 @@ const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let record: &Record = &intent.opening;
     stop::clients(seen)?;
- backup(seen)?;
+    backup(seen)?;
     claims::stamp(record, seen)?;
     if fate::may_cascade(record, seen) {
         stop::delete_all(seen.set().into_iter(), "the StatefulSet to go")?;
     }
     stop::etcd(record, seen)?;
     doomed_claims(record, seen)?;
-    let rest = seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
+    let rest =
+        seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
     stop::delete_all(rest, "the plane's other objects to go")?;
     if removal.data == Retention::Retain {
         return save(seen.record.as_ref().unwrap_or(record), |record| record.phase = Phase::Retained);
     }
     no_claim_is_left(seen)?;
     volumes(seen, |_| true)?;
-    stop::delete_all(seen.objects.iter().filter(|object| !object.is(Kind::ConfigMap, names::RECORD)), "the keys to go")?;
+    stop::delete_all(
+        seen.objects.iter().filter(|object| !object.is(Kind::ConfigMap, names::RECORD)),
+        "the keys to go",
+    )?;
     stop::delete_all(seen.stored_record().into_iter(), "the record to go")?;
     if removal.purge_namespace { namespace(seen) } else { Ok(()) }
 }
 
 /// No client is left, so this holds the last write.
 fn backup(seen: &Observed) -> Stage {
-    let Some(record) = seen.record.as_ref().filter(|record| matches!(record.task, Some(Task::Backup { .. }))) else { return Ok(()) };
+    let Some(record) = seen.record.as_ref().filter(|record| matches!(record.task, Some(Task::Backup { .. }))) else {
+        return Ok(());
+    };
     perform((!seen.deeds.contains(&Deed::BackedUp)).then_some(Action::Chore(Chore::Backup)))?;
     save(record, |record| record.task = None)
 }
@@ -54,7 +60,10 @@ pub fn prune(intent: &Intent, seen: &Observed) -> Stage {
 
 /// Deletes whatever the garbage collector has not: references can be missing on any host.
 pub fn doomed_claims(record: &Record, seen: &Observed) -> Stage {
-    let going = seen.claims.iter().filter(|claim| record.dooms(claim) && fate::fate(claim, Retention::Delete, seen) == Fate::Delete);
+    let going = seen
+        .claims
+        .iter()
+        .filter(|claim| record.dooms(claim) && fate::fate(claim, Retention::Delete, seen) == Fate::Delete);
     stop::delete_all(going.filter_map(|claim| seen.find(Kind::Claim, claim.name())), "the claims to go")
 }
 
@@ -71,13 +80,20 @@ fn no_claim_is_left(seen: &Observed) -> Stage {
         return Ok(());
     }
     let message: String = format!("{}; the keys and the record stay with the data", reasons.join("; "));
-    Err(Failure::stuck(message).hint(format!("take any other owner off the claim, then run: {}", seen.scope.purge_command())).into())
+    Err(Failure::stuck(message)
+        .hint(format!("take any other owner off the claim, then run: {}", seen.scope.purge_command()))
+        .into())
 }
 
 fn volumes(seen: &Observed, chosen: impl Fn(&Volume) -> bool) -> Stage {
     const WHAT: &str = "the volumes to go";
-    let going = seen.volumes.iter().flatten().filter(|volume| chosen(volume) && volume.reclaim == Reclaim::Delete && volume.failure.is_none());
-    let wait: Wait = Wait { patience: Some(VOLUME_PATIENCE), ..Wait::new(WHAT).on(going.map(|volume| volume.handle.clone())) };
+    let going = seen
+        .volumes
+        .iter()
+        .flatten()
+        .filter(|volume| chosen(volume) && volume.reclaim == Reclaim::Delete && volume.failure.is_none());
+    let wait: Wait =
+        Wait { patience: Some(VOLUME_PATIENCE), ..Wait::new(WHAT).on(going.map(|volume| volume.handle.clone())) };
     until(wait.suspects.is_empty() || seen.deeds.contains(&Deed::GaveUp(WHAT.into())), || wait)
 }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use crate::{
     failure::Failure,
     pki::Credentials,
-    state::{Claim, Reclaim, Volume, Handle, Kind, Leadership, Manifest, MemberId, Object, Ordinal, Pod, Record, Uid, names},
+    state::{
+        Claim, Handle, Kind, Leadership, Manifest, MemberId, Object, Ordinal, Pod, Reclaim, Record, Uid, Volume, names,
+    },
 };
 
 #[derive(Debug, PartialEq)]
@@ -43,12 +45,25 @@ pub enum Action {
     /// Never replaces an object.
     Create(Manifest),
     Issue(Credentials),
-    Patch { target: Handle, patch: Value, purpose: &'static str },
+    Patch {
+        target: Handle,
+        patch: Value,
+        purpose: &'static str,
+    },
     Delete(Handle, Manner),
-    Etcd { via: Ordinal, change: EtcdChange },
-    SetUp { objects: Vec<Value>, digest: String },
+    Etcd {
+        via: Ordinal,
+        change: EtcdChange,
+    },
+    SetUp {
+        objects: Vec<Value>,
+        digest: String,
+    },
     /// Spares a controller the wait for a Lease whose holder is gone.
-    FreeLease { name: &'static str, held: Leadership },
+    FreeLease {
+        name: &'static str,
+        held: Leadership,
+    },
     Chore(Chore),
 }
 
@@ -81,9 +96,9 @@ pub enum EtcdChange {
     Promote(Ordinal, MemberId),
     Remove(Option<Ordinal>, MemberId),
     MoveLeader(Ordinal, MemberId),
- Compact,
- Defragment(Ordinal),
- ClearSpaceAlarm,
+    Compact,
+    Defragment(Ordinal),
+    ClearSpaceAlarm,
 }
 
 impl Action {
@@ -102,8 +117,10 @@ impl Action {
 
     /// Gives a released volume to `claim`, unless someone else took it since it was read.
     pub fn bind(volume: &Volume, claim: &Claim, namespace: &str) -> Self {
-        let reference: Value = json!({"namespace": namespace, "name": claim.name(), "uid": claim.uid(), "resourceVersion": null});
-        let patch: Value = json!({"metadata": {"resourceVersion": volume.handle.version}, "spec": {"claimRef": reference}});
+        let reference: Value =
+            json!({"namespace": namespace, "name": claim.name(), "uid": claim.uid(), "resourceVersion": null});
+        let patch: Value =
+            json!({"metadata": {"resourceVersion": volume.handle.version}, "spec": {"claimRef": reference}});
         Self::Patch { target: volume.handle.clone(), patch, purpose: "binding" }
     }
 
@@ -115,13 +132,19 @@ impl Action {
             Self::Apply(manifest) | Self::Create(manifest) => Some(manifest.kind),
             Self::Patch { target, .. } | Self::Delete(target, _) => Some(target.kind),
             Self::Chore(_) => Some(Kind::Pod),
-Self::Etcd { .. } | Self::SetUp { .. } | Self::FreeLease { .. } => None,
+            Self::Etcd { .. } | Self::SetUp { .. } | Self::FreeLease { .. } => None,
         }
     }
 
     /// Whether it cannot be taken back, and so must not rest on a watch that lags.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Delete(..) | Self::FreeLease { .. } | Self::Chore(_) | Self::Etcd { change: EtcdChange::Remove(..), .. })
+        matches!(
+            self,
+            Self::Delete(..)
+                | Self::FreeLease { .. }
+                | Self::Chore(_)
+                | Self::Etcd { change: EtcdChange::Remove(..), .. }
+        )
     }
 
     /// Whether a user who did not ask for detail wants to hear of it.
@@ -232,7 +255,10 @@ pub fn until(holds: bool, wait: impl FnOnce() -> Wait) -> Stage {
 pub fn until_gone<'a>(what: &str, objects: impl IntoIterator<Item = &'a Object>) -> Stage {
     let left: Vec<&Object> = objects.into_iter().collect();
     let held = left.iter().filter(|object| object.is_terminating()).flat_map(|object| {
-        let foreign = object.finalizers().iter().filter(|name| !["kubernetes.io/pvc-protection", "orphan"].contains(&name.as_str()));
+        let foreign = object
+            .finalizers()
+            .iter()
+            .filter(|name| !["kubernetes.io/pvc-protection", "orphan"].contains(&name.as_str()));
         foreign.map(|finalizer| format!("{} is held by the finalizer {finalizer}", object.handle()))
     });
     until(left.is_empty(), || Wait::new(what).because(held).on(left.iter().map(|object| object.handle())))

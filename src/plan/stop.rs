@@ -19,7 +19,11 @@ pub fn helpers(seen: &Observed) -> Stage {
 
 /// Stops everything that uses etcd or the API server.
 pub fn clients(seen: &Observed) -> Stage {
-    for (tier, what) in [(Tier::Controller, "the controllers"), (Tier::Extension, "the API extensions"), (Tier::ApiServer, "the API servers")] {
+    for (tier, what) in [
+        (Tier::Controller, "the controllers"),
+        (Tier::Extension, "the API extensions"),
+        (Tier::ApiServer, "the API servers"),
+    ] {
         workloads(seen, |object| Tier::of(object.component()) == tier, &format!("{what} to stop"))?;
     }
     Ok(())
@@ -56,7 +60,8 @@ pub fn delete_all<'a>(objects: impl Iterator<Item = &'a Object>, what: &str) -> 
 /// With all of a kind going, waiting for a hand-over or for a Service to drain would help nobody.
 fn pods<'a>(pods: impl Iterator<Item = &'a Object>, what: &str) -> Stage {
     let pods: Vec<&Object> = pods.collect();
-    let unhurried = pods.iter().filter(|pod| pod.meta.deletion_grace_period_seconds.is_none_or(|grace| grace > PROMPT_SECONDS));
+    let unhurried =
+        pods.iter().filter(|pod| pod.meta.deletion_grace_period_seconds.is_none_or(|grace| grace > PROMPT_SECONDS));
     perform(unhurried.map(|pod| Action::Delete(pod.handle(), Manner::Promptly)))?;
     until_gone(what, pods)
 }

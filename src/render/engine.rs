@@ -11,12 +11,17 @@ use tera::{Context, Kwargs, State, Tera, TeraResult};
 static TEMPLATES: include_dir::Dir<'static> = include_dir::include_dir!("$CARGO_MANIFEST_DIR/templates");
 
 fn sources() -> impl Iterator<Item = (&'static str, &'static str)> {
-    TEMPLATES.dirs().flat_map(include_dir::Dir::files).filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)))
+    TEMPLATES
+        .dirs()
+        .flat_map(include_dir::Dir::files)
+        .filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)))
 }
 
 static ENGINE: LazyLock<TeraResult<Tera>> = LazyLock::new(|| {
     let mut tera: Tera = Tera::new();
-    tera.register_filter("json", |value: &tera::Value, _: Kwargs, _: &State| -> String { quote(&serde_json::json!(value)) });
+    tera.register_filter("json", |value: &tera::Value, _: Kwargs, _: &State| -> String {
+        quote(&serde_json::json!(value))
+    });
     tera.register_filter("flag", |value: &tera::Value, arguments: Kwargs, _: &State| -> TeraResult<String> {
         Ok(quote(&Value::from(format!("--{}={value}", arguments.must_get::<&str>("name")?))))
     });

@@ -19,24 +19,31 @@ pub fn data_folder(id: &PlaneId, life: Life) -> String {
 
 impl Renderer<'_> {
     pub fn etcd_services(&self) -> Result<Vec<Manifest>> {
-        let members: Vec<String> = Ordinal::first(self.record.set_size().max(self.spec.members())).map(Ordinal::name).collect();
+        let members: Vec<String> =
+            Ordinal::first(self.record.set_size().max(self.spec.members())).map(Ordinal::name).collect();
         self.manifests("etcd/services.yaml", &ETCD, json!({"members": members}))
     }
 
     pub fn etcd_config(&self) -> Result<Manifest> {
         let configured = self.record.members.iter().filter(|(_, member)| member.state != MemberState::Vacant);
-        let files: BTreeMap<String, String> =
-            configured.map(|(ordinal, member)| Ok((ordinal.name(), self.member_file(*ordinal, member)?))).collect::<Result<_>>()?;
+        let files: BTreeMap<String, String> = configured
+            .map(|(ordinal, member)| Ok((ordinal.name(), self.member_file(*ordinal, member)?)))
+            .collect::<Result<_>>()?;
         let metadata: Value = json!({"name": names::ETCD_CONFIG, "labels": self.record.id.labels(ETCD.name)});
         Ok(Manifest::new(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": files}))?)
     }
 
     pub fn etcd_set(&self, policy: Option<Policy>) -> Result<Manifest> {
-        let fields = |policy: Policy| -> Value { json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled}) };
+        let fields = |policy: Policy| -> Value {
+            json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled})
+        };
         let values: Value = json!({"replicas": self.record.set_size(), "policy": policy.map(fields)});
         let mut set: Value = self.workload(&ETCD, values)?;
         // Certificates are not part of this: etcd reads them at every handshake, and needs no restart.
-        Self::mark_pods(&mut set, json!([self.record.founded, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]));
+        Self::mark_pods(
+            &mut set,
+            json!([self.record.founded, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]),
+        );
         Ok(Manifest::new(set)?)
     }
 
@@ -47,7 +54,8 @@ impl Renderer<'_> {
 
     fn member_file(&self, ordinal: Ordinal, member: &Member) -> Result<String> {
         let namespace: &str = &self.site.namespace;
-        let in_etcd = self.record.members.iter().filter(|(_, other)| other.state != MemberState::Vacant).map(|(other, _)| *other);
+        let in_etcd =
+            self.record.members.iter().filter(|(_, other)| other.state != MemberState::Vacant).map(|(other, _)| *other);
         let lone_and_fleeting: bool = self.spec.storage() == Storage::EmptyDir && self.record.members.len() == 1;
         let (state, peers): (&str, Vec<Ordinal>) = match member.state {
             MemberState::Founding => ("new", in_etcd.collect()),
@@ -78,7 +86,14 @@ impl Renderer<'_> {
 }
 
 /// A claim that `ctl` makes itself. With `volume`, it is for that one alone.
-pub fn claim(id: &PlaneId, name: &str, size: Size, class: Option<&str>, volume: Option<&str>, annotations: Value) -> Result<Manifest> {
+pub fn claim(
+    id: &PlaneId,
+    name: &str,
+    size: Size,
+    class: Option<&str>,
+    volume: Option<&str>,
+    annotations: Value,
+) -> Result<Manifest> {
     // Without a class, a claim for a classless volume would be given the host's default one.
     let class: Option<&str> = class.or(volume.map(|_| ""));
     let values: Value = json!({"name": name, "labels": id.labels(ETCD.name), "annotations": annotations, "size": size, "class": class, "volume": volume});

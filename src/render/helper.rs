@@ -64,16 +64,25 @@ impl Renderer<'_> {
             "--mark-compacted".into(),
         ];
         let receive: Vec<String> = match seed.source {
-            Source::Snapshot(_) => {
-                shell(r#"rm -rf "$1"; mkdir -p "$1"; touch "$1/open"; until [ -e "$1/received" ]; do sleep 0.1; done"#, [work.clone()])
-            }
+            Source::Snapshot(_) => shell(
+                r#"rm -rf "$1"; mkdir -p "$1"; touch "$1/open"; until [ -e "$1/received" ]; do sleep 0.1; done"#,
+                [work.clone()],
+            ),
             Source::Folder(life) => {
                 restore.push("--skip-hash-check".into());
-                shell(r#"rm -rf "$1"; mkdir -p "$1"; cp "$2/member/snap/db" "$1/snapshot.db""#, [work.clone(), data_folder(id, life)])
+                shell(
+                    r#"rm -rf "$1"; mkdir -p "$1"; cp "$2/member/snap/db" "$1/snapshot.db""#,
+                    [work.clone(), data_folder(id, life)],
+                )
             }
         };
-        let finish: Vec<String> = shell(r#"rm -rf "$2"; mv "$1/data" "$2"; rm -rf "$1"; sync "$2/..""#, [work, data_folder(id, seed.life)]);
-        let steps: [Step; 3] = [self.in_helper(Upload::CONTAINER, receive), self.in_etcd("restore", restore), self.in_helper("finish", finish)];
+        let finish: Vec<String> =
+            shell(r#"rm -rf "$2"; mv "$1/data" "$2"; rm -rf "$1"; sync "$2/..""#, [work, data_folder(id, seed.life)]);
+        let steps: [Step; 3] = [
+            self.in_helper(Upload::CONTAINER, receive),
+            self.in_etcd("restore", restore),
+            self.in_helper("finish", finish),
+        ];
         self.helper(&steps, Some(&seed.ordinal.claim()), None)
     }
 
@@ -81,7 +90,8 @@ impl Renderer<'_> {
     pub fn tidier(&self, claim: &str, node: &str, keep: &[Life]) -> Result<Manifest> {
         let script: &str = r#"cd "$1"; shift; for kept; do [ -d "$kept" ] && found=1; done; [ "$found" ]
             for folder in *; do case " $* " in *" $folder "*) ;; *) rm -rf "./$folder" ;; esac; done"#;
-        let arguments = [format!("{MOUNT}/{}", self.record.id)].into_iter().chain(keep.iter().map(|life| life.0.to_string()));
+        let arguments =
+            [format!("{MOUNT}/{}", self.record.id)].into_iter().chain(keep.iter().map(|life| life.0.to_string()));
         self.helper(&[self.in_helper("tidy", shell(script, arguments))], Some(claim), Some(node))
     }
 

@@ -12,7 +12,11 @@ pub fn of(component: &Component, spec: &Spec) -> String {
         Release::Etcd if spec.etcd.version < FIRST_OWN_ETCD_IMAGE => format!("{}-0", spec.etcd.version),
         Release::Etcd => format!("v{}", spec.etcd.version),
     };
-    spec.components.of(component).image.clone().unwrap_or_else(|| mirrored(&format!("{}:{tag}", component.repository), spec))
+    spec.components
+        .of(component)
+        .image
+        .clone()
+        .unwrap_or_else(|| mirrored(&format!("{}:{tag}", component.repository), spec))
 }
 
 pub fn helper(spec: &Spec) -> String {
@@ -22,7 +26,7 @@ pub fn helper(spec: &Spec) -> String {
 /// Not every 3.5 image has `etcdutl`, but its `etcdctl` can restore too.
 pub fn restore_tool(spec: &Spec) -> &'static str {
     let upstream: bool = spec.components.of(&ETCD).image.is_none() && spec.etcd.version >= FIRST_OWN_ETCD_IMAGE;
- if upstream || spec.etcd.version.line >= Minor(3, 6) { "etcdutl" } else { "etcdctl" }
+    if upstream || spec.etcd.version.line >= Minor(3, 6) { "etcdutl" } else { "etcdctl" }
 }
 
 /// Every image that the plane may need.

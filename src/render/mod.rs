@@ -44,7 +44,8 @@ impl Renderer<'_> {
     /// Services, and disruption budgets for what is replicated: everything that no pod has to wait for.
     pub fn surroundings(&self) -> Result<Vec<Manifest>> {
         let values: Value = json!({"service_port": self.spec.service_port(), "node_port": self.record.node_port()});
-        let mut all: Vec<Manifest> = self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
+        let mut all: Vec<Manifest> =
+            self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
         if self.runs_etcd() {
             all.extend(self.etcd_services()?);
         }
@@ -58,7 +59,9 @@ impl Renderer<'_> {
     pub fn deployment(&self, component: &Component, credentials: &str) -> Result<Manifest> {
         let servers: Vec<String> = match &self.spec.etcd.external {
             Some(external) => external.servers.clone(),
-            None => Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.site.namespace)).collect(),
+            None => {
+                Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.site.namespace)).collect()
+            }
         };
         let mut deployment: Value = self.workload(component, json!({"etcd_servers": servers.join(",")}))?;
         overlay::arguments(&mut deployment, &self.spec.components.of(component).extra_args);
@@ -115,7 +118,10 @@ impl Renderer<'_> {
 
     fn manifests(&self, template: &str, component: &Component, extra: Value) -> Result<Vec<Manifest>> {
         let documents: Vec<Value> = engine::documents(template, &self.values(component, extra))?;
-        documents.into_iter().map(|document| Manifest::new(document).with_context(|| format!("reading {template}"))).collect()
+        documents
+            .into_iter()
+            .map(|document| Manifest::new(document).with_context(|| format!("reading {template}")))
+            .collect()
     }
 
     fn workload(&self, component: &Component, extra: Value) -> Result<Value> {

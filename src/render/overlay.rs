@@ -30,16 +30,25 @@ pub fn apply(workload: &mut Value, settings: &Settings) {
             None => json!({"name": name, "configMap": {"name": mount.config_map}}),
         };
         push(&mut pod["volumes"], volume);
-        push(&mut pod["containers"][0]["volumeMounts"], json!({"name": name, "mountPath": mount.mount_path, "readOnly": true}));
+        push(
+            &mut pod["containers"][0]["volumeMounts"],
+            json!({"name": name, "mountPath": mount.mount_path, "readOnly": true}),
+        );
     }
 }
 
 /// Each extra argument replaces the default of its name. One without a value is a bare flag.
 pub fn arguments(workload: &mut Value, extra: &BTreeMap<String, String>) {
     let Some(command) = workload["spec"]["template"]["spec"]["containers"][0]["command"].as_array_mut() else { return };
-    let name = |argument: &Value| -> Option<String> { Some(argument.as_str()?.strip_prefix("--")?.split('=').next()?.to_owned()) };
+    let name = |argument: &Value| -> Option<String> {
+        Some(argument.as_str()?.strip_prefix("--")?.split('=').next()?.to_owned())
+    };
     command.retain(|argument| name(argument).is_none_or(|name| !extra.contains_key(&name)));
-    command.extend(extra.iter().map(|(name, value)| json!(if value.is_empty() { format!("--{name}") } else { format!("--{name}={value}") })));
+    command.extend(
+        extra.iter().map(|(name, value)| {
+            json!(if value.is_empty() { format!("--{name}") } else { format!("--{name}={value}") })
+        }),
+    );
 }
 
 fn push(list: &mut Value, item: Value) {

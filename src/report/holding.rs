@@ -103,7 +103,11 @@ pub struct Outliving {
 pub fn outliving(preview: &Preview, after: &Observed) -> Vec<Outliving> {
     let deleted = || preview.claims.iter().filter(|claim| claim.fate == Verb::Delete);
     let Some(volumes) = &after.volumes else {
-        let unknown = |volume: String| Outliving { volume, reclaim_policy: None, why: "perhaps; you may not read volumes, so this was not checked".into() };
+        let unknown = |volume: String| Outliving {
+            volume,
+            reclaim_policy: None,
+            why: "perhaps; you may not read volumes, so this was not checked".into(),
+        };
         return deleted().filter_map(|claim| claim.volume.clone()).map(unknown).collect();
     };
     let is_held = |volume: &Volume| after.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name));

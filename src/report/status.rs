@@ -81,7 +81,9 @@ impl Summary {
             id: seen.id.clone(),
             profile: spec.map(|spec| spec.profile),
             phase: record.map(|record| record.phase),
-            kubernetes_version: record.and_then(|record| record.ran.kubernetes).or(spec.map(|spec| spec.kubernetes_version)),
+            kubernetes_version: record
+                .and_then(|record| record.ran.kubernetes)
+                .or(spec.map(|spec| spec.kubernetes_version)),
             etcd_version: own.map(|spec| record.and_then(|record| record.ran.etcd).unwrap_or(spec.etcd.version)),
             etcd_replicas: spec.map(Spec::members),
             storage: spec.map(Spec::storage),
@@ -120,14 +122,21 @@ impl Status {
             summary: Summary::of(seen),
             healthy: problems.is_empty(),
             problems,
-            address: running.and_then(|record| record.outside_url().or_else(|| Some(record.spec()?.inside_url(&seen.scope.namespace)))),
+            address: running.and_then(|record| {
+                record.outside_url().or_else(|| Some(record.spec()?.inside_url(&seen.scope.namespace)))
+            }),
             quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),
             alarms: seen.etcd.alarms(),
             members: running.into_iter().flat_map(|record| &record.members).map(member).collect(),
             components: components.collect(),
             certificates_expire: pki::expiries(seen).first().map(|soonest| soonest.expires),
             claims: Holding::of_plane(seen),
-            skipped_checks: seen.volumes.is_none().then(|| "the volumes' reclaim policy, because you may not read volumes".to_owned()).into_iter().collect(),
+            skipped_checks: seen
+                .volumes
+                .is_none()
+                .then(|| "the volumes' reclaim policy, because you may not read volumes".to_owned())
+                .into_iter()
+                .collect(),
         }
     }
 }

@@ -37,7 +37,13 @@ impl From<anyhow::Error> for Setback {
     }
 }
 
-pub async fn perform(observer: &Observer, files: &Files, intent: &Intent, seen: &Observed, action: &Action) -> Result<Option<Deed>, Setback> {
+pub async fn perform(
+    observer: &Observer,
+    files: &Files,
+    intent: &Intent,
+    seen: &Observed,
+    action: &Action,
+) -> Result<Option<Deed>, Setback> {
     let host: &Host = &observer.host;
     let plane = || observer.plane.as_ref().context("no API server is ready");
     match action {
@@ -48,19 +54,25 @@ pub async fn perform(observer: &Observer, files: &Files, intent: &Intent, seen: 
             return Ok(Some(Deed::Applied(manifest.kind, manifest.name.clone())));
         }
         Action::Issue(credentials) => {
-            let secret: Manifest = credentials.issue(&seen.keys().map(Keys::from).unwrap_or_default(), seen.now).map_err(Failure::from)?;
+            let secret: Manifest =
+                credentials.issue(&seen.keys().map(Keys::from).unwrap_or_default(), seen.now).map_err(Failure::from)?;
             host.apply(&secret, seen.find(secret.kind, &secret.name)).await?;
         }
         Action::Patch { target, patch, .. } => match host.patch(target, patch).await {
             Err(error) if error.code() == Some(403) && target.kind == Kind::Volume && patch.get("spec").is_none() => {
-                (host.api.events)(Event::Warning("you may not edit volumes, so they carry no stamp to be recovered by".into()));
+                (host.api.events)(Event::Warning(
+                    "you may not edit volumes, so they carry no stamp to be recovered by".into(),
+                ));
                 return Ok(Some(Deed::DeniedVolumes));
             }
             other => other?,
         },
-        Action::Delete(target, manner) => host.delete(target, *manner).await.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?,
+        Action::Delete(target, manner) => {
+            host.delete(target, *manner).await.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?
+        }
         Action::Etcd { via, change } => {
-            let (members, pod) = observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;
+            let (members, pod) =
+                observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;
             let call = async { members.client(pod).await?.change(*change, &host.namespace).await };
             tokio::time::timeout(host.api.patience, call).await.context("etcd does not answer")??;
             return Ok(match change {
@@ -76,18 +88,30 @@ pub async fn perform(observer: &Observer, files: &Files, intent: &Intent, seen: 
     Ok(None)
 }
 
-async fn work(observer: &Observer, files: &Files, intent: &Intent, seen: &Observed, chore: &Chore) -> anyhow::Result<Deed> {
+async fn work(
+    observer: &Observer,
+    files: &Files,
+    intent: &Intent,
+    seen: &Observed,
+    chore: &Chore,
+) -> anyhow::Result<Deed> {
     let host: &Host = &observer.host;
     let serving = || intent.serving().context("the plane is not being served");
     match chore {
         Chore::Plant(pod) => chores::plant(host, pod, intent, files.archive.as_ref()).await.map(|()| Deed::Planted),
-        Chore::Backup => chores::back_up(observer, seen, files.sink.as_ref().context("no file was named")?).await.map(|_| Deed::BackedUp),
+        Chore::Backup => chores::back_up(observer, seen, files.sink.as_ref().context("no file was named")?)
+            .await
+            .map(|_| Deed::BackedUp),
         Chore::Compare(relay) => chores::compare(observer, seen, relay, serving()?).await.map(|()| Deed::Compared),
-        Chore::MarkPrefix(relay) => chores::mark_prefix(host, relay, serving()?, &intent.opening).await.map(|()| Deed::MarkedPrefix),
+        Chore::MarkPrefix(relay) => {
+            chores::mark_prefix(host, relay, serving()?, &intent.opening).await.map(|()| Deed::MarkedPrefix)
+        }
         Chore::Tidy(claim, pod) => Ok(match chores::run_to_its_end(host, pod).await {
             Ok(()) => Deed::Tidied(claim.clone()),
             Err(error) => {
-                (host.api.events)(Event::Warning(format!("old data folders stay on the volumes until the next change: {error}")));
+                (host.api.events)(Event::Warning(format!(
+                    "old data folders stay on the volumes until the next change: {error}"
+                )));
                 Deed::LeftUntidy
             }
         }),

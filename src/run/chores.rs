@@ -45,7 +45,9 @@ pub async fn persist<T>(host: &Host, what: &str, mut chore: impl AsyncFnMut() ->
         match chore().await.map_err(anyhow::Error::downcast::<Failure>) {
             Ok(done) => return Ok(done),
             Err(Ok(failure)) => return Err(failure),
-            Err(Err(error)) if attempts == ATTEMPTS || since.get_or_insert_with(Instant::now).elapsed() > host.api.patience / 2 => {
+            Err(Err(error))
+                if attempts == ATTEMPTS || since.get_or_insert_with(Instant::now).elapsed() > host.api.patience / 2 =>
+            {
                 return Err(Failure::new(Reason::Failed, format!("{what}: {error:#}")));
             }
             Err(Err(error)) => (host.api.events)(Event::Detail(format!("{what} starts over: {error:#}"))),
@@ -56,8 +58,13 @@ pub async fn persist<T>(host: &Host, what: &str, mut chore: impl AsyncFnMut() ->
 
 /// The leader has every acknowledged write.
 async fn best_member(observer: &Observer, seen: &Observed) -> Result<Client> {
-    let best: Option<&Ordinal> = seen.etcd.reports.iter().max_by_key(|(_, report)| (report.healthy, report.leads)).map(|(ordinal, _)| ordinal);
-    let (members, pod) = observer.members.as_ref().zip(best.and_then(|ordinal| seen.member_pod(*ordinal))).context("no etcd member answers")?;
+    let best: Option<&Ordinal> =
+        seen.etcd.reports.iter().max_by_key(|(_, report)| (report.healthy, report.leads)).map(|(ordinal, _)| ordinal);
+    let (members, pod) = observer
+        .members
+        .as_ref()
+        .zip(best.and_then(|ordinal| seen.member_pod(*ordinal)))
+        .context("no etcd member answers")?;
     promptly(&observer.host, members.dial(pod)).await
 }
 
@@ -101,15 +108,19 @@ pub async fn plant(host: &Host, pod: &Manifest, intent: &Intent, archive: Option
 }
 
 async fn upload(host: &Host, mut tunnel: Tunnel, archive: &Archive) -> Result<()> {
-    let unreadable = |error: std::io::Error| Failure::new(Reason::Failed, format!("the backup cannot be read any more: {error}"));
+    let unreadable =
+        |error: std::io::Error| Failure::new(Reason::Failed, format!("the backup cannot be read any more: {error}"));
     let mut snapshot = archive.snapshot().await.map_err(unreadable)?;
     let (mut buffer, mut done): (Vec<u8>, u64) = (vec![0; 1 << 20], 0);
     while let count @ 1.. = snapshot.read(&mut buffer).await.map_err(unreadable)? {
-        promptly(host, async { Ok(tunnel.stream.write_all(&buffer[..count]).await?) }).await.context("the upload broke off; the volume may be full")?;
+        promptly(host, async { Ok(tunnel.stream.write_all(&buffer[..count]).await?) })
+            .await
+            .context("the upload broke off; the volume may be full")?;
         done += count as u64;
         (host.api.events)(Event::Transfer { what: "sending the snapshot", done, total: archive.backup.size });
     }
-    let answer: usize = timeout(host.api.patience, tunnel.stream.read(&mut buffer)).await.context("the upload was not confirmed")??;
+    let answer: usize =
+        timeout(host.api.patience, tunnel.stream.read(&mut buffer)).await.context("the upload was not confirmed")??;
     ensure!(answer > 0, "the upload did not arrive whole; the volume may be full");
     Ok(())
 }
@@ -119,9 +130,19 @@ pub async fn run_to_its_end(host: &Host, pod: &Manifest) -> Result<()> {
 }
 
 /// Runs `work` on the first server of the external etcd that answers.
-async fn with_external<T>(host: &Host, relay: &Manifest, spec: &Spec, keys: &Keys, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
-    let pair: Pair = Pair { certificate: keys.file(Keys::EXTERNAL_CERTIFICATE)?.to_owned(), key: keys.file(Keys::EXTERNAL_KEY)?.to_owned() };
-    let identity: Identity = Identity::new(keys.file(Keys::EXTERNAL_TRUST)?, &pair).map_err(|error| Failure::invalid(format!("the external etcd's files cannot be used: {error}")))?;
+async fn with_external<T>(
+    host: &Host,
+    relay: &Manifest,
+    spec: &Spec,
+    keys: &Keys,
+    work: impl AsyncFnOnce(&Client) -> Result<T>,
+) -> Result<T> {
+    let pair: Pair = Pair {
+        certificate: keys.file(Keys::EXTERNAL_CERTIFICATE)?.to_owned(),
+        key: keys.file(Keys::EXTERNAL_KEY)?.to_owned(),
+    };
+    let identity: Identity = Identity::new(keys.file(Keys::EXTERNAL_TRUST)?, &pair)
+        .map_err(|error| Failure::invalid(format!("the external etcd's files cannot be used: {error}")))?;
     Helper::with(host, relay, async |helper: &Helper| {
         helper.running().await?;
         let servers: &[String] = spec.etcd.external.as_ref().map_or(&[], |external| &external.servers);
@@ -130,18 +151,32 @@ async fn with_external<T>(host: &Host, relay: &Manifest, spec: &Spec, keys: &Key
         for server in servers.iter().chain(servers) {
             let url: http::Uri = server.parse()?;
             let name: &str = url.host().unwrap_or_default().trim_matches(['[', ']']);
-            let tunnel: Tunnel = promptly(host, helper.exec("relay", vec!["nc".into(), name.into(), url.port_u16().unwrap_or(443).to_string()])).await?;
+            let tunnel: Tunnel = promptly(
+                host,
+                helper.exec("relay", vec!["nc".into(), name.into(), url.port_u16().unwrap_or(443).to_string()]),
+            )
+            .await?;
             let connect = async {
                 let client: Client = Client::connect(tunnel, &identity, name).await?;
                 client.status().await.map(|_| client)
             };
-            match timeout(Duration::from_secs(10), connect).await.unwrap_or_else(|_| Err(anyhow!("it does not answer"))) {
-                Ok(client) => return timeout(host.api.patience, work(&client)).await.context("the external etcd does not answer")?,
-                Err(error) => causes.push(format!("{server}: {}", error.root_cause().to_string().replace("tls handshake eof", "no connection"))),
+            match timeout(Duration::from_secs(10), connect).await.unwrap_or_else(|_| Err(anyhow!("it does not answer")))
+            {
+                Ok(client) => {
+                    return timeout(host.api.patience, work(&client))
+                        .await
+                        .context("the external etcd does not answer")?;
+                }
+                Err(error) => causes.push(format!(
+                    "{server}: {}",
+                    error.root_cause().to_string().replace("tls handshake eof", "no connection")
+                )),
             }
         }
         causes.truncate(servers.len());
-        Err(Failure::refused(format!("the external etcd cannot be reached from the host: {}", causes.join("; "))).hint("check its address, its authority and the client certificate").into())
+        Err(Failure::refused(format!("the external etcd cannot be reached from the host: {}", causes.join("; ")))
+            .hint("check its address, its authority and the client certificate")
+            .into())
     })
     .await
 }
@@ -158,14 +193,22 @@ pub async fn check_prefix(host: &Host, serving: &Serving, record: &Record) -> Re
     let spec: &Spec = record.spec().context("the plane has no settings")?;
     let relay: Manifest = Renderer { spec, record, site: &serving.site }.relay()?;
     let prefix: &str = &spec.etcd.key_prefix;
-    with_external(host, &relay, spec, &serving.keys, async |client: &Client| Ok(prefix::admit(&record.id, prefix, &client.tenants(prefix).await?, expectation(serving, record))?)).await
+    with_external(host, &relay, spec, &serving.keys, async |client: &Client| {
+        Ok(prefix::admit(&record.id, prefix, &client.tenants(prefix).await?, expectation(serving, record))?)
+    })
+    .await
 }
 
 pub async fn mark_prefix(host: &Host, relay: &Manifest, serving: &Serving, record: &Record) -> Result<()> {
     let spec: &Spec = record.spec().context("the plane has no settings")?;
     let prefix: &str = &spec.etcd.key_prefix;
-    let admit = |tenants: &prefix::Tenants| -> Result<()> { Ok(prefix::admit(&record.id, prefix, tenants, expectation(serving, record))?) };
-    with_external(host, relay, spec, &serving.keys, async |client: &Client| client.mark(prefix, &record.id, admit).await).await
+    let admit = |tenants: &prefix::Tenants| -> Result<()> {
+        Ok(prefix::admit(&record.id, prefix, tenants, expectation(serving, record))?)
+    };
+    with_external(host, relay, spec, &serving.keys, async |client: &Client| {
+        client.mark(prefix, &record.id, admit).await
+    })
+    .await
 }
 
 pub async fn compare(observer: &Observer, seen: &Observed, relay: &Manifest, serving: &Serving) -> Result<()> {
@@ -175,7 +218,8 @@ pub async fn compare(observer: &Observer, seen: &Observed, relay: &Manifest, ser
         let started: Instant = Instant::now();
         while let Some(key) = own.first_difference(external, &spec.etcd.key_prefix).await? {
             if started.elapsed() > MIRROR_LAG {
-                let failure: Failure = Failure::refused(format!("the external etcd does not hold the same data: they differ at {key}"));
+                let failure: Failure =
+                    Failure::refused(format!("the external etcd does not hold the same data: they differ at {key}"));
                 return Err(failure.hint("keep etcdctl make-mirror running from the plane's etcd to the external one, and run this command again").into());
             }
             sleep(Duration::from_millis(500)).await;

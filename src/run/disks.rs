@@ -25,15 +25,21 @@ pub async fn delete(host: &Host, volume: &Volume, timeout: Duration) -> Result<(
         match (now.reclaim, &now.failure) {
             (Reclaim::Retain, _) => {
                 let patch = json!({"metadata": {"resourceVersion": now.handle.version}, "spec": {"persistentVolumeReclaimPolicy": Reclaim::Delete}});
-                host.patch(&now.handle, &patch).await.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
+                host.patch(&now.handle, &patch)
+                    .await
+                    .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
             }
             (Reclaim::Delete, Some(why)) => {
-                return Err(Failure::stuck(format!("the host cannot delete {}: {why}", now.handle)).hint("delete its disk yourself, and then the volume with kubectl"));
+                return Err(Failure::stuck(format!("the host cannot delete {}: {why}", now.handle))
+                    .hint("delete its disk yourself, and then the volume with kubectl"));
             }
             (Reclaim::Delete, None) => (host.api.events)(Event::Waiting(format!("{} to go", now.handle))),
         }
         if Instant::now() > deadline {
-            return Err(Failure::new(Reason::TimedOut, format!("timed out waiting for the provisioner of {} to delete it", now.handle)));
+            return Err(Failure::new(
+                Reason::TimedOut,
+                format!("timed out waiting for the provisioner of {} to delete it", now.handle),
+            ));
         }
         sleep(Duration::from_millis(200)).await;
     }

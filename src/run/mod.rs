@@ -15,8 +15,9 @@ use self::{act::Setback, waits::Waits};
 use crate::{
     archive::{Archive, Sink},
     failure::{Failure, Reason},
-    host::{Host, Lock}, render::Renderer,
+    host::{Host, Lock},
     plan::{self, Action, Intent, Step, Wait, guard},
+    render::Renderer,
     state::{Deed, Kind, Manifest, Observed, Record, names},
 };
 
@@ -33,7 +34,7 @@ pub struct Files {
 pub struct Run<'a> {
     pub observer: &'a mut Observer,
     pub lock: &'a Lock,
- pub files: &'a Files,
+    pub files: &'a Files,
     pub timeout: Duration,
 }
 
@@ -42,14 +43,34 @@ impl Run<'_> {
     pub async fn vet(&self, intent: &Intent, seen: &Observed) -> Result<(), Failure> {
         let (host, record): (&Host, &Record) = (&self.observer.host, &intent.opening);
         let Some((serving, spec)) = intent.serving().zip(record.spec()) else { return Ok(()) };
-        let refused = |failure: Failure| if matches!(failure.reason, Reason::Stuck | Reason::TimedOut) { Failure { reason: Reason::CheckFailed, ..failure } } else { failure };
+        let refused = |failure: Failure| {
+            if matches!(failure.reason, Reason::Stuck | Reason::TimedOut) {
+                Failure { reason: Reason::CheckFailed, ..failure }
+            } else {
+                failure
+            }
+        };
         if record.enters_external_etcd() {
-            chores::persist(host, "checking the external etcd", async || chores::check_prefix(host, serving, record).await).await.map_err(refused)?;
+            chores::persist(host, "checking the external etcd", async || {
+                chores::check_prefix(host, serving, record).await
+            })
+            .await
+            .map_err(refused)?;
         }
         if record.seed().is_some_and(|seed| !seed.planted) && seen.is_running() {
             let pod: Manifest = Renderer { spec, record, site: &serving.site }.rehearsal()?;
-            let hint = |failure: Failure| failure.or_hint(format!("nothing was stopped; name an image that the host can pull: {}", seen.scope.command("upgrade --helper-image IMAGE")));
-            chores::persist(host, "checking that the helper's images can be pulled", async || chores::run_to_its_end(host, &pod).await).await.map_err(refused).map_err(hint)?;
+            let hint = |failure: Failure| {
+                failure.or_hint(format!(
+                    "nothing was stopped; name an image that the host can pull: {}",
+                    seen.scope.command("upgrade --helper-image IMAGE")
+                ))
+            };
+            chores::persist(host, "checking that the helper's images can be pulled", async || {
+                chores::run_to_its_end(host, &pod).await
+            })
+            .await
+            .map_err(refused)
+            .map_err(hint)?;
         }
         Ok(())
     }
@@ -73,7 +94,8 @@ impl Run<'_> {
                 return Err(Failure::refused(format!("ConfigMap {} is in the way, and is not ctl's", names::RECORD)));
             }
             if found.as_ref() != basis {
-                return Err(Failure::new(Reason::Locked, "another run changed the plane after this one made its plan").hint("run this command again"));
+                return Err(Failure::new(Reason::Locked, "another run changed the plane after this one made its plan")
+                    .hint("run this command again"));
             }
             self.lock.held().await?;
             match self.observer.host.store(Kind::ConfigMap, intent.opening.to_object(), stored.as_ref()).await {
@@ -122,7 +144,13 @@ impl Run<'_> {
         self.observer.reread(unwatched.collect()).await
     }
 
-    async fn act(&mut self, intent: &Intent, seen: &Observed, actions: &[Action], waits: &mut Waits) -> Result<(), Failure> {
+    async fn act(
+        &mut self,
+        intent: &Intent,
+        seen: &Observed,
+        actions: &[Action],
+        waits: &mut Waits,
+    ) -> Result<(), Failure> {
         actions.iter().try_for_each(|action| guard::check(intent, seen, action))?;
         self.lock.held().await?;
         let repeated: bool = waits.announce(actions);
@@ -136,7 +164,9 @@ impl Run<'_> {
             match outcome {
                 Ok(deed) => self.observer.deeds.extend(deed),
                 Err(Setback::Passing(cause)) => causes.push(cause),
-                Err(Setback::Lasting(failure)) => return Err(Failure { message: format!("{action}: {}", failure.message), ..failure }),
+                Err(Setback::Lasting(failure)) => {
+                    return Err(Failure { message: format!("{action}: {}", failure.message), ..failure });
+                }
             }
         }
         let touched: BTreeSet<Kind> = actions.iter().filter_map(Action::touches).collect();
@@ -150,6 +180,4 @@ impl Run<'_> {
         }
         self.observer.reread(touched).await
     }
-
-    
 }

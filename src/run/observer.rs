@@ -68,10 +68,19 @@ impl Observer {
         let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
         self.namespace = namespace;
         let seen: Observed = self.sort()?;
-        let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST).filter(|ordinal| seen.claim(*ordinal).is_none()).map(Ordinal::claim).collect();
-        let found: Vec<Option<Object>> = try_join_all(unclaimed.iter().map(|name| self.host.get(Kind::Claim, name))).await?;
+        let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST)
+            .filter(|ordinal| seen.claim(*ordinal).is_none())
+            .map(Ordinal::claim)
+            .collect();
+        let found: Vec<Option<Object>> =
+            try_join_all(unclaimed.iter().map(|name| self.host.get(Kind::Claim, name))).await?;
         // One that was made since the list is the plane's own.
-        self.lookalikes = found.iter().flatten().filter(|claim| seen.id.is_none() || claim.plane() != seen.id).map(Claim::from).collect();
+        self.lookalikes = found
+            .iter()
+            .flatten()
+            .filter(|claim| seen.id.is_none() || claim.plane() != seen.id)
+            .map(Claim::from)
+            .collect();
         self.asked_volumes.clear();
         self.refreshed = Some(Instant::now());
         Ok(())
@@ -116,7 +125,8 @@ impl Observer {
         loop {
             let seen: Observed = self.look(depth).await?;
             let mut members = seen.pods.iter().filter(|pod| pod.ready).filter_map(|pod| pod.ordinal);
-            let doubt: bool = (self.members.is_some() && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.inside, Some(Err(_)));
+            let doubt: bool = (self.members.is_some() && members.any(|ordinal| !seen.etcd.is_healthy(ordinal)))
+                || matches!(seen.inside, Some(Err(_)));
             attempts += 1;
             if !doubt || attempts == 10 || started.elapsed() > self.host.api.patience.min(Duration::from_secs(6)) {
                 return Ok(seen);
@@ -146,16 +156,19 @@ impl Observer {
     }
 
     async fn read_volumes(&mut self, seen: &Observed) -> Result<(), ApiError> {
-        let doomed = seen.record.iter().flat_map(|record| record.doomed.values()).filter_map(|doomed| doomed.volume.clone());
+        let doomed =
+            seen.record.iter().flat_map(|record| record.doomed.values()).filter_map(|doomed| doomed.volume.clone());
         let aside = seen.record.iter().filter_map(|record| match &record.task {
             Some(Task::Replace { aside, .. }) => Some(aside.as_ref()?.volume.clone()),
             _ => None,
         });
         let doomed = doomed.chain(aside);
         let known = self.volumes.iter().flatten().map(|volume| volume.handle.name.clone());
-        let names: BTreeSet<String> = seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(doomed).chain(known).collect();
+        let names: BTreeSet<String> =
+            seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(doomed).chain(known).collect();
         if self.volumes.is_some() && !names.is_subset(&self.asked_volumes) {
-            let found = unless_forbidden(try_join_all(names.iter().map(|name| self.host.get(Kind::Volume, name))).await)?;
+            let found =
+                unless_forbidden(try_join_all(names.iter().map(|name| self.host.get(Kind::Volume, name))).await)?;
             self.volumes = found.map(|found| found.iter().flatten().map(Volume::from).collect());
             self.asked_volumes = names;
         }
@@ -165,12 +178,21 @@ impl Observer {
     async fn probe(&mut self, seen: &mut Observed) -> Result<(), Failure> {
         let keys: Option<Keys> = seen.keys().map(Keys::from);
         if keys != self.keys {
-            self.members = keys.as_ref().and_then(|keys| Identity::of_plane(keys).ok()).map(|identity| Members::new(self.host.clone(), identity));
+            self.members = keys
+                .as_ref()
+                .and_then(|keys| Identity::of_plane(keys).ok())
+                .map(|identity| Members::new(self.host.clone(), identity));
             (self.keys, self.plane) = (keys, None);
         }
         let profile: Option<Profile> = seen.record.as_ref().and_then(Record::spec).map(|spec| spec.profile);
-        match (profile.filter(|profile| seen.pods_of(profile.api_server().name).any(|pod| pod.ready)), &self.keys, &seen.id) {
-            (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?),
+        match (
+            profile.filter(|profile| seen.pods_of(profile.api_server().name).any(|pod| pod.ready)),
+            &self.keys,
+            &seen.id,
+        ) {
+            (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => {
+                self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?)
+            }
             (Some(_), ..) => {}
             (None, ..) => self.plane = None,
         }

@@ -34,7 +34,15 @@ pub struct Waits {
 impl Waits {
     pub fn new(host: Host, timeout: Duration) -> Self {
         let now: Instant = Instant::now();
-        Self { host, timeout, spent: BTreeMap::new(), ticked: now, diagnosed: now, told: BTreeSet::new(), last_actions: Vec::new() }
+        Self {
+            host,
+            timeout,
+            spent: BTreeMap::new(),
+            ticked: now,
+            diagnosed: now,
+            told: BTreeSet::new(),
+            last_actions: Vec::new(),
+        }
     }
 
     fn tell(&self, event: Event) {
@@ -55,7 +63,11 @@ impl Waits {
         }
         self.last_actions = described;
         for action in actions {
-            self.tell(if action.is_notable() { Event::Doing(action.to_string()) } else { Event::Detail(action.to_string()) });
+            self.tell(if action.is_notable() {
+                Event::Doing(action.to_string())
+            } else {
+                Event::Detail(action.to_string())
+            });
         }
         if actions.iter().any(Action::is_notable) {
             self.spent.retain(|what, _| actions.iter().any(|action| action.to_string() == *what));
@@ -67,7 +79,10 @@ impl Waits {
     pub fn retry(&mut self, action: &Action, causes: Vec<String>) -> Result<(), Failure> {
         let spent: Duration = self.spend(&action.to_string());
         if spent > self.timeout {
-            return Err(Failure::new(Reason::TimedOut, explained(format!("{action} did not take effect in {}", Span(self.timeout)), &causes)));
+            return Err(Failure::new(
+                Reason::TimedOut,
+                explained(format!("{action} did not take effect in {}", Span(self.timeout)), &causes),
+            ));
         }
         self.stalled(causes.into_iter().filter(|_| spent > QUIET * 2));
         Ok(())
@@ -75,7 +90,7 @@ impl Waits {
 
     pub async fn gives_up(&mut self, wait: &Wait, seen: &Observed) -> Result<bool, Failure> {
         self.tell(Event::Waiting(wait.what.clone()));
- self.last_actions.clear();
+        self.last_actions.clear();
         let spent: Duration = self.spend(&wait.what);
         if let Some(patience) = wait.patience {
             return Ok(spent > patience.min(self.timeout));
@@ -84,7 +99,8 @@ impl Waits {
         if !over && (spent < QUIET || self.diagnosed.elapsed() < DIAGNOSE_EVERY) {
             return Ok(false);
         }
-        let mut causes: Vec<String> = [wait.causes.clone(), diagnose::causes(&self.host, seen, &wait.suspects).await].concat();
+        let mut causes: Vec<String> =
+            [wait.causes.clone(), diagnose::causes(&self.host, seen, &wait.suspects).await].concat();
         causes.dedup();
         self.diagnosed = Instant::now();
         if wait.hopeless {
@@ -93,7 +109,10 @@ impl Waits {
         if over {
             let left = wait.suspects.iter().map(|suspect| format!("still waiting for {suspect}"));
             let causes: Vec<String> = if causes.is_empty() { left.collect() } else { causes };
-            return Err(Failure::new(Reason::TimedOut, explained(format!("timed out after {} waiting for {}", Span(self.timeout), wait.what), &causes)));
+            return Err(Failure::new(
+                Reason::TimedOut,
+                explained(format!("timed out after {} waiting for {}", Span(self.timeout), wait.what), &causes),
+            ));
         }
         self.stalled(causes.into_iter());
         Ok(false)

@@ -59,6 +59,9 @@ pub fn to_config(key: &str, value: &str) -> Result<Value, String> {
         Type::Number => value.parse::<u64>().map(Value::from).map_err(|_| wrong("a whole number")),
         Type::Switch if value.is_empty() => Ok(json!(true)),
         Type::Switch => value.to_ascii_lowercase().parse::<bool>().map(Value::from).map_err(|_| wrong("true or false")),
-        Type::Duration => value.parse::<Span>().map(|span| json!(span.0.as_nanos() as u64)).map_err(|_| wrong("a duration such as 5s")),
+        Type::Duration => value
+            .parse::<Span>()
+            .map(|span| json!(span.0.as_nanos() as u64))
+            .map_err(|_| wrong("a duration such as 5s")),
     }
 }

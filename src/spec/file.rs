@@ -23,8 +23,11 @@ pub fn schema() -> Value {
             node.remove("required");
             node.remove("default");
         }
-        for property in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut) {
-            let description: Option<Value> = property.as_object_mut().and_then(|property| property.remove("description"));
+        for property in
+            schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut)
+        {
+            let description: Option<Value> =
+                property.as_object_mut().and_then(|property| property.remove("description"));
             *property = json!({"anyOf": [property.take(), {"type": "null"}]});
             description.into_iter().for_each(|description| property["description"] = description);
         }
@@ -57,14 +60,16 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         String::from_utf16(&pairs.iter().copied().map(read).collect::<Vec<u16>>()).ok().filter(|_| rest.is_empty())
     };
     let text: Option<String> = match bytes {
-        [0xff, 0xfe, ..] | [1.., 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1.., ..] => wide(u16::from_be_bytes),
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
         _ => String::from_utf8(bytes.to_vec()).ok(),
     };
     let text: String = text.ok_or("it is not text in UTF-8 or UTF-16; save it as UTF-8")?;
     // The parser takes time by the square of the depth, before it applies any limit.
     let mut depths = text.chars().scan(0_usize, |depth, character| {
-        *depth = depth.saturating_add(usize::from("[{".contains(character))).saturating_sub(usize::from("]}".contains(character)));
+        *depth = depth
+            .saturating_add(usize::from("[{".contains(character)))
+            .saturating_sub(usize::from("]}".contains(character)));
         Some(*depth)
     });
     if depths.any(|depth| depth > DEEPEST) {
@@ -84,10 +89,11 @@ pub struct Heading {
 fn only<'a>(text: &'a str) -> Result<(Heading, serde_yaml::Deserializer<'a>), String> {
     let mut found: Option<(Heading, usize)> = None;
     for (index, document) in serde_yaml::Deserializer::from_str(text).enumerate() {
-        let heading: Option<Heading> = de::Deserialize::deserialize(document).map_err(|error| match error.to_string() {
-            message if message.contains("expected struct") => "it is not a mapping of settings".to_owned(),
-            message => message,
-        })?;
+        let heading: Option<Heading> =
+            de::Deserialize::deserialize(document).map_err(|error| match error.to_string() {
+                message if message.contains("expected struct") => "it is not a mapping of settings".to_owned(),
+                message => message,
+            })?;
         if heading.is_some_and(|heading| found.replace((heading, index)).is_some()) {
             return Err("it has more than one document; keep one".into());
         }
@@ -102,12 +108,17 @@ pub fn heading(text: &str) -> Result<Heading, String> {
 
 pub fn parse(text: &str) -> Result<Layer, String> {
     let heading: Heading = heading(text)?;
-    let is = |found: &Option<String>, wanted: &str| -> bool { found.as_ref().is_some_and(|found| found.eq_ignore_ascii_case(wanted)) };
+    let is = |found: &Option<String>, wanted: &str| -> bool {
+        found.as_ref().is_some_and(|found| found.eq_ignore_ascii_case(wanted))
+    };
     if !is(&heading.api_version, API_VERSION) || !is(&heading.kind, KIND) {
         return Err(format!("it must say apiVersion: {API_VERSION} and kind: {KIND}"));
     }
     let mut settings: Value = read(text, &schema())?;
-    settings.as_object_mut().into_iter().for_each(|settings| settings.retain(|key, _| key != "apiVersion" && key != "kind"));
+    settings
+        .as_object_mut()
+        .into_iter()
+        .for_each(|settings| settings.retain(|key, _| key != "apiVersion" && key != "kind"));
     Ok(Layer(settings))
 }
 
@@ -135,7 +146,8 @@ impl<'a> Node<'a> {
 
     /// Follows references, and passes over the alternative of being `null`.
     fn resolved(self) -> Self {
-        let referred: Option<&Value> = self.schema["$ref"].as_str().and_then(|target| self.root.pointer(target.strip_prefix('#')?));
+        let referred: Option<&Value> =
+            self.schema["$ref"].as_str().and_then(|target| self.root.pointer(target.strip_prefix('#')?));
         referred.or(self.schema["anyOf"].get(0)).map_or(self, |schema| self.child(schema).resolved())
     }
 
@@ -145,8 +157,13 @@ impl<'a> Node<'a> {
     }
 
     fn spend<E: de::Error>(self, text: usize) -> Result<(), E> {
-        let left: Option<(u32, usize)> = self.budget.values.get().checked_sub(1).zip(self.budget.text.get().checked_sub(text));
-        let (values, text): (u32, usize) = left.ok_or_else(|| E::custom(format!("with its aliases expanded, the file has more than {MOST_VALUES} values or 1 MiB of text")))?;
+        let left: Option<(u32, usize)> =
+            self.budget.values.get().checked_sub(1).zip(self.budget.text.get().checked_sub(text));
+        let (values, text): (u32, usize) = left.ok_or_else(|| {
+            E::custom(format!(
+                "with its aliases expanded, the file has more than {MOST_VALUES} values or 1 MiB of text"
+            ))
+        })?;
         self.budget.values.set(values);
         self.budget.text.set(text);
         Ok(())
@@ -242,9 +259,13 @@ impl Visitor<'_> for Key<'_> {
     fn visit_str<E: de::Error>(self, key: &str) -> Result<String, E> {
         self.of.spend(key.len())?;
         let known: Option<&Map<String, Value>> = self.of.schema["properties"].as_object();
-        let likeness = |name: &&String| (strsim::jaro_winkler(&name.to_lowercase(), &key.to_lowercase()) * 1000.0) as u32;
+        let likeness =
+            |name: &&String| (strsim::jaro_winkler(&name.to_lowercase(), &key.to_lowercase()) * 1000.0) as u32;
         // As in Compose files, `x-` keys are a place for anchors.
-        match known.filter(|known| !known.contains_key(key) && key != "<<" && !key.starts_with("x-")).and_then(|known| known.keys().max_by_key(likeness)) {
+        match known
+            .filter(|known| !known.contains_key(key) && key != "<<" && !key.starts_with("x-"))
+            .and_then(|known| known.keys().max_by_key(likeness))
+        {
             Some(nearest) => Err(E::custom(format!("unknown key {key:?} (did you mean {nearest}?)"))),
             None if self.taken.contains_key(key) => Err(E::custom(format!("the key {key:?} is given twice"))),
             None => Ok(key.to_owned()),

@@ -92,7 +92,8 @@ impl Request {
     fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
         let mut alone: Self = self.clone();
         let whole: Layer = Layer(json!(recorded));
-        for path in ["profile", "serviceCidr", "tokenIssuer", "etcd.keyPrefix", "etcd.storageClass", "etcd.storageMode"] {
+        for path in ["profile", "serviceCidr", "tokenIssuer", "etcd.keyPrefix", "etcd.storageClass", "etcd.storageMode"]
+        {
             alone.file.set(path, whole.get(path).filter(|_| !self.names(path)));
         }
         alone.merge(None)
@@ -121,7 +122,8 @@ impl Request {
                 settings.entry("replicas").or_insert(json!(1));
             }
         }
-        serde_path_to_error::deserialize(whole).map_err(|error| Failure::invalid(format!("{}: {}", error.path(), error.inner())))
+        serde_path_to_error::deserialize(whole)
+            .map_err(|error| Failure::invalid(format!("{}: {}", error.path(), error.inner())))
     }
 
     /// A port implies NodePort, and a port chosen for one type of Service means nothing to another.
@@ -133,7 +135,11 @@ impl Request {
         if names_port && asked.is_none() && current != Some(ServiceType::LoadBalancer) {
             implied.set("service.type", Some(ServiceType::NodePort));
         }
-        if !names_port && asked.is_some() && asked != current && (current.is_some() || asked != Some(ServiceType::NodePort)) {
+        if !names_port
+            && asked.is_some()
+            && asked != current
+            && (current.is_some() || asked != Some(ServiceType::NodePort))
+        {
             implied.set("service.port", Some("auto"));
         }
         implied
@@ -150,7 +156,8 @@ pub struct Difference {
 
 pub fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
     fn walk(path: &str, from: &Value, to: &Value, found: &mut Vec<Difference>) {
-        let keys: std::collections::BTreeSet<&String> = [from, to].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+        let keys: std::collections::BTreeSet<&String> =
+            [from, to].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
         if keys.is_empty() && from != to {
             found.push(Difference { path: path.to_owned(), from: from.clone(), to: to.clone() });
         }
@@ -180,7 +187,9 @@ mod tests {
     fn later_layers_win_and_null_resets() {
         let version = |version: &str| json!({"kubernetesVersion": version});
         let recorded = flags(version("1.31.0")).resolve(None).unwrap();
-        let minor = |file, flags, recorded| request(version("1.30.0"), file, flags).resolve(recorded).unwrap().kubernetes_version;
+        let minor = |file, flags, recorded| {
+            request(version("1.30.0"), file, flags).resolve(recorded).unwrap().kubernetes_version
+        };
         assert_eq!(minor(json!({}), json!({}), None), Version::new(1, 30, 0));
         assert_eq!(minor(json!({}), json!({}), Some(&recorded)), Version::new(1, 31, 0));
         assert_eq!(minor(version("1.32.0"), json!({}), Some(&recorded)), Version::new(1, 32, 0));

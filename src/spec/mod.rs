@@ -153,9 +153,23 @@ impl Spec {
                 key_prefix: "/registry".into(),
                 external: None,
             },
-            images: Images { registry: None, pull_policy: PullPolicy::IfNotPresent, pull_secrets: Vec::new(), helper: None },
-            service: Service { kind: ServiceType::ClusterIp, port: Port::Auto, advertise_address: None, annotations: BTreeMap::new() },
-            certificates: Certificates { external_dns: Vec::new(), external_ips: Vec::new(), validity: Span::days(365) },
+            images: Images {
+                registry: None,
+                pull_policy: PullPolicy::IfNotPresent,
+                pull_secrets: Vec::new(),
+                helper: None,
+            },
+            service: Service {
+                kind: ServiceType::ClusterIp,
+                port: Port::Auto,
+                advertise_address: None,
+                annotations: BTreeMap::new(),
+            },
+            certificates: Certificates {
+                external_dns: Vec::new(),
+                external_ips: Vec::new(),
+                validity: Span::days(365),
+            },
             security: Security::default(),
             components: Components::defaults(profile),
         }

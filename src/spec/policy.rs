@@ -51,7 +51,8 @@ impl FromStr for Policy {
         }
         let (mut when_deleted, mut when_scaled): (Option<Retention>, Option<Retention>) = (None, None);
         for pair in text.split(',') {
-            let (key, value): (&str, &str) = pair.split_once('=').ok_or_else(|| wrong(format!("{pair:?} names no field")))?;
+            let (key, value): (&str, &str) =
+                pair.split_once('=').ok_or_else(|| wrong(format!("{pair:?} names no field")))?;
             let field: &mut Option<Retention> = match key.trim().to_ascii_lowercase().as_str() {
                 "whendeleted" => &mut when_deleted,
                 "whenscaled" => &mut when_scaled,
@@ -89,7 +90,8 @@ mod tests {
 
     #[test]
     fn anything_else_is_refused() {
-        for text in ["", "Purge", "Delete,Retain", "whenDeleted=", "when=Delete", "whenScaled=Delete,whenScaled=Retain"] {
+        for text in ["", "Purge", "Delete,Retain", "whenDeleted=", "when=Delete", "whenScaled=Delete,whenScaled=Retain"]
+        {
             assert!(text.parse::<Policy>().unwrap_err().contains("use Delete, Retain"), "{text}");
         }
     }

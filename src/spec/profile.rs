@@ -64,7 +64,10 @@ pub enum Grant {
     Tokens,
     /// The key of the plane's authority, to answer signing requests.
     Signing,
-    Kubeconfig { user: &'static str, group: Option<&'static str> },
+    Kubeconfig {
+        user: &'static str,
+        group: Option<&'static str>,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -139,7 +142,10 @@ struct Definition {
     proofs: &'static [Proof],
 }
 
-const KUBERNETES: Definition = Definition { namespace: "ctl-system", api_server: &API_SERVER, clients: &[CONTROLLER_MANAGER],
+const KUBERNETES: Definition = Definition {
+    namespace: "ctl-system",
+    api_server: &API_SERVER,
+    clients: &[CONTROLLER_MANAGER],
     setup: &["common/admins.yaml"],
     proofs: &[Proof {
         of: Tier::Controller,
@@ -151,7 +157,7 @@ const KUBERNETES: Definition = Definition { namespace: "ctl-system", api_server:
 
 impl Profile {
     pub const KARMADACTL_NAMESPACE: &str = "karmada-system";
- pub const ALL: [Self; 1] = [Self::Kubernetes];
+    pub const ALL: [Self; 1] = [Self::Kubernetes];
 
     fn definition(self) -> &'static Definition {
         match self {

@@ -24,7 +24,9 @@ fn stepping_stone(line: Minor) -> Option<Version> {
 pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
     let etcd: Option<Version> = ran.etcd.filter(|_| target.storage() != Storage::External);
     [
-        ran.kubernetes.and_then(|from| step_problem("Kubernetes", "--kubernetes-version", from, target.kubernetes_version, |_| None)),
+        ran.kubernetes.and_then(|from| {
+            step_problem("Kubernetes", "--kubernetes-version", from, target.kubernetes_version, |_| None)
+        }),
         etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
     ]
     .into_iter()
@@ -32,7 +34,13 @@ pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
     .collect()
 }
 
-fn step_problem(product: &str, flag: &str, from: Version, to: Version, stone: fn(Minor) -> Option<Version>) -> Option<String> {
+fn step_problem(
+    product: &str,
+    flag: &str,
+    from: Version,
+    to: Version,
+    stone: fn(Minor) -> Option<Version>,
+) -> Option<String> {
     if to.line < from.line {
         return Some(format!(
             "{product} cannot go back from {from} to {to}, because the data is in the newer format; stay on {}, or restore a backup taken on {}",
@@ -50,31 +58,53 @@ fn step_problem(product: &str, flag: &str, from: Version, to: Version, stone: fn
         line = line.next();
     }
     (!path.is_empty()).then(|| {
-        format!("{product} cannot go from {from} straight to {to}; upgrade with {flag} {}, then {to}", path.join(", then "))
+        format!(
+            "{product} cannot go from {from} straight to {to}; upgrade with {flag} {}, then {to}",
+            path.join(", then ")
+        )
     })
 }
 
 /// Settings that are part of the data, and so cannot follow `target`.
 pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
-    let class = |spec: &Spec| -> String { spec.etcd.storage_class.clone().unwrap_or_else(|| "the host's default".into()) };
+    let class =
+        |spec: &Spec| -> String { spec.etcd.storage_class.clone().unwrap_or_else(|| "the host's default".into()) };
     let fixed: [(&str, String, String, &str); 6] = [
         ("profile", current.profile.to_string(), target.profile.to_string(), "it decides what the data means"),
-        ("Service range", current.service_cidr.to_string(), target.service_cidr.to_string(), "stored Services have addresses in it"),
+        (
+            "Service range",
+            current.service_cidr.to_string(),
+            target.service_cidr.to_string(),
+            "stored Services have addresses in it",
+        ),
         ("token issuer", current.token_issuer.clone(), target.token_issuer.clone(), "issued tokens name it"),
         ("key prefix", current.etcd.key_prefix.clone(), target.etcd.key_prefix.clone(), "the plane would look empty"),
         ("storage class", class(current), class(target), "a claim's class never changes"),
-        ("storage mode", current.etcd.storage_mode.to_string(), target.etcd.storage_mode.to_string(), "the data would stay behind"),
+        (
+            "storage mode",
+            current.etcd.storage_mode.to_string(),
+            target.etcd.storage_mode.to_string(),
+            "the data would stay behind",
+        ),
     ];
     let mut found: Vec<String> = fixed
         .into_iter()
         .filter(|(_, from, to, _)| from != to)
-        .map(|(what, from, to, why)| format!("the {what} is fixed at install ({why}), so it cannot go from {from} to {to}"))
+        .map(|(what, from, to, why)| {
+            format!("the {what} is fixed at install ({why}), so it cannot go from {from} to {to}")
+        })
         .collect();
     if target.storage() == Storage::Claims && target.etcd.pvc_size < current.etcd.pvc_size {
-        found.push(format!("volumes never shrink, so --etcd-pvc-size cannot go from {} to {}", current.etcd.pvc_size, target.etcd.pvc_size));
+        found.push(format!(
+            "volumes never shrink, so --etcd-pvc-size cannot go from {} to {}",
+            current.etcd.pvc_size, target.etcd.pvc_size
+        ));
     }
     if current.storage() == Storage::External && target.storage() != Storage::External {
-        found.push("the plane's data is in an external etcd, and would stay behind there; keep its servers in the settings".into());
+        found.push(
+            "the plane's data is in an external etcd, and would stay behind there; keep its servers in the settings"
+                .into(),
+        );
     }
     found
 }

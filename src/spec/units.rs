@@ -26,7 +26,8 @@ const UNITS: [(&str, u64); 10] = [
 /// The value of a Kubernetes quantity, so that `0.5` and `500m` compare as equal.
 pub fn quantity(text: &str) -> Option<f64> {
     let scaled = |(unit, factor): (&str, f64)| -> Option<f64> {
-        let number: &str = text.strip_suffix(unit).filter(|number| number.starts_with(|c: char| c.is_ascii_digit() || c == '.'))?;
+        let number: &str =
+            text.strip_suffix(unit).filter(|number| number.starts_with(|c: char| c.is_ascii_digit() || c == '.'))?;
         Some(number.parse::<f64>().ok()? * factor)
     };
     let units = UNITS.into_iter().map(|(unit, factor)| (unit, factor as f64));
@@ -44,7 +45,9 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match quantity(text) {
-            Some(bytes) if bytes < f64::from(1 << 20) => Err(format!("{text:?} is less than 1Mi; add a unit, as in 5Gi")),
+            Some(bytes) if bytes < f64::from(1 << 20) => {
+                Err(format!("{text:?} is less than 1Mi; add a unit, as in 5Gi"))
+            }
             Some(bytes) if bytes < i64::MAX as f64 => Ok(Self(bytes.round() as u64)),
             _ => Err(format!("{text:?} is not a size; write a number and a unit, such as 5Gi or 500Mi")),
         }
@@ -88,7 +91,8 @@ impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units: [(&str, u128); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
         let millis: u128 = self.0.as_millis();
-        let (unit, factor): (&str, u128) = units.into_iter().find(|(_, factor)| millis.is_multiple_of(*factor)).unwrap_or(("ms", 1));
+        let (unit, factor): (&str, u128) =
+            units.into_iter().find(|(_, factor)| millis.is_multiple_of(*factor)).unwrap_or(("ms", 1));
         write!(out, "{}{unit}", millis / factor)
     }
 }
@@ -149,7 +153,9 @@ mod tests {
 
     #[test]
     fn spans() {
-        for (text, shown) in [("8760h", "365d"), ("90d", "90d"), ("1h30m", "90m"), ("1.5h", "90m"), ("5M", "5m"), ("8760h0m0s", "365d")] {
+        for (text, shown) in
+            [("8760h", "365d"), ("90d", "90d"), ("1h30m", "90m"), ("1.5h", "90m"), ("5M", "5m"), ("8760h0m0s", "365d")]
+        {
             assert_eq!(text.parse::<Span>().unwrap().to_string(), shown);
         }
         for text in ["5", "soon", "-1h", "999999d"] {

@@ -36,7 +36,10 @@ fn is_image(text: &str) -> bool {
 
 fn is_label_part(text: &str) -> bool {
     let edge = |c: char| -> bool { c.is_ascii_alphanumeric() };
-    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(|c| edge(c) || "-_.".contains(c))
+    text.len() <= 63
+        && text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || "-_.".contains(c))
 }
 
 fn is_label_key(text: &str) -> bool {
@@ -56,7 +59,13 @@ impl Problems {
         }
     }
 
-    fn each<'a>(&mut self, values: impl IntoIterator<Item = &'a String>, valid: impl Fn(&str) -> bool, what: &str, fix: &str) {
+    fn each<'a>(
+        &mut self,
+        values: impl IntoIterator<Item = &'a String>,
+        valid: impl Fn(&str) -> bool,
+        what: &str,
+        fix: &str,
+    ) {
         for value in values {
             self.require(valid(value), format!("{value:?} is not {what}; {fix}"));
         }
@@ -68,7 +77,12 @@ impl Problems {
 
     fn keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a String>) {
         let valid = |key: &str| -> bool { is_label_key(key) && !key.starts_with("ctl.internal/") };
-        self.each(keys, valid, "a usable label or annotation key", "write one like example.com/team, outside ctl.internal/");
+        self.each(
+            keys,
+            valid,
+            "a usable label or annotation key",
+            "write one like example.com/team, outside ctl.internal/",
+        );
     }
 }
 
@@ -80,7 +94,10 @@ pub fn problems(spec: &Spec) -> Vec<String> {
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
     }
     if let Some(external) = &spec.etcd.external {
-        found.require(!external.servers.is_empty(), "an external etcd needs its servers; give --external-etcd-servers".into());
+        found.require(
+            !external.servers.is_empty(),
+            "an external etcd needs its servers; give --external-etcd-servers".into(),
+        );
     }
     found.0
 }
@@ -110,9 +127,15 @@ pub fn values(spec: &Spec) -> Vec<String> {
     let host_bits: u8 = spec.service_cidr.max_prefix_len() - spec.service_cidr.prefix_len();
     found.require(
         (3..=20).contains(&host_bits),
-        format!("the API server takes no Service range of the size of {}; use /12 to /29, or /108 to /125 for IPv6", spec.service_cidr),
+        format!(
+            "the API server takes no Service range of the size of {}; use /12 to /29, or /108 to /125 for IPv6",
+            spec.service_cidr
+        ),
     );
-    found.require(spec.security.run_as_user != Some(0), "runAsUser 0 is root, which the pods never run as; use another ID".into());
+    found.require(
+        spec.security.run_as_user != Some(0),
+        "runAsUser 0 is root, which the pods never run as; use another ID".into(),
+    );
     found.names(&spec.etcd.storage_class, "the name of a storage class");
     found.names(&spec.images.pull_secrets, "the name of a Secret");
     found.keys(spec.service.annotations.keys());
@@ -120,14 +143,26 @@ pub fn values(spec: &Spec) -> Vec<String> {
     let is_address = |text: &str| -> bool { text.parse::<IpAddr>().is_ok() || is_name(text) };
     let is_pattern = |name: &str| -> bool { is_name(name.strip_prefix("*.").unwrap_or(name)) };
     found.each(&spec.certificates.external_dns, is_pattern, "a DNS name", "write one like api.example.com");
-    found.each(&spec.service.advertise_address, is_address, "an address", "give an IP address or a DNS name, without a port");
-    found.each(&spec.images.registry, is_image, "a registry", "write one like registry.example.com/mirror, without a scheme");
+    found.each(
+        &spec.service.advertise_address,
+        is_address,
+        "an address",
+        "give an IP address or a DNS name, without a port",
+    );
+    found.each(
+        &spec.images.registry,
+        is_image,
+        "a registry",
+        "write one like registry.example.com/mirror, without a scheme",
+    );
     found.each(&spec.images.helper, is_image, "an image", "write one like busybox:1.35.0");
-    let is_prefix = |prefix: &str| -> bool { prefix.chars().all(|c| c.is_ascii_graphic()) && !prefix.trim_matches('/').is_empty() };
+    let is_prefix =
+        |prefix: &str| -> bool { prefix.chars().all(|c| c.is_ascii_graphic()) && !prefix.trim_matches('/').is_empty() };
     found.each([&spec.etcd.key_prefix], is_prefix, "a key prefix", "write one like /registry");
     found.each([&spec.token_issuer], |issuer| !issuer.is_empty(), "a token issuer", "give a URL");
     let is_url = |url: &str| -> bool {
-        url.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some()) && !url.contains([',', '@'])
+        url.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some())
+            && !url.contains([',', '@'])
     };
     let servers = spec.etcd.external.iter().flat_map(|external| &external.servers);
     found.each(servers, is_url, "the URL of an etcd server with TLS", "write one like https://etcd.example.com:2379");
@@ -143,16 +178,30 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
     found.names(&settings.priority_class_name, "the name of a priority class");
     found.keys(settings.labels.keys().chain(settings.annotations.keys()).chain(settings.node_selector.keys()));
     let own = |key: &str| -> bool { !["app.kubernetes.io/managed-by", "app.kubernetes.io/component"].contains(&key) };
-    found.each(settings.labels.keys(), own, "a label that can be changed", "ctl finds its objects by it, so leave it out");
+    found.each(
+        settings.labels.keys(),
+        own,
+        "a label that can be changed",
+        "ctl finds its objects by it, so leave it out",
+    );
     let is_value = |value: &str| -> bool { value.is_empty() || is_label_part(value) };
     let label_values = settings.labels.values().chain(settings.node_selector.values());
     found.each(label_values, is_value, "a label value", "use up to 63 letters, digits, dashes, dots and underscores");
-    let amounts = settings.resources.iter().flat_map(|resources| resources.requests.iter().chain(&resources.limits)).flatten();
-    found.each(amounts.map(|(_, amount)| &amount.0), |amount| quantity(amount).is_some(), "a quantity", "write one like 500m or 1Gi");
+    let amounts =
+        settings.resources.iter().flat_map(|resources| resources.requests.iter().chain(&resources.limits)).flatten();
+    found.each(
+        amounts.map(|(_, amount)| &amount.0),
+        |amount| quantity(amount).is_some(),
+        "a quantity",
+        "write one like 500m or 1Gi",
+    );
     for mount in &settings.extra_mounts {
         found.require(
             mount.secret.is_some() != mount.config_map.is_some() && mount.mount_path.starts_with('/'),
-            format!("the mount at {:?} of {name} needs an absolute path, and either a secret or a configMap", mount.mount_path),
+            format!(
+                "the mount at {:?} of {name} needs an absolute path, and either a secret or a configMap",
+                mount.mount_path
+            ),
         );
         found.names(mount.secret.iter().chain(&mount.config_map), "the name of a Secret or ConfigMap");
     }
@@ -160,10 +209,23 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
         found.0.extend(settings.extra_args.iter().filter_map(|(key, value)| etcd_args::to_config(key, value).err()));
         return;
     }
-    found.require((1..=100).contains(&settings.replicas), format!("{name} cannot run {} replicas; use 1 to 100", settings.replicas));
-    found.each(settings.extra_args.keys(), is_label_part, "the name of an argument", "write it without leading dashes or a value");
+    found.require(
+        (1..=100).contains(&settings.replicas),
+        format!("{name} cannot run {} replicas; use 1 to 100", settings.replicas),
+    );
+    found.each(
+        settings.extra_args.keys(),
+        is_label_part,
+        "the name of an argument",
+        "write it without leading dashes or a value",
+    );
     let free = |key: &str| -> bool { !RESERVED_ARGS.contains(&key) };
-    found.each(settings.extra_args.keys(), free, &format!("an argument of {name} that can be changed"), "ctl sets it, so leave it out");
+    found.each(
+        settings.extra_args.keys(),
+        free,
+        &format!("an argument of {name} that can be changed"),
+        "ctl sets it, so leave it out",
+    );
 }
 
 /// What the user should know about settings that are allowed.
@@ -171,7 +233,9 @@ pub fn warnings(spec: &Spec) -> Vec<String> {
     use super::Retention::Delete;
     let mut found: Vec<String> = Vec::new();
     match spec.storage() {
-        Storage::EmptyDir => found.push("emptyDir storage loses the plane's data when its etcd pods are deleted or moved".into()),
+        Storage::EmptyDir => {
+            found.push("emptyDir storage loses the plane's data when its etcd pods are deleted or moved".into())
+        }
         Storage::External => {}
         Storage::Claims => {
             let policy: super::Policy = spec.enforced_policy();
@@ -188,7 +252,10 @@ pub fn warnings(spec: &Spec) -> Vec<String> {
                 found.push("while the plane is protected, its StatefulSet says Retain whatever the policy".into());
             }
             if spec.etcd.quota > spec.etcd.pvc_size {
-                found.push(format!("etcd's quota of {} is more than its volumes of {} hold; lower --etcd-quota", spec.etcd.quota, spec.etcd.pvc_size));
+                found.push(format!(
+                    "etcd's quota of {} is more than its volumes of {} hold; lower --etcd-quota",
+                    spec.etcd.quota, spec.etcd.pvc_size
+                ));
             }
         }
     }

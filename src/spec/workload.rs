@@ -89,8 +89,11 @@ impl JsonSchema for Components {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let settings: Schema = generator.subschema_for::<Settings>();
-        let properties: BTreeMap<&str, &Schema> =
-            Profile::ALL.into_iter().flat_map(Profile::components).map(|component| (component.key, &settings)).collect();
+        let properties: BTreeMap<&str, &Schema> = Profile::ALL
+            .into_iter()
+            .flat_map(Profile::components)
+            .map(|component| (component.key, &settings))
+            .collect();
         json_schema!({"type": "object", "properties": properties, "additionalProperties": false})
     }
 }

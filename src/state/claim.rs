@@ -109,8 +109,12 @@ impl From<&Object> for Volume {
             reclaim: if deletes { Reclaim::Delete } else { Reclaim::Retain },
             stamp: Stamp::read(object),
             unused_since: unused_since(object),
-            claim: object.part("/spec/claimRef/uid"), phase_since: object.part("/status/lastPhaseTransitionTime"),
-            released: failed || object.text("/status/phase") == Some("Released"), size: object.part("/spec/capacity/storage"), class: object.part("/spec/storageClassName"), failure: failed.then(|| object.part("/status/message")),
+            claim: object.part("/spec/claimRef/uid"),
+            phase_since: object.part("/status/lastPhaseTransitionTime"),
+            released: failed || object.text("/status/phase") == Some("Released"),
+            size: object.part("/spec/capacity/storage"),
+            class: object.part("/spec/storageClassName"),
+            failure: failed.then(|| object.part("/status/message")),
         }
     }
 }

@@ -56,10 +56,6 @@ impl EtcdView {
         self.reports.get(&ordinal).is_some_and(|report| report.healthy)
     }
 
-    pub fn healthy(&self) -> impl Iterator<Item = Ordinal> {
-        self.reports.iter().filter(|(_, report)| report.healthy).map(|(ordinal, _)| *ordinal)
-    }
-
     pub fn leader(&self) -> Option<Ordinal> {
         self.reports.iter().find(|(_, report)| report.leads).map(|(ordinal, _)| *ordinal)
     }

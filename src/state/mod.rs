@@ -14,8 +14,7 @@ mod task;
 
 pub use self::{
     backup::{Backup, Contents},
- task::{Aside, Origin, Seed, Source, Task},
- claim::{Claim, Reclaim, Volume},
+    claim::{Claim, Reclaim, Volume},
     cluster::{Alarm, EtcdView, Inside, Leadership, MemberId, Peer, Report},
     names::{Ordinal, PlaneId, Scope, Uid},
     object::{Handle, Kind, Manifest, Object, digest},
@@ -24,4 +23,5 @@ pub use self::{
     record::{Doomed, Life, Member, MemberState, Phase, Record},
     stamp::Stamp,
     survey::{Permission, Questions, StorageClass, Survey},
+    task::{Aside, Origin, Seed, Source, Task},
 };

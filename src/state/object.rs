@@ -194,7 +194,11 @@ impl Object {
     /// What a namespace that will not go says about it.
     pub fn complaints(&self) -> Vec<String> {
         let raised = self.items("/status/conditions").iter().filter(|condition| condition["status"] == "True");
-        raised.filter_map(|condition| Some(format!("{}: {}", condition["type"].as_str()?, condition["message"].as_str()?))).collect()
+        raised
+            .filter_map(|condition| {
+                Some(format!("{}: {}", condition["type"].as_str()?, condition["message"].as_str()?))
+            })
+            .collect()
     }
 
     /// The claims that a pod uses.
@@ -227,7 +231,11 @@ impl Manifest {
         if body["metadata"]["annotations"].get(names::REVISION).is_none() {
             body["metadata"]["annotations"][names::REVISION] = json!(digest(&body));
         }
-        Ok(Self { kind: Kind::deserialize(&body["kind"])?, name: String::deserialize(&body["metadata"]["name"])?, body })
+        Ok(Self {
+            kind: Kind::deserialize(&body["kind"])?,
+            name: String::deserialize(&body["metadata"]["name"])?,
+            body,
+        })
     }
 
     pub fn is_applied_to(&self, live: &Object) -> bool {

@@ -4,8 +4,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Claim, EtcdView, Inside, Kind, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume, names};
-use crate::{failure::Failure, spec::{Spec, Storage}};
+use super::{
+    Claim, EtcdView, Inside, Kind, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume,
+    names,
+};
+use crate::{
+    failure::Failure,
+    spec::{Spec, Storage},
+};
 
 #[derive(Clone, Default)]
 pub struct Observed {
@@ -58,10 +64,16 @@ impl Observed {
     pub fn new(scope: Scope, now: Timestamp, id: Option<PlaneId>, objects: Vec<Object>) -> Result<Self, Failure> {
         let rank = |object: &&Object| -> [bool; 4] {
             let is_claim: bool = object.kind == Kind::Claim;
-            [object.is(Kind::ConfigMap, names::RECORD), object.kind == Kind::StatefulSet, object.is(Kind::Secret, names::KEYS), is_claim]
+            [
+                object.is(Kind::ConfigMap, names::RECORD),
+                object.kind == Kind::StatefulSet,
+                object.is(Kind::Secret, names::KEYS),
+                is_claim,
+            ]
         };
         let id: Option<PlaneId> = id.or_else(|| objects.iter().max_by_key(rank)?.plane());
-        let (objects, others): (Vec<Object>, Vec<Object>) = objects.into_iter().partition(|object| object.plane() == id);
+        let (objects, others): (Vec<Object>, Vec<Object>) =
+            objects.into_iter().partition(|object| object.plane() == id);
         let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
         let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
         Ok(Self {
@@ -138,8 +150,14 @@ impl Observed {
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
         let storage: Storage = record.applied.as_ref().or(record.spec()).map_or(Storage::Claims, |spec| spec.storage());
         let is_lost = |ordinal: Ordinal, member: &Member| -> bool {
-            member.state == MemberState::Voting && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
+            member.state == MemberState::Voting
+                && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
         };
-        record.members.iter().filter(|(ordinal, member)| is_lost(**ordinal, member)).map(|(ordinal, _)| *ordinal).collect()
+        record
+            .members
+            .iter()
+            .filter(|(ordinal, member)| is_lost(**ordinal, member))
+            .map(|(ordinal, _)| *ordinal)
+            .collect()
     }
 }

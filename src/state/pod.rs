@@ -19,7 +19,7 @@ pub struct Pod {
     pub node: Option<String>,
     pub created: Option<Timestamp>,
     pub restarts: i32,
- pub pending: bool,
+    pub pending: bool,
     pub running: bool,
     pub ready: bool,
     /// It will not run again: it has finished, or was evicted.
@@ -31,8 +31,15 @@ pub struct Pod {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
-    Image { image: String, detail: String },
-    Crash { container: String, restarts: i32, exit_code: i32 },
+    Image {
+        image: String,
+        detail: String,
+    },
+    Crash {
+        container: String,
+        restarts: i32,
+        exit_code: i32,
+    },
     /// The kubelet cannot make the container.
     Setup(String),
     Unschedulable(String),
@@ -42,9 +49,12 @@ impl From<&Object> for Pod {
     fn from(object: &Object) -> Self {
         let status: PodStatus = object.part("/status");
         let conditions: Vec<PodCondition> = status.conditions.unwrap_or_default();
-        let condition = |name: &str, state: &str| conditions.iter().find(|found| found.type_ == name && found.status == state);
-        let containers: Vec<ContainerStatus> = status.init_container_statuses.into_iter().chain(status.container_statuses).flatten().collect();
-        let unschedulable = condition("PodScheduled", "False").map(|found| Trouble::Unschedulable(found.message.clone().unwrap_or_default()));
+        let condition =
+            |name: &str, state: &str| conditions.iter().find(|found| found.type_ == name && found.status == state);
+        let containers: Vec<ContainerStatus> =
+            status.init_container_statuses.into_iter().chain(status.container_statuses).flatten().collect();
+        let unschedulable = condition("PodScheduled", "False")
+            .map(|found| Trouble::Unschedulable(found.message.clone().unwrap_or_default()));
         Self {
             handle: object.handle(),
             component: object.component().to_owned(),
@@ -55,8 +65,11 @@ impl From<&Object> for Pod {
             image: object.part("/spec/containers/0/image"),
             node: object.part("/spec/nodeName"),
             created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
-            restarts: containers.iter().map(|container| container.restart_count).sum(), pending: status.phase.as_deref().is_none_or(|phase| phase == "Pending"),
-            running: containers.iter().any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some())),
+            restarts: containers.iter().map(|container| container.restart_count).sum(),
+            pending: status.phase.as_deref().is_none_or(|phase| phase == "Pending"),
+            running: containers
+                .iter()
+                .any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some())),
             ready: condition("Ready", "True").is_some() && !object.is_terminating(),
             succeeded: status.phase.as_deref() == Some("Succeeded"),
             terminating: object.is_terminating(),
@@ -78,9 +91,15 @@ fn trouble(container: &ContainerStatus) -> Option<Trouble> {
             return Some(Trouble::Setup(detail));
         }
     }
-    let earlier = container.last_state.as_ref().and_then(|last| last.terminated.as_ref()).filter(|_| state.running.is_none());
-    let ended = state.terminated.as_ref().or(earlier).filter(|ended| ended.exit_code != 0 || container.restart_count > 0)?;
-    Some(Trouble::Crash { container: container.name.clone(), restarts: container.restart_count, exit_code: ended.exit_code })
+    let earlier =
+        container.last_state.as_ref().and_then(|last| last.terminated.as_ref()).filter(|_| state.running.is_none());
+    let ended =
+        state.terminated.as_ref().or(earlier).filter(|ended| ended.exit_code != 0 || container.restart_count > 0)?;
+    Some(Trouble::Crash {
+        container: container.name.clone(),
+        restarts: container.restart_count,
+        exit_code: ended.exit_code,
+    })
 }
 
 impl Pod {

@@ -121,20 +121,31 @@ impl Record {
             last_life: Life::default(),
             members: BTreeMap::new(),
             certificate_generation: 0,
-            doomed: BTreeMap::new(), founded: Life::default(), revision_floor: 0, task: None, origin: None, predecessor: None,
+            doomed: BTreeMap::new(),
+            founded: Life::default(),
+            revision_floor: 0,
+            task: None,
+            origin: None,
+            predecessor: None,
         }
     }
 
     /// A damaged record counts as missing, so that `deinit` works from any state. A newer one is refused.
     pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
-        let stored: Value = object.body["data"][KEY].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let stored: Value =
+            object.body["data"][KEY].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         match stored["format"].as_u64() {
             Some(format) if format > FORMAT => Err(Failure::new(
                 Reason::NewerFormat,
-                format!("the record in namespace {} has format {format}, and this ctl knows up to {FORMAT}", object.namespace()),
+                format!(
+                    "the record in namespace {} has format {format}, and this ctl knows up to {FORMAT}",
+                    object.namespace()
+                ),
             )
             .hint("use a newer ctl")),
-            _ => Ok(serde_json::from_value(stored).ok().filter(|record: &Self| object.plane().as_ref() == Some(&record.id))),
+            _ => Ok(serde_json::from_value(stored)
+                .ok()
+                .filter(|record: &Self| object.plane().as_ref() == Some(&record.id))),
         }
     }
 
@@ -155,13 +166,18 @@ impl Record {
     /// Where clients outside the host reach the plane, if they can.
     pub fn outside_url(&self) -> Option<String> {
         let spec: &Spec = self.spec()?;
-        let assigned: Option<&String> = self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let assigned: Option<&String> =
+            self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
         let address: &String = spec.service.advertise_address.as_ref().or(assigned)?;
         let port: u16 = match spec.service.kind {
             ServiceType::NodePort => self.assigned.node_port?,
             ServiceType::ClusterIp | ServiceType::LoadBalancer => spec.service_port(),
         };
-        Some(if address.contains(':') { format!("https://[{address}]:{port}") } else { format!("https://{address}:{port}") })
+        Some(if address.contains(':') {
+            format!("https://[{address}]:{port}")
+        } else {
+            format!("https://{address}:{port}")
+        })
     }
 
     /// The node port to ask the host for: the chosen one, or the one that it assigned before.
@@ -177,7 +193,8 @@ impl Record {
 
     /// Whether the plane is about to use an external etcd for the first time.
     pub fn enters_external_etcd(&self) -> bool {
-        self.target.as_ref().is_some_and(|spec| spec.etcd.external.is_some()) && (!self.has_served() || !self.members.is_empty())
+        self.target.as_ref().is_some_and(|spec| spec.etcd.external.is_some())
+            && (!self.has_served() || !self.members.is_empty())
     }
 
     /// Protection holds until its removal has been applied.
@@ -211,13 +228,17 @@ impl Record {
 
     /// Makes a member a voter whose data is in `store`.
     pub fn admit(&mut self, ordinal: Ordinal, store: Option<Uid>) {
-        self.members.entry(ordinal).and_modify(|member| *member = Member { state: MemberState::Voting, life: member.life, store });
+        self.members
+            .entry(ordinal)
+            .and_modify(|member| *member = Member { state: MemberState::Voting, life: member.life, store });
     }
 
     /// Makes `count` members the founders of a new, empty cluster.
     pub fn found(&mut self, count: u32) {
         let life: Life = self.next_life();
-        self.members = Ordinal::first(count).map(|ordinal| (ordinal, Member { state: MemberState::Founding, life, store: None })).collect();
+        self.members = Ordinal::first(count)
+            .map(|ordinal| (ordinal, Member { state: MemberState::Founding, life, store: None }))
+            .collect();
         (self.cluster_id, self.founded) = (None, life);
     }
 

@@ -41,8 +41,10 @@ impl Stamp {
     pub fn wanted(claim: &Claim, record: &Record, namespace: &str) -> Option<Self> {
         let spec: &Spec = record.spec()?;
         let before: Option<&Self> = claim.stamp.as_ref().filter(|stamp| stamp.id == record.id);
-        let member: Option<(&Ordinal, &Member)> =
-            record.members.iter().find(|(_, member)| member.store.as_ref() == Some(claim.uid()) && member.state == MemberState::Voting);
+        let member: Option<(&Ordinal, &Member)> = record
+            .members
+            .iter()
+            .find(|(_, member)| member.store.as_ref() == Some(claim.uid()) && member.state == MemberState::Voting);
         let Some((ordinal, member)) = member else {
             return before.map(|stamp| Self { current: false, protected: record.is_protected(), ..stamp.clone() });
         };
@@ -78,8 +80,10 @@ impl Stamp {
 
     /// As much of a lost record as the claims can tell: enough to serve their data again.
     pub fn rebuild_record(id: &PlaneId, claims: &[Claim]) -> Option<Record> {
-        let stamped = || claims.iter().filter_map(|claim| Some((claim, claim.stamp.as_ref().filter(|stamp| stamp.id == *id)?)));
-        let (claim, newest): (&Claim, &Self) = stamped().filter(|(_, stamp)| stamp.current).max_by_key(|(_, stamp)| stamp.life())?;
+        let stamped =
+            || claims.iter().filter_map(|claim| Some((claim, claim.stamp.as_ref().filter(|stamp| stamp.id == *id)?)));
+        let (claim, newest): (&Claim, &Self) =
+            stamped().filter(|(_, stamp)| stamp.current).max_by_key(|(_, stamp)| stamp.life())?;
         let mut spec: Spec = Spec::defaults(newest.profile);
         spec.protect = newest.protected;
         spec.service_cidr = newest.service_cidr;
@@ -92,7 +96,9 @@ impl Stamp {
         // A plane caught while changing its size can have an even number of members.
         spec.components.edit(&ETCD).replicas = newest.members | 1;
         let member = |ordinal: Ordinal| -> (Ordinal, Member) {
-            let found = stamped().find(|(claim, stamp)| claim.ordinal == Some(ordinal) && stamp.current && stamp.cluster_id == newest.cluster_id);
+            let found = stamped().find(|(claim, stamp)| {
+                claim.ordinal == Some(ordinal) && stamp.current && stamp.cluster_id == newest.cluster_id
+            });
             let life: Life = found.map(|(_, stamp)| stamp.life()).unwrap_or_default();
             (ordinal, Member { state: MemberState::Voting, life, store: found.map(|(claim, _)| claim.uid().clone()) })
         };

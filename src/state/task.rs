@@ -10,10 +10,15 @@ use crate::spec::skew::Ran;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Task {
-    Replace { ordinal: Ordinal, aside: Option<Aside> },
+    Replace {
+        ordinal: Ordinal,
+        aside: Option<Aside>,
+    },
     Seed(Seed),
     /// `deinit` owes this file.
-    Backup { path: String },
+    Backup {
+        path: String,
+    },
 }
 
 /// A claim cannot be renamed, so its volume moves to a new one.

@@ -16,8 +16,8 @@ use std::{
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
-pub use self::{page::Page, prompt::Question};
 use self::{page::Canvas, progress::Progress, prompt::Terminal};
+pub use self::{page::Page, prompt::Question};
 use crate::{
     event::{Event, Events},
     failure::Failure,
@@ -42,9 +42,16 @@ pub enum Verbosity {
 
 /// How a command ended, if it did not fail.
 pub enum Outcome {
-    Report { verdict: Verdict, fields: Value, page: Page },
+    Report {
+        verdict: Verdict,
+        fields: Value,
+        page: Page,
+    },
     /// A file in a format of its own. Only `-o json` wraps it.
-    Document { text: String, fields: Value },
+    Document {
+        text: String,
+        fields: Value,
+    },
     /// Another program has had the terminal, and ended with this code.
     Exit(u8),
 }
@@ -65,7 +72,13 @@ pub struct Ui {
 
 impl Ui {
     pub fn new(format: Format, verbosity: Verbosity) -> Arc<Self> {
-        Arc::new(Self { format, verbosity, progress: Mutex::new(Progress::new(verbosity)), terminal: Terminal::default(), stdout_is_taken: AtomicBool::new(false) })
+        Arc::new(Self {
+            format,
+            verbosity,
+            progress: Mutex::new(Progress::new(verbosity)),
+            terminal: Terminal::default(),
+            stdout_is_taken: AtomicBool::new(false),
+        })
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
@@ -112,14 +125,27 @@ impl Ui {
         self.terminal.restore();
         let (code, result): (u8, String) = match (ending, self.format) {
             (Ok(Outcome::Exit(code)), _) => (code, String::new()),
-            (Ok(Outcome::Document { fields, .. }), Format::Json) => (0, encode(json!(Verdict::Rendered), fields, Format::Json)),
+            (Ok(Outcome::Document { fields, .. }), Format::Json) => {
+                (0, encode(json!(Verdict::Rendered), fields, Format::Json))
+            }
             (Ok(Outcome::Document { text, .. }), _) => (0, text),
-            (Ok(Outcome::Report { verdict, page, .. }), Format::Text) => (verdict.exit_code(), page.paint(Canvas::stdout())),
-            (Ok(Outcome::Report { verdict, fields, .. }), format) => (verdict.exit_code(), encode(json!(verdict), fields, format)),
+            (Ok(Outcome::Report { verdict, page, .. }), Format::Text) => {
+                (verdict.exit_code(), page.paint(Canvas::stdout()))
+            }
+            (Ok(Outcome::Report { verdict, fields, .. }), format) => {
+                (verdict.exit_code(), encode(json!(verdict), fields, format))
+            }
             (Err(failure), format) => {
                 to_stderr(&pages::failure(&failure).paint(Canvas::stderr()));
                 let code: u8 = failure.reason.exit_code();
- (code, encode(json!(failure.reason), json!({"message": failure.message, "hint": failure.hint, "exitCode": code}), format))
+                (
+                    code,
+                    encode(
+                        json!(failure.reason),
+                        json!({"message": failure.message, "hint": failure.hint, "exitCode": code}),
+                        format,
+                    ),
+                )
             }
         };
         if self.stdout_is_taken.load(Ordering::Relaxed) {
@@ -143,8 +169,10 @@ impl Ui {
             return error.exit_code().unsigned_abs() as u8;
         }
         let text: String = error.render().to_string();
-        let (message, hint): (&str, &str) = text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
-        let hint: Vec<&str> = hint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Usage:")).collect();
+        let (message, hint): (&str, &str) =
+            text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
+        let hint: Vec<&str> =
+            hint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Usage:")).collect();
         self.finish(Err(Failure::invalid(message.trim()).hint(hint.join("\n"))))
     }
 }

@@ -11,7 +11,11 @@ pub struct Page(Vec<Block>);
 
 enum Block {
     /// Prose, folded under its lead.
-    Text { lead: String, style: Style, text: String },
+    Text {
+        lead: String,
+        style: Style,
+        text: String,
+    },
     /// Never folded, so that it can be copied.
     Verbatim(Style, String),
     Table(Vec<Vec<String>>),
@@ -26,7 +30,8 @@ pub struct Canvas {
 
 impl Canvas {
     fn of(terminal: &Term, colours: bool) -> Self {
-        let width: Option<usize> = terminal.size_checked().filter(|_| terminal.is_term()).map(|(_, columns)| usize::from(columns).max(40));
+        let width: Option<usize> =
+            terminal.size_checked().filter(|_| terminal.is_term()).map(|(_, columns)| usize::from(columns).max(40));
         Self { width, colours: colours && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }
     }
 
@@ -41,8 +46,13 @@ impl Canvas {
 
 /// Shows as escapes whatever a terminal would act on, or would reorder text by.
 pub fn harmless(text: impl Display) -> String {
-    let acts = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.to_string().replace('\t', " ").chars().map(|c| if acts(c) { c.escape_unicode().to_string() } else { c.to_string() }).collect()
+    let acts =
+        |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string()
+        .replace('\t', " ")
+        .chars()
+        .map(|c| if acts(c) { c.escape_unicode().to_string() } else { c.to_string() })
+        .collect()
 }
 
 impl Page {
@@ -84,7 +94,8 @@ impl Page {
 
     /// Nothing without rows.
     pub fn table<const N: usize>(mut self, head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
-        let rows: Vec<Vec<String>> = [head.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(harmless).into()).collect();
+        let rows: Vec<Vec<String>> =
+            [head.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(harmless).into()).collect();
         self.0.extend((rows.len() > 1).then_some(Block::Table(rows)));
         self
     }
@@ -104,13 +115,24 @@ impl Page {
 
 impl Block {
     fn paint(&self, canvas: Canvas) -> String {
-        let styled = |style: &Style, text: &str| -> String { style.clone().force_styling(canvas.colours && !text.is_empty()).apply_to(text).to_string() };
+        let styled = |style: &Style, text: &str| -> String {
+            style.clone().force_styling(canvas.colours && !text.is_empty()).apply_to(text).to_string()
+        };
         match self {
             Self::Verbatim(style, text) => styled(style, text),
             Self::Text { lead, style, text } => {
-                let width: usize = canvas.width.map_or(usize::MAX / 2, |width| width.min(100).saturating_sub(lead.len()));
-                let options = textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-                let fold = |line: &str| textwrap::wrap(line, options.clone().subsequent_indent(if line.starts_with(['-', ' ']) { "  " } else { "" })).join("\n");
+                let width: usize =
+                    canvas.width.map_or(usize::MAX / 2, |width| width.min(100).saturating_sub(lead.len()));
+                let options = textwrap::Options::new(width)
+                    .break_words(false)
+                    .word_splitter(textwrap::WordSplitter::NoHyphenation);
+                let fold = |line: &str| {
+                    textwrap::wrap(
+                        line,
+                        options.clone().subsequent_indent(if line.starts_with(['-', ' ']) { "  " } else { "" }),
+                    )
+                    .join("\n")
+                };
                 let folded: String = text.lines().map(fold).collect::<Vec<String>>().join("\n");
                 styled(style, lead) + &folded.replace('\n', &format!("\n{}", " ".repeat(lead.len())))
             }
@@ -120,7 +142,9 @@ impl Block {
                 if let Some(width) = canvas.width {
                     table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width as u16);
                 }
-                table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 2))));
+                for column in table.column_iter_mut() {
+                    column.set_padding((0, 2));
+                }
                 table.trim_fmt()
             }
         }

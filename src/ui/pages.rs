@@ -30,7 +30,11 @@ fn roughly(seconds: i64) -> String {
 
 fn expiry(when: Timestamp, now: Timestamp) -> String {
     let left: i64 = when.duration_since(now).as_secs();
-    format!("{} ({})", when.strftime("%Y-%m-%d"), if left > 0 { format!("in {}", roughly(left)) } else { "expired".into() })
+    format!(
+        "{} ({})",
+        when.strftime("%Y-%m-%d"),
+        if left > 0 { format!("in {}", roughly(left)) } else { "expired".into() }
+    )
 }
 
 fn verb(verb: Verb) -> &'static str {
@@ -54,7 +58,9 @@ pub fn failure(failure: &Failure) -> Page {
     failure.hint.iter().flat_map(|hint| hint.lines()).enumerate().fold(page, |page, (index, line)| {
         let lead: &str = if index == 0 { " hint: " } else { "       " };
         match line.find(": ctl ").or(line.find(": kubectl ")).map(|at| line.split_at(at + 1)) {
-            Some((purpose, command)) => page.led(lead, Style::new().cyan(), purpose).verbatim(Style::new(), format!("        {command}")),
+            Some((purpose, command)) => {
+                page.led(lead, Style::new().cyan(), purpose).verbatim(Style::new(), format!("        {command}"))
+            }
             None => page.led(lead, Style::new().cyan(), line),
         }
     })
@@ -62,7 +68,12 @@ pub fn failure(failure: &Failure) -> Page {
 
 pub fn place(title: &str, host: &Host) -> Page {
     let namespace: Option<&String> = Some(&host.namespace).filter(|namespace| !namespace.is_empty());
-    Page::default().verbatim(Style::new().bold(), title).field("context", Some(&host.context)).field("server", Some(&host.api.server)).field("namespace", namespace).gap()
+    Page::default()
+        .verbatim(Style::new().bold(), title)
+        .field("context", Some(&host.context))
+        .field("server", Some(&host.api.server))
+        .field("namespace", namespace)
+        .gap()
 }
 
 pub fn preview(preview: &Preview, host: &Host) -> Page {
@@ -70,8 +81,16 @@ pub fn preview(preview: &Preview, host: &Host) -> Page {
     for (index, step) in preview.steps.iter().enumerate() {
         page = page.led(&format!("  {}. ", index + 1), Style::new(), step);
     }
-    let value = |value: &Value| -> String { value.as_str().map_or_else(|| if value.is_null() { "(unset)".into() } else { value.to_string() }, str::to_owned) };
-    page = page.gap().table(["SETTING", "FROM", "TO"], preview.settings.iter().map(|change| [change.path.clone(), value(&change.from), value(&change.to)])).gap();
+    let value = |value: &Value| -> String {
+        value.as_str().map_or_else(|| if value.is_null() { "(unset)".into() } else { value.to_string() }, str::to_owned)
+    };
+    page = page
+        .gap()
+        .table(
+            ["SETTING", "FROM", "TO"],
+            preview.settings.iter().map(|change| [change.path.clone(), value(&change.from), value(&change.to)]),
+        )
+        .gap();
     for line in preview.diff.lines() {
         let style: Style = match line.trim_start().chars().next() {
             Some('+') => Style::new().green(),
@@ -81,7 +100,11 @@ pub fn preview(preview: &Preview, host: &Host) -> Page {
         page = page.verbatim(style, line);
     }
     page = page.gap().table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "FATE"], preview.claims.iter().map(claim_row)).gap();
-    warnings(page.each("", &Style::new(), &preview.notes), &preview.warnings).each("skipped check: ", &Style::new().dim(), &preview.skipped_checks)
+    warnings(page.each("", &Style::new(), &preview.notes), &preview.warnings).each(
+        "skipped check: ",
+        &Style::new().dim(),
+        &preview.skipped_checks,
+    )
 }
 
 fn claim_row(claim: &ClaimPlan) -> [String; 5] {
@@ -90,7 +113,13 @@ fn claim_row(claim: &ClaimPlan) -> [String; 5] {
         Some(Deleter::Ctl) => ", by ctl",
         None => "",
     };
-    [claim.name.clone(), cell(claim.size), cell(claim.class.as_ref()), cell(claim.reclaim_policy), format!("{}{by}", verb(claim.fate))]
+    [
+        claim.name.clone(),
+        cell(claim.size),
+        cell(claim.class.as_ref()),
+        cell(claim.reclaim_policy),
+        format!("{}{by}", verb(claim.fate)),
+    ]
 }
 
 /// Released volumes have long names, and so a table of their own.
@@ -99,7 +128,8 @@ pub fn holdings(holdings: &[Holding], several: bool, now: Timestamp) -> Page {
 }
 
 fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestamp) -> Page {
-    let age = |holding: &Holding| -> String { cell(holding.since.map(|since| roughly(now.duration_since(since).as_secs()))) };
+    let age =
+        |holding: &Holding| -> String { cell(holding.since.map(|since| roughly(now.duration_since(since).as_secs()))) };
     let claim = |holding: &Holding| -> Option<[String; 7]> {
         let state: &str = match holding.state {
             Use::InUse => "in use",
@@ -108,11 +138,31 @@ fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestam
             Use::Detached => "detached",
             Use::Released => return None,
         };
-        let name: String = if several { format!("{}/{}", holding.namespace, holding.claim.as_ref()?) } else { holding.claim.clone()? };
-        Some([name, cell(holding.size), cell(holding.class.as_ref()), cell(holding.reclaim_policy), state.into(), age(holding), verb(holding.on_deinit).into()])
+        let name: String = if several {
+            format!("{}/{}", holding.namespace, holding.claim.as_ref()?)
+        } else {
+            holding.claim.clone()?
+        };
+        Some([
+            name,
+            cell(holding.size),
+            cell(holding.class.as_ref()),
+            cell(holding.reclaim_policy),
+            state.into(),
+            age(holding),
+            verb(holding.on_deinit).into(),
+        ])
     };
     let released = holdings.iter().filter(|holding| holding.state == Use::Released);
-    let released = released.map(|holding| [cell(holding.volume.as_ref()), holding.namespace.clone(), cell(holding.size), cell(holding.class.as_ref()), age(holding)]);
+    let released = released.map(|holding| {
+        [
+            cell(holding.volume.as_ref()),
+            holding.namespace.clone(),
+            cell(holding.size),
+            cell(holding.class.as_ref()),
+            age(holding),
+        ]
+    });
     Page::default()
         .table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "STATE", "FOR", fate], holdings.iter().filter_map(claim))
         .gap()
@@ -129,19 +179,41 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
             (other, _) => format!("{other:?}").to_lowercase(),
         };
         let health: &str = if member.healthy { "yes" } else { "NO" };
-        [member.name.clone(), role, health.into(), cell(member.version), cell(member.size_bytes.map(HumanBytes)), cell(member.size_in_use_bytes.map(HumanBytes)), cell(status.quota)]
+        [
+            member.name.clone(),
+            role,
+            health.into(),
+            cell(member.version),
+            cell(member.size_bytes.map(HumanBytes)),
+            cell(member.size_in_use_bytes.map(HumanBytes)),
+            cell(status.quota),
+        ]
     });
-    let components = status.components.iter().map(|component| [component.name.into(), format!("{}/{}", component.ready, component.replicas), component.image.clone()]);
+    let components = status.components.iter().map(|component| {
+        [component.name.into(), format!("{}/{}", component.ready, component.replicas), component.image.clone()]
+    });
     let alarms: Vec<String> = status.alarms.iter().map(|alarm| format!("{alarm:?}").to_uppercase()).collect();
     let page: Page = Page::default()
-        .verbatim(Style::new().bold(), format!("The plane in {} is {}", summary.namespace, if status.healthy { "healthy" } else { "not healthy" }))
+        .verbatim(
+            Style::new().bold(),
+            format!("The plane in {} is {}", summary.namespace, if status.healthy { "healthy" } else { "not healthy" }),
+        )
         .field("context", Some(&host.context))
         .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
         .field("profile", summary.profile)
         .field("Kubernetes", summary.kubernetes_version)
-        .field("etcd", summary.etcd_version.map(|version| version.to_string()).or(summary.etcd_replicas.map(|_| "external".into())))
+        .field(
+            "etcd",
+            summary
+                .etcd_version
+                .map(|version| version.to_string())
+                .or(summary.etcd_replicas.map(|_| "external".into())),
+        )
         .field("address", status.address.as_ref())
-        .field("policy", summary.policy.map(|policy| format!("{policy}{}", if summary.protected { ", protected" } else { "" })))
+        .field(
+            "policy",
+            summary.policy.map(|policy| format!("{policy}{}", if summary.protected { ", protected" } else { "" })),
+        )
         .field("certificates", status.certificates_expire.map(|when| format!("the first ends {}", expiry(when, now))))
         .field("alarms", Some(alarms.join(", ")).filter(|alarms| !alarms.is_empty()))
         .gap()
@@ -154,7 +226,10 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .each("skipped check: ", &Style::new().dim(), &status.skipped_checks);
     status.problems.iter().fold(page, |page, problem| {
         let page: Page = page.led("problem: ", Style::new().red(), &problem.message);
-        problem.remedy.iter().fold(page, |page, remedy| page.verbatim(Style::new().cyan(), format!("    run: {remedy}")))
+        problem
+            .remedy
+            .iter()
+            .fold(page, |page, remedy| page.verbatim(Style::new().cyan(), format!("    run: {remedy}")))
     })
 }
 
@@ -162,13 +237,25 @@ pub fn planes(planes: &[Summary]) -> Page {
     let row = |plane: &Summary| -> [String; 7] {
         let policy: String = cell(plane.policy).replace("whenDeleted=", "").replace(",whenScaled=", "/");
         let policy: String = if plane.protected { "protected".into() } else { policy };
-        [plane.namespace.clone(), cell(plane.profile), cell(plane.phase), cell(plane.kubernetes_version), cell(plane.etcd_version), plane.claim_count.to_string(), policy]
+        [
+            plane.namespace.clone(),
+            cell(plane.profile),
+            cell(plane.phase),
+            cell(plane.kubernetes_version),
+            cell(plane.etcd_version),
+            plane.claim_count.to_string(),
+            policy,
+        ]
     };
-    Page::default().table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY"], planes.iter().map(row))
+    Page::default()
+        .table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY"], planes.iter().map(row))
 }
 
 pub fn certificates(certificates: &[Expiry], now: Timestamp) -> Page {
-    Page::default().table(["SECRET", "CERTIFICATE", "ENDS"], certificates.iter().map(|entry| [entry.secret.clone(), entry.name.clone(), expiry(entry.expires, now)]))
+    Page::default().table(
+        ["SECRET", "CERTIFICATE", "ENDS"],
+        certificates.iter().map(|entry| [entry.secret.clone(), entry.name.clone(), expiry(entry.expires, now)]),
+    )
 }
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
@@ -178,7 +265,14 @@ pub fn count(count: usize, noun: &str) -> String {
 }
 
 pub fn retained(seen: &Observed) -> Page {
-    let names = |kinds: &[Kind]| seen.objects.iter().filter(|object| kinds.contains(&object.kind)).map(|object| object.name()).collect::<Vec<&str>>().join(", ");
+    let names = |kinds: &[Kind]| {
+        seen.objects
+            .iter()
+            .filter(|object| kinds.contains(&object.kind))
+            .map(|object| object.name())
+            .collect::<Vec<&str>>()
+            .join(", ")
+    };
     Page::default()
         .field("claims", Some(names(&[Kind::Claim])).filter(|names| !names.is_empty()))
         .field("keys, record", Some(names(&[Kind::Secret, Kind::ConfigMap])))
@@ -189,25 +283,51 @@ pub fn retained(seen: &Observed) -> Page {
 }
 
 pub fn deleted(preview: &Preview, before: &Observed, with_namespace: bool) -> Page {
-    let claims: String = if preview.claims.is_empty() { String::new() } else { format!(", with {}", count(preview.claims.len(), "claim")) };
+    let claims: String = if preview.claims.is_empty() {
+        String::new()
+    } else {
+        format!(", with {}", count(preview.claims.len(), "claim"))
+    };
     let namespace: &str = if with_namespace { " So is the namespace." } else { "" };
     let external: bool = before.spec().is_some_and(|spec| spec.etcd.external.is_some());
-    Page::new(format!("The plane in {} is gone{claims}.{namespace}", before.scope.namespace)).each("", &Style::new(), external.then_some("The external etcd was not touched."))
+    Page::new(format!("The plane in {} is gone{claims}.{namespace}", before.scope.namespace)).each(
+        "",
+        &Style::new(),
+        external.then_some("The external etcd was not touched."),
+    )
 }
 
 pub fn outliving(volumes: &[Outliving], scope: &Scope) -> Page {
-    let page: Page = Page::default().each("", &Style::new(), volumes.iter().map(|left| format!("Volume {} outlives its claim: {}.", left.volume, left.why)));
-    let prune: String = if scope.namespace.is_empty() { "ctl volumes prune -A".into() } else { scope.command("volumes prune") };
-    if volumes.iter().any(|left| left.reclaim_policy == Some(Reclaim::Retain)) { page.command("Delete released volumes with their disks", prune) } else { page }
+    let page: Page = Page::default().each(
+        "",
+        &Style::new(),
+        volumes.iter().map(|left| format!("Volume {} outlives its claim: {}.", left.volume, left.why)),
+    );
+    let prune: String =
+        if scope.namespace.is_empty() { "ctl volumes prune -A".into() } else { scope.command("volumes prune") };
+    if volumes.iter().any(|left| left.reclaim_policy == Some(Reclaim::Retain)) {
+        page.command("Delete released volumes with their disks", prune)
+    } else {
+        page
+    }
 }
 
 pub fn pruning(going: &[Holding], notes: impl Iterator<Item = String>, host: &Host, now: Timestamp) -> Page {
-    let doomed: Vec<Holding> = going.iter().cloned().map(|holding| Holding { on_deinit: Verb::Delete, ..holding }).collect();
-    place("DESTROY the volumes that nothing uses", host).then(holdings_under("FATE", &doomed, host.namespace.is_empty(), now)).gap().each("", &Style::new(), notes)
+    let doomed: Vec<Holding> =
+        going.iter().cloned().map(|holding| Holding { on_deinit: Verb::Delete, ..holding }).collect();
+    place("DESTROY the volumes that nothing uses", host)
+        .then(holdings_under("FATE", &doomed, host.namespace.is_empty(), now))
+        .gap()
+        .each("", &Style::new(), notes)
 }
 
 pub fn candidate(id: &PlaneId, volumes: &[Volume]) -> String {
     let made: Option<Timestamp> = volumes.iter().filter_map(|volume| volume.unused_since.or(volume.phase_since)).max();
     let version = volumes.iter().find_map(|volume| volume.stamp.as_ref()?.ran.kubernetes);
-    format!("{id}: {}, Kubernetes {}, unused since {}", count(volumes.len(), "volume"), cell(version), cell(made.map(|time| format!("{time:.0}"))))
+    format!(
+        "{id}: {}, Kubernetes {}, unused since {}",
+        count(volumes.len(), "volume"),
+        cell(version),
+        cell(made.map(|time| format!("{time:.0}")))
+    )
 }

@@ -66,7 +66,11 @@ impl Progress {
     }
 
     fn step(&self, text: &str) {
-        self.print(&Page::default().led(&format!("{:>6.1}s  ", self.started.elapsed().as_secs_f32()), Style::new().dim(), text));
+        self.print(&Page::default().led(
+            &format!("{:>6.1}s  ", self.started.elapsed().as_secs_f32()),
+            Style::new().dim(),
+            text,
+        ));
     }
 
     fn print(&self, page: &Page) {
@@ -82,8 +86,10 @@ impl Progress {
             self.clear();
         }
         let (_, bar) = self.line.get_or_insert_with(|| {
-            let style: ProgressStyle = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
-            let bar: ProgressBar = ProgressBar::new_spinner().with_style(style.progress_chars("=> ")).with_message(harmless(&text));
+            let style: ProgressStyle =
+                ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let bar: ProgressBar =
+                ProgressBar::new_spinner().with_style(style.progress_chars("=> ")).with_message(harmless(&text));
             bar.enable_steady_tick(Duration::from_millis(100));
             (text, bar)
         });

@@ -17,7 +17,10 @@ use crate::{
 pub enum Question {
     YesOrNo,
     /// What to type, and what that is.
-    Typed { word: String, what: &'static str },
+    Typed {
+        word: String,
+        what: &'static str,
+    },
 }
 
 /// The terminal's settings from before the first question.
@@ -42,16 +45,26 @@ impl Ui {
         io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    async fn ask<T: Send + 'static>(&self, flag: &str, question: impl FnOnce() -> dialoguer::Result<T> + Send + 'static) -> Result<T, Failure> {
+    async fn ask<T: Send + 'static>(
+        &self,
+        flag: &str,
+        question: impl FnOnce() -> dialoguer::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
         if !self.can_ask() {
-            return Err(Failure::new(Reason::ConfirmationRequired, "this needs an answer, and there is no terminal to ask at; nothing was changed").hint(format!("add {flag}")));
+            return Err(Failure::new(
+                Reason::ConfirmationRequired,
+                "this needs an answer, and there is no terminal to ask at; nothing was changed",
+            )
+            .hint(format!("add {flag}")));
         }
         self.tell(Event::Idle);
         self.terminal.0.get_or_init(|| tcgetattr(io::stdin()).ok());
-        
+
         match tokio::task::spawn_blocking(question).await.map_err(anyhow::Error::from)? {
             Ok(answer) => Ok(answer),
-            Err(dialoguer::Error::IO(error)) if error.kind() == io::ErrorKind::Interrupted => Err(Failure::new(Reason::Interrupted, "stopped; nothing was changed")),
+            Err(dialoguer::Error::IO(error)) if error.kind() == io::ErrorKind::Interrupted => {
+                Err(Failure::new(Reason::Interrupted, "stopped; nothing was changed"))
+            }
             Err(_) => Err(declined("there was no answer")),
         }
     }
@@ -62,7 +75,11 @@ impl Ui {
             Question::YesOrNo => "Go ahead? [y/N]".into(),
             Question::Typed { word, what } => format!("This destroys data. Type {what} ({word}) to go ahead"),
         };
-        let answer: String = self.ask("--yes to confirm the plan above", move || Input::<String>::new().with_prompt(prompt).allow_empty(true).report(false).interact()).await?;
+        let answer: String = self
+            .ask("--yes to confirm the plan above", move || {
+                Input::<String>::new().with_prompt(prompt).allow_empty(true).report(false).interact()
+            })
+            .await?;
         match question {
             Question::YesOrNo if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) => Ok(()),
             Question::Typed { word, .. } if answer.trim() == word => Ok(()),
@@ -74,7 +91,11 @@ impl Ui {
     /// The first choice is the default, and one to stop is added.
     pub async fn choose<T>(&self, prompt: &'static str, choices: Vec<(String, T)>, flag: &str) -> Result<T, Failure> {
         let labels: Vec<String> = choices.iter().map(|(label, _)| harmless(label)).chain(["Stop".to_owned()]).collect();
-        let chosen: Option<usize> = self.ask(flag, move || Select::new().with_prompt(prompt).items(&labels).default(0).interact_opt()).await?;
-        chosen.and_then(|index| choices.into_iter().nth(index)).map(|(_, choice)| choice).ok_or_else(|| declined("stopped"))
+        let chosen: Option<usize> =
+            self.ask(flag, move || Select::new().with_prompt(prompt).items(&labels).default(0).interact_opt()).await?;
+        chosen
+            .and_then(|index| choices.into_iter().nth(index))
+            .map(|(_, choice)| choice)
+            .ok_or_else(|| declined("stopped"))
     }
 }

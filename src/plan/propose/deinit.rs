@@ -8,7 +8,9 @@ use crate::{
         fate::{self, Fate, Ground, Occasion, Ruling},
     },
     spec::{Policy, Retention, Storage},
-    state::{Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task},
+    state::{
+        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task,
+    },
 };
 
 #[derive(Clone, Debug, Default)]
@@ -21,19 +23,24 @@ pub struct Asked {
 }
 
 pub fn questions(asked: &Asked) -> Questions {
-    let namespace: Vec<Permission> = Permission::on(Kind::Namespace, None, if asked.purge_namespace { &["delete"] } else { &[] });
+    let namespace: Vec<Permission> =
+        Permission::on(Kind::Namespace, None, if asked.purge_namespace { &["delete"] } else { &[] });
     Questions { permissions: [checks::to_remove(), namespace].concat(), ..Questions::default() }
 }
 
 /// Whether an earlier run has got beyond the point at which a backup is taken.
 pub fn is_past_backup(seen: &Observed) -> bool {
-    seen.record.as_ref().map_or(!seen.is_running(), |record| (record.is_retained() || record.phase == Phase::Purging) && record.task.is_none())
+    seen.record.as_ref().map_or(!seen.is_running(), |record| {
+        (record.is_retained() || record.phase == Phase::Purging) && record.task.is_none()
+    })
 }
 
 /// Where nothing of the data could be kept, keeping the keys and the record would only leave litter.
 fn ruling(policy: Option<Policy>, seen: &Observed) -> Ruling {
     let ruling: Ruling = fate::ruling(Occasion::Removal, policy, seen);
-    let elsewhere: bool = seen.record.as_ref().is_some_and(|record| record.has_served() && record.spec().is_some_and(|spec| spec.storage() != Storage::EmptyDir));
+    let elsewhere: bool = seen.record.as_ref().is_some_and(|record| {
+        record.has_served() && record.spec().is_some_and(|spec| spec.storage() != Storage::EmptyDir)
+    });
     if seen.claims.is_empty() && !elsewhere { Ruling { retention: Retention::Delete, ..ruling } } else { ruling }
 }
 
@@ -48,7 +55,9 @@ pub fn propose(asked: &Asked, seen: &Observed, survey: &Survey) -> Result<Propos
     if asked.purge_namespace && !deletes {
         problems.push("--purge-namespace would take the retained data with it; add --etcd-pvc-delete-policy=Delete, or leave the namespace".into());
     }
-    problems.extend(asked.strangers.iter().map(|stranger| format!("--purge-namespace would take {stranger} with it, which is not the plane's; move or delete that first")));
+    problems.extend(asked.strangers.iter().map(|stranger| {
+        format!("--purge-namespace would take {stranger} with it, which is not the plane's; move or delete that first")
+    }));
     if asked.backup.is_some() && (seen.etcd.reports.is_empty() || seen.keys().is_none()) {
         problems.push("--backup needs the plane's own etcd to be running, and no member answers; start the plane with init, or leave it out".into());
     }
@@ -63,12 +72,20 @@ pub fn propose(asked: &Asked, seen: &Observed, survey: &Survey) -> Result<Propos
             plan.deleted_by = Some(Deleter::Kubernetes);
         }
     }
-    let mut preview: Preview = Preview { claims, skipped_checks: survey.skipped.clone(), ..describe(asked, ruling, seen) };
+    let mut preview: Preview =
+        Preview { claims, skipped_checks: survey.skipped.clone(), ..describe(asked, ruling, seen) };
     if !survey.native_retention && preview.claims.iter().any(|claim| claim.fate == Verb::Delete) {
         preview.notes.push(format!("{}, so ctl deletes the claims itself.", why_not_native(survey)));
     }
-    let destroys: bool = deletes && (!seen.claims.is_empty() || fate::is_in_pods(seen) || seen.keys().is_some_and(|_| seen.record.as_ref().is_some_and(Record::has_served)));
-    Ok(Proposal { intents: vec![intent], preview, consent: if destroys { Consent::to_destroy(seen) } else { Consent::YesOrNo } })
+    let destroys: bool = deletes
+        && (!seen.claims.is_empty()
+            || fate::is_in_pods(seen)
+            || seen.keys().is_some_and(|_| seen.record.as_ref().is_some_and(Record::has_served)));
+    Ok(Proposal {
+        intents: vec![intent],
+        preview,
+        consent: if destroys { Consent::to_destroy(seen) } else { Consent::YesOrNo },
+    })
 }
 
 /// The removal of everything, for commands that have one as a part.
@@ -77,13 +94,21 @@ pub(super) fn purge(seen: &Observed) -> Result<(Intent, Vec<ClaimPlan>), Failure
 }
 
 fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(Intent, Vec<ClaimPlan>), Failure> {
-    let id = seen.id.clone().ok_or_else(|| Failure::new(Reason::NotFound, format!("namespace {} holds no plane", seen.scope.namespace)))?;
-    if data == Retention::Delete && fate::is_protected(seen) && (!seen.claims.is_empty() || fate::is_in_pods(seen) || seen.record.as_ref().is_some_and(Record::has_served)) {
+    let id = seen
+        .id
+        .clone()
+        .ok_or_else(|| Failure::new(Reason::NotFound, format!("namespace {} holds no plane", seen.scope.namespace)))?;
+    if data == Retention::Delete
+        && fate::is_protected(seen)
+        && (!seen.claims.is_empty() || fate::is_in_pods(seen) || seen.record.as_ref().is_some_and(Record::has_served))
+    {
         let failure: Failure = protected("this would destroy its data", seen);
-        let keep: String = format!("or keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
+        let keep: String =
+            format!("or keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
         return Err(if fate::is_in_pods(seen) { failure } else { failure.and_hint(keep) });
     }
-    let mut opening: Record = seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
+    let mut opening: Record =
+        seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
     // The recorded members are still the old ones, and so the old versions are theirs.
     if opening.seed().is_some_and(|seed| !seed.planted) && opening.applied.is_some() {
         opening.target = None;
@@ -130,17 +155,26 @@ fn describe(asked: &Asked, ruling: Ruling, seen: &Observed) -> Preview {
     if fate::is_in_pods(seen) {
         preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
     }
-    if let (None, Some(Task::Backup { path })) = (&asked.backup, seen.record.as_ref().and_then(|record| record.task.as_ref())) {
+    if let (None, Some(Task::Backup { path })) =
+        (&asked.backup, seen.record.as_ref().and_then(|record| record.task.as_ref()))
+    {
         preview.warnings.push(format!("the backup to {path} that an earlier deinit was asked for has not been taken"));
     }
     for claim in &seen.claims {
         match fate::fate(claim, ruling.retention, seen) {
-            Fate::Shared(owner) => preview.warnings.push(format!("claim {} is also owned by {owner}, so it is left and deinit ends in failure", claim.name())),
-            Fate::Keep if claim.terminating => preview.warnings.push(format!("claim {} is already being deleted, and goes once etcd stops", claim.name())),
+            Fate::Shared(owner) => preview.warnings.push(format!(
+                "claim {} is also owned by {owner}, so it is left and deinit ends in failure",
+                claim.name()
+            )),
+            Fate::Keep if claim.terminating => preview
+                .warnings
+                .push(format!("claim {} is already being deleted, and goes once etcd stops", claim.name())),
             _ => {}
         }
     }
-    if deletes && seen.claims.iter().any(|claim| seen.volume_of(claim).is_some_and(|volume| volume.reclaim == Reclaim::Retain)) {
+    if deletes
+        && seen.claims.iter().any(|claim| seen.volume_of(claim).is_some_and(|volume| volume.reclaim == Reclaim::Retain))
+    {
         preview.notes.push("A volume whose reclaim policy is Retain outlives its claim, with the data on it.".into());
     }
     preview
@@ -148,9 +182,19 @@ fn describe(asked: &Asked, ruling: Ruling, seen: &Observed) -> Preview {
 
 fn outlast(deletes: bool, seen: &Observed) -> Result<Proposal, Failure> {
     if !deletes {
-        let failure: Failure = Failure::refused(format!("namespace {} is being deleted, and takes the plane's claims and keys with it", seen.scope.namespace));
-        return Err(failure.hint(format!("volumes whose reclaim policy is Retain survive; afterwards run: {}", seen.scope.command("volumes recover"))));
+        let failure: Failure = Failure::refused(format!(
+            "namespace {} is being deleted, and takes the plane's claims and keys with it",
+            seen.scope.namespace
+        ));
+        return Err(failure.hint(format!(
+            "volumes whose reclaim policy is Retain survive; afterwards run: {}",
+            seen.scope.command("volumes recover")
+        )));
     }
     let intent = seen.id.clone().map(|id| Intent { goal: Goal::Vanish, opening: Record::new(id) });
-    Ok(Proposal { intents: intent.into_iter().collect(), preview: Preview::new("Wait for the namespace, which is being deleted already"), consent: Consent::Implied })
+    Ok(Proposal {
+        intents: intent.into_iter().collect(),
+        preview: Preview::new("Wait for the namespace, which is being deleted already"),
+        consent: Consent::Implied,
+    })
 }

@@ -18,8 +18,13 @@ const MASK: &str = "(hidden)";
 /// Errs on the side of hiding. A path or the name of a Secret is no secret.
 fn is_secret(name: &str) -> bool {
     let name: String = name.to_ascii_lowercase();
-    let refers: bool = ["file", "path", "dir", "issuer", "prefix", "pullsecrets", "secretname", "topologykey"].iter().any(|end| name.ends_with(end));
-    !refers && name != "key" && name != "secret" && ["token", "secret", "password", "key", "credential"].iter().any(|word| name.contains(word))
+    let refers: bool = ["file", "path", "dir", "issuer", "prefix", "pullsecrets", "secretname", "topologykey"]
+        .iter()
+        .any(|end| name.ends_with(end));
+    !refers
+        && name != "key"
+        && name != "secret"
+        && ["token", "secret", "password", "key", "credential"].iter().any(|word| name.contains(word))
 }
 
 fn mask(name: &str, value: &mut Value) {
@@ -28,7 +33,9 @@ fn mask(name: &str, value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(|item| mask("", item)),
         Value::String(text) => match text.strip_prefix("--").and_then(|flag| flag.split_once('=')) {
             _ if is_secret(name) => *text = MASK.into(),
-            Some((flag, value)) if is_secret(flag) && !["true", "false"].contains(&value) => *text = format!("--{flag}={MASK}"),
+            Some((flag, value)) if is_secret(flag) && !["true", "false"].contains(&value) => {
+                *text = format!("--{flag}={MASK}")
+            }
             _ => {}
         },
         _ => {}
@@ -50,14 +57,18 @@ pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
     let text = |manifest: &Manifest| -> String {
         let mut body: Value = manifest.body.clone();
         for pointer in ["/metadata", "/spec/template/metadata"] {
-            if let Some(annotations) = body.pointer_mut(&format!("{pointer}/annotations")).and_then(Value::as_object_mut) {
+            if let Some(annotations) =
+                body.pointer_mut(&format!("{pointer}/annotations")).and_then(Value::as_object_mut)
+            {
                 annotations.remove(names::REVISION);
             }
         }
         mask("", &mut body);
         render::yaml(&body)
     };
-    let twin = |of: &Manifest, among: &[Manifest]| -> Option<String> { among.iter().find(|other| (other.kind, &other.name) == (of.kind, &of.name)).map(text) };
+    let twin = |of: &Manifest, among: &[Manifest]| -> Option<String> {
+        among.iter().find(|other| (other.kind, &other.name) == (of.kind, &of.name)).map(text)
+    };
     let mut shown: String = String::new();
     for manifest in to.iter().filter(|manifest| manifest.kind != Kind::ConfigMap) {
         let Some(before) = twin(manifest, from) else {
@@ -67,7 +78,12 @@ pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
         let hunks: String = TextDiff::from_lines(&before, &text(manifest)).unified_diff().context_radius(0).to_string();
         if !hunks.is_empty() {
             shown += &format!("~ {manifest}\n");
-            shown.extend(hunks.lines().filter(|line| !line.starts_with("@@")).map(|line| format!("  {} {}\n", &line[..1], line[1..].trim_start())));
+            shown.extend(
+                hunks
+                    .lines()
+                    .filter(|line| !line.starts_with("@@"))
+                    .map(|line| format!("  {} {}\n", &line[..1], line[1..].trim_start())),
+            );
         }
     }
     shown.extend(from.iter().filter(|manifest| twin(manifest, to).is_none()).map(|manifest| format!("- {manifest}\n")));
@@ -85,7 +101,11 @@ pub fn hand_edits(manifest: &Manifest, live: &Object) -> Vec<String> {
 
 fn departures(path: &str, wanted: &Value, live: &Value, found: &mut Vec<String>) {
     let same: bool = match (wanted, live) {
-        (Value::Object(fields), _) => return fields.iter().for_each(|(key, value)| departures(&format!("{path}.{key}"), value, &live[key], found)),
+        (Value::Object(fields), _) => {
+            return fields
+                .iter()
+                .for_each(|(key, value)| departures(&format!("{path}.{key}"), value, &live[key], found));
+        }
         (Value::Array(items), Value::Array(others)) if items.iter().all(|item| item["name"].is_string()) => {
             for item in items {
                 let other: &Value = others.iter().find(|other| other["name"] == item["name"]).unwrap_or(&Value::Null);
@@ -100,8 +120,12 @@ fn departures(path: &str, wanted: &Value, live: &Value, found: &mut Vec<String>)
         }
         // The API leaves out what is empty, and writes quantities in a form of its own.
         (Value::Null, _) => true,
-        (_, Value::Null) => *wanted == false || *wanted == 0 || *wanted == "" || wanted.as_array().is_some_and(Vec::is_empty),
-        (Value::String(text), Value::String(other)) if path.contains(".resources.") => quantity(text) == quantity(other),
+        (_, Value::Null) => {
+            *wanted == false || *wanted == 0 || *wanted == "" || wanted.as_array().is_some_and(Vec::is_empty)
+        }
+        (Value::String(text), Value::String(other)) if path.contains(".resources.") => {
+            quantity(text) == quantity(other)
+        }
         _ => wanted == live,
     };
     found.extend((!same).then(|| path.to_owned()));

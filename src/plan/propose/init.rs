@@ -43,7 +43,9 @@ pub fn draft(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Option<
     if asked.retained == Some(Retained::Discard) && (purging || finds_retained(seen)) {
         return start_over(asked.request.resolve(None)?, asked, fresh, seen).map(Some);
     }
-    let Some(record) = seen.record.as_ref().filter(|record| record.spec().is_some() || purging) else { return unrecorded(asked, fresh, seen).map(Some) };
+    let Some(record) = seen.record.as_ref().filter(|record| record.spec().is_some() || purging) else {
+        return unrecorded(asked, fresh, seen).map(Some);
+    };
     match record.phase {
         Phase::Purging => Err(busy(record, seen)),
         Phase::Retaining | Phase::Retained => restart(asked, record, fresh, seen).map(Some),
@@ -57,9 +59,18 @@ pub fn draft(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Option<
 pub(super) fn describe(spec: &Spec) -> Vec<String> {
     let count = |count: u32, noun: &str| -> String { format!("{count} {noun}{}", if count == 1 { "" } else { "s" }) };
     let store: String = match (&spec.etcd.external, spec.storage()) {
-        (Some(external), _) => format!("use the external etcd at {}, under {}", external.servers.join(", "), spec.etcd.key_prefix),
-        (None, Storage::EmptyDir) => format!("start etcd {} with {} on emptyDir", spec.etcd.version, count(spec.members(), "member")),
-        (None, _) => format!("start etcd {} with {}, policy {}", spec.etcd.version, count(spec.members(), "member"), spec.etcd.pvc_delete_policy),
+        (Some(external), _) => {
+            format!("use the external etcd at {}, under {}", external.servers.join(", "), spec.etcd.key_prefix)
+        }
+        (None, Storage::EmptyDir) => {
+            format!("start etcd {} with {} on emptyDir", spec.etcd.version, count(spec.members(), "member"))
+        }
+        (None, _) => format!(
+            "start etcd {} with {}, policy {}",
+            spec.etcd.version,
+            count(spec.members(), "member"),
+            spec.etcd.pvc_delete_policy
+        ),
     };
     let servers: String = count(spec.components.of(spec.profile.api_server()).replicas, "API server");
     vec![store, format!("start {servers} of Kubernetes {}, and the controllers", spec.kubernetes_version)]
@@ -68,7 +79,9 @@ pub(super) fn describe(spec: &Spec) -> Vec<String> {
 fn install(spec: Spec, asked: &Asked<'_>, record: &Record, keys: Keys) -> Result<Draft, Failure> {
     let keys: Keys = upgrade::with_supplied(keys, &asked.supplied, &spec)?;
     let mut draft: Draft = Draft::new(format!("Install a {} plane", spec.profile), record, spec, keys);
-    if draft.opening.members.is_empty() || draft.opening.in_state(MemberState::Founding).any(|_| record.set_size() != draft.spec.members()) {
+    if draft.opening.members.is_empty()
+        || draft.opening.in_state(MemberState::Founding).any(|_| record.set_size() != draft.spec.members())
+    {
         draft.opening.found(draft.spec.members());
     }
     draft.preview.steps = describe(&draft.spec);
@@ -87,16 +100,22 @@ fn start_over(spec: Spec, asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> R
 }
 
 fn resume(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) -> Result<Draft, Failure> {
-    let spec: Spec = asked.request.resolve(record.spec().filter(|spec| asked.request.profile().is_none_or(|profile| profile == spec.profile)))?;
+    let spec: Spec = asked
+        .request
+        .resolve(record.spec().filter(|spec| asked.request.profile().is_none_or(|profile| profile == spec.profile)))?;
     let storage = |spec: &Spec| (spec.profile, spec.storage(), spec.etcd.storage_class.clone(), spec.etcd.pvc_size);
-    let fits: bool = record.spec().map(storage) == Some(storage(&spec)) && skew::version_problems(record.ran, &spec).is_empty();
+    let fits: bool =
+        record.spec().map(storage) == Some(storage(&spec)) && skew::version_problems(record.ran, &spec).is_empty();
     if record.origin.is_some() {
         return restart(asked, record, fresh, seen);
     }
     if !fits {
         // Claims that were never bound hold nothing.
         let holds_data: bool = seen.claims.iter().any(|claim| claim.bound);
-        let unprotected: Observed = Observed { record: Some(record.with(|record| record.target.iter_mut().for_each(|spec| spec.protect &= holds_data))), ..seen.clone() };
+        let unprotected: Observed = Observed {
+            record: Some(record.with(|record| record.target.iter_mut().for_each(|spec| spec.protect &= holds_data))),
+            ..seen.clone()
+        };
         let draft: Draft = start_over(spec, asked, fresh, &unprotected)?;
         return Ok(Draft { consent: if holds_data { draft.consent } else { Consent::Implied }, ..draft });
     }
@@ -106,13 +125,17 @@ fn resume(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) -> 
 }
 
 fn unrecorded(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Draft, Failure> {
-    let Some(id) = &seen.id else { return install(asked.request.resolve(None)?, asked, &Record::new(fresh.id), fresh.keys) };
+    let Some(id) = &seen.id else {
+        return install(asked.request.resolve(None)?, asked, &Record::new(fresh.id), fresh.keys);
+    };
     // A run that was killed before its first record can have left a helper pod.
     if seen.objects.iter().all(|object| object.component() == crate::state::names::HELPER) {
         return install(asked.request.resolve(None)?, asked, &Record::new(id.clone()), fresh.keys);
     }
     let Some(mut record) = Stamp::rebuild_record(id, &seen.claims) else {
-        let failure: Failure = Failure::refused("the namespace holds parts of a plane whose record is missing, and no claim says what it holds");
+        let failure: Failure = Failure::refused(
+            "the namespace holds parts of a plane whose record is missing, and no claim says what it holds",
+        );
         return Err(failure.hint(format!("remove them with: {}", seen.scope.purge_command())));
     };
     // The stamps do not say where the images come from.
@@ -126,9 +149,15 @@ fn unrecorded(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Draft,
 fn restart(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) -> Result<Draft, Failure> {
     let spec: Spec = asked.request.resolve(record.spec())?;
     let problems: Vec<String> = upgrade::problems(record, &spec);
-    Failure::all_of(Reason::CheckFailed, problems).map_err(|failure| failure.hint("leave those settings out to keep the recorded ones, or add --discard-data to start empty"))?;
+    Failure::all_of(Reason::CheckFailed, problems).map_err(|failure| {
+        failure.hint("leave those settings out to keep the recorded ones, or add --discard-data to start empty")
+    })?;
     let keys: Keys = upgrade::with_supplied(seen.keys().map_or(fresh.keys, Keys::from), &asked.supplied, &spec)?;
-    let summary: &str = if record.phase == Phase::Installing { "Finish starting the plane" } else { "Start the plane again from its retained data" };
+    let summary: &str = if record.phase == Phase::Installing {
+        "Finish starting the plane"
+    } else {
+        "Start the plane again from its retained data"
+    };
     let mut draft: Draft = Draft::new(summary.into(), record, spec, keys);
     if record.members.is_empty() && draft.spec.members() > 0 {
         draft.opening.found(draft.spec.members());
@@ -140,7 +169,8 @@ fn restart(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) ->
     }
     if seen.keys().is_none() {
         if seen.is_running() {
-            return Err(Failure::refused("the plane's keys are missing while it runs").hint(format!("stop it first: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"))));
+            return Err(Failure::refused("the plane's keys are missing while it runs")
+                .hint(format!("stop it first: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"))));
         }
         draft.preview.warnings.push(NEW_KEYS.into());
     }
@@ -151,14 +181,19 @@ fn restart(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) ->
     Ok(draft)
 }
 
-pub(super) const NEW_KEYS: &str = "the plane gets new keys: kubeconfigs, service account tokens and certificates from before no longer work";
+pub(super) const NEW_KEYS: &str =
+    "the plane gets new keys: kubeconfigs, service account tokens and certificates from before no longer work";
 
 fn installed(asked: &Asked<'_>, record: &Record, seen: &Observed) -> Result<Option<Draft>, Failure> {
     let spec: Spec = asked.request.resolve(record.spec())?;
     let changes: Vec<Difference> = record.spec().map(|recorded| differences(recorded, &spec)).unwrap_or_default();
     if !changes.is_empty() {
         let paths: Vec<&str> = changes.iter().map(|change| change.path.as_str()).collect();
-        let message: String = format!("namespace {} has a plane already, with other settings: {}", seen.scope.namespace, paths.join(", "));
+        let message: String = format!(
+            "namespace {} has a plane already, with other settings: {}",
+            seen.scope.namespace,
+            paths.join(", ")
+        );
         return Err(Failure::refused(message).hint(format!("to change them, run: {}", asked.as_upgrade)));
     }
     if health::problems(seen).is_empty() {

@@ -55,18 +55,25 @@ impl Consent {
 /// The record of a plane that is to be changed, and not removed.
 fn recorded(seen: &Observed) -> Result<&Record, Failure> {
     let record: Option<&Record> = seen.record.as_ref().filter(|record| record.spec().is_some());
-    record.ok_or_else(|| Failure::refused("the plane has no record").hint(format!("make one again from its claims: {}", seen.scope.command("init"))))
+    record.ok_or_else(|| {
+        Failure::refused("the plane has no record")
+            .hint(format!("make one again from its claims: {}", seen.scope.command("init")))
+    })
 }
 
 /// Refuses because of the command that has to finish first.
 fn busy(record: &Record, seen: &Observed) -> Failure {
     match super::health::unfinished(record, seen) {
-        Some(problem) => Failure::refused(problem.message).hint(format!("first run: {}", problem.remedy.unwrap_or_default())),
+        Some(problem) => {
+            Failure::refused(problem.message).hint(format!("first run: {}", problem.remedy.unwrap_or_default()))
+        }
         None => Failure::refused("the plane is being changed"),
     }
 }
 
 fn protected(what: &str, seen: &Observed) -> Failure {
-    let lift: String = if seen.spec().is_some() { "upgrade --no-protect".into() } else { "init --reuse-data --no-protect".into() };
-    Failure::new(crate::failure::Reason::Protected, format!("the plane is protected, and {what}")).hint(format!("lift the protection first: {}", seen.scope.command(&lift)))
+    let lift: String =
+        if seen.spec().is_some() { "upgrade --no-protect".into() } else { "init --reuse-data --no-protect".into() };
+    Failure::new(crate::failure::Reason::Protected, format!("the plane is protected, and {what}"))
+        .hint(format!("lift the protection first: {}", seen.scope.command(&lift)))
 }

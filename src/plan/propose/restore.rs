@@ -10,7 +10,9 @@ use crate::{
         layer::Request,
         skew::{self, Ran},
     },
-    state::{Backup, Contents, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp, Task},
+    state::{
+        Backup, Contents, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp, Task,
+    },
 };
 
 /// More writes than a plane makes between a backup and its restore.
@@ -25,7 +27,8 @@ fn sow(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, ran: 
     }
     // An earlier restore may have leapt far beyond this source.
     record.revision_floor = record.revision_floor.max(revision) + REVISION_LEAP;
-    let seed: Seed = Seed { source, ordinal, life: record.next_life(), bump: record.revision_floor - revision, ran, planted: false };
+    let seed: Seed =
+        Seed { source, ordinal, life: record.next_life(), bump: record.revision_floor - revision, ran, planted: false };
     record.task = Some(Task::Seed(seed));
     record.doomed.clear();
 }
@@ -33,8 +36,10 @@ fn sow(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, ran: 
 fn require_claims(spec: &Spec) -> Result<(), Failure> {
     match spec.storage() {
         Storage::Claims => Ok(()),
-        Storage::EmptyDir => Err(Failure::refused("old data can only be put on claims, and this plane uses emptyDir").hint("bring a backup up on claims: ctl init --from-backup FILE --etcd-storage-mode PVC")),
-        Storage::External => Err(Failure::refused("the plane uses an external etcd, which ctl does not change").hint("restore that with its own tools")),
+        Storage::EmptyDir => Err(Failure::refused("old data can only be put on claims, and this plane uses emptyDir")
+            .hint("bring a backup up on claims: ctl init --from-backup FILE --etcd-storage-mode PVC")),
+        Storage::External => Err(Failure::refused("the plane uses an external etcd, which ctl does not change")
+            .hint("restore that with its own tools")),
     }
 }
 
@@ -48,14 +53,23 @@ fn stoppable(seen: &Observed) -> Result<&Record, Failure> {
 
 fn steps(from: &str, spec: &Spec) -> Vec<String> {
     let grow = (spec.members() > 1).then(|| format!("grow it to {} members", spec.members()));
-    [format!("start a new etcd from {from}, in a new data folder")].into_iter().chain(grow).chain(["start the API servers and the controllers".into()]).collect()
+    [format!("start a new etcd from {from}, in a new data folder")]
+        .into_iter()
+        .chain(grow)
+        .chain(["start the API servers and the controllers".into()])
+        .collect()
 }
 
 pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
     let (record, contents): (&Record, &Contents) = (stoppable(seen)?, &backup.contents);
     if contents.id != record.id && record.origin.as_ref().is_none_or(|origin| origin.id != contents.id) {
-        let message: String = format!("the backup is of plane {} in namespace {}, and this is plane {}", contents.id, contents.namespace, record.id);
-        return Err(Failure::refused(message).hint("bring it up beside this one: ctl init --from-backup FILE -n NAMESPACE"));
+        let message: String = format!(
+            "the backup is of plane {} in namespace {}, and this is plane {}",
+            contents.id, contents.namespace, record.id
+        );
+        return Err(
+            Failure::refused(message).hint("bring it up beside this one: ctl init --from-backup FILE -n NAMESPACE")
+        );
     }
     if fate::is_protected(seen) {
         return Err(protected("a restore replaces its data", seen));
@@ -66,7 +80,8 @@ pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
     let mut draft: Draft = Draft::new(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     draft.respect_hand(&Request::default(), seen);
     sow(&mut draft, Source::Snapshot(backup.snapshot.clone()), Ordinal(0), contents.revision, contents.ran);
-    draft.preview.steps = [vec!["stop the controllers, the API servers and etcd".into()], steps("the backup", &draft.spec)].concat();
+    draft.preview.steps =
+        [vec!["stop the controllers, the API servers and etcd".into()], steps("the backup", &draft.spec)].concat();
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until the next restore".into());
     draft.consent = Consent::to_destroy(seen);
     Ok(draft)
@@ -75,18 +90,27 @@ pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
 pub fn recover(survivor: Ordinal, seen: &Observed) -> Result<Draft, Failure> {
     let record: &Record = stoppable(seen)?;
     let mut draft: Draft = Draft::in_place(format!("Rebuild etcd from the data of {survivor}"), record, seen)?;
-    draft.preview.steps = [vec!["stop the controllers, the API servers and etcd".into()], steps("a copy of that data", &draft.spec)].concat();
+    draft.preview.steps =
+        [vec!["stop the controllers, the API servers and etcd".into()], steps("a copy of that data", &draft.spec)]
+            .concat();
     draft.preview.warnings.push(format!("the last writes may be missing, if they had not reached {survivor}"));
     draft.on_trouble = OnTrouble::KeepWaiting;
     if record.seed().is_some_and(|seed| matches!(seed.source, Source::Folder(_)) && seed.ordinal == survivor) {
         return Ok(draft);
     }
     require_member(survivor, record)?;
-    let member: Option<&Member> = record.members.get(&survivor).filter(|member| member.state == MemberState::Voting && !seen.lost_members(record).contains(&survivor));
-    let member: &Member = member.ok_or_else(|| Failure::refused(format!("{survivor} has no data to rebuild from")).hint(format!("see: {}", seen.scope.command("status"))))?;
+    let member: Option<&Member> = record
+        .members
+        .get(&survivor)
+        .filter(|member| member.state == MemberState::Voting && !seen.lost_members(record).contains(&survivor));
+    let member: &Member = member.ok_or_else(|| {
+        Failure::refused(format!("{survivor} has no data to rebuild from"))
+            .hint(format!("see: {}", seen.scope.command("status")))
+    })?;
     if seen.etcd.roster.is_some() {
         let remedy: Option<String> = health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy);
-        let failure: Failure = Failure::refused("etcd has a quorum, and rebuilding it from one member could lose writes");
+        let failure: Failure =
+            Failure::refused("etcd has a quorum, and rebuilding it from one member could lose writes");
         return Err(failure.hint(format!("run: {}", remedy.unwrap_or_else(|| seen.scope.command("status")))));
     }
     // The folder is at least where the last restore left it.
@@ -96,7 +120,8 @@ pub fn recover(survivor: Ordinal, seen: &Observed) -> Result<Draft, Failure> {
 
 /// Whether `init --from-backup` has already begun here with this backup.
 pub fn is_from(backup: &Backup, seen: &Observed) -> bool {
-    let record: Option<&Record> = seen.record.as_ref().filter(|record| !record.is_retained() && record.phase != Phase::Purging);
+    let record: Option<&Record> =
+        seen.record.as_ref().filter(|record| !record.is_retained() && record.phase != Phase::Purging);
     record.and_then(|record| record.origin.as_ref()).is_some_and(|origin| origin.snapshot == backup.snapshot)
 }
 
@@ -110,17 +135,32 @@ pub enum Authorities {
 pub fn predecessor(seen: &Observed) -> Result<Option<Record>, Failure> {
     let Some(id) = &seen.id else { return Ok(None) };
     if seen.is_running() || seen.record.as_ref().is_some_and(|record| record.phase != Phase::Retained) {
-        let hint: String = format!("put the backup into that plane: {}\nor choose another namespace with -n", seen.scope.command("restore FILE"));
+        let hint: String = format!(
+            "put the backup into that plane: {}\nor choose another namespace with -n",
+            seen.scope.command("restore FILE")
+        );
         return Err(Failure::refused(format!("namespace {} has a plane already", seen.scope.namespace)).hint(hint));
     }
     if fate::is_protected(seen) {
         return Err(protected("its claims would pass to the new one", seen));
     }
-    Ok(Some(seen.record.clone().or_else(|| Stamp::rebuild_record(id, &seen.claims)).unwrap_or_else(|| Record::new(id.clone()))))
+    Ok(Some(
+        seen.record
+            .clone()
+            .or_else(|| Stamp::rebuild_record(id, &seen.claims))
+            .unwrap_or_else(|| Record::new(id.clone())),
+    ))
 }
 
 /// `seen` is of the new plane, so a predecessor's objects are among its `others`.
-pub fn from_backup(request: &Request, backup: &Backup, authorities: Authorities, fresh: Fresh, predecessor: Option<Record>, seen: &Observed) -> Result<Draft, Failure> {
+pub fn from_backup(
+    request: &Request,
+    backup: &Backup,
+    authorities: Authorities,
+    fresh: Fresh,
+    predecessor: Option<Record>,
+    seen: &Observed,
+) -> Result<Draft, Failure> {
     let contents: &Contents = &backup.contents;
     let mut base: Spec = contents.spec.clone();
     base.take_versions(&contents.spec, contents.ran);
@@ -128,7 +168,10 @@ pub fn from_backup(request: &Request, backup: &Backup, authorities: Authorities,
     require_claims(&spec)?;
     // What belongs to the old host's storage does not bind the new one.
     base.etcd = crate::spec::Etcd { key_prefix: base.etcd.key_prefix, ..spec.etcd.clone() };
-    Failure::all_of(Reason::CheckFailed, [skew::fixed_problems(&base, &spec), skew::version_problems(contents.ran, &spec)].concat())?;
+    Failure::all_of(
+        Reason::CheckFailed,
+        [skew::fixed_problems(&base, &spec), skew::version_problems(contents.ran, &spec)].concat(),
+    )?;
     let chosen: Keys = if authorities == Authorities::New { fresh.keys } else { contents.keys.clone() };
     let keys: Keys = upgrade::with_supplied(seen.keys().map_or(chosen, Keys::from), &Keys::default(), &spec)?;
     let origin: Origin = Origin { id: contents.id.clone(), snapshot: backup.snapshot.clone() };
@@ -139,7 +182,10 @@ pub fn from_backup(request: &Request, backup: &Backup, authorities: Authorities,
     draft.preview.steps = steps("the backup", &draft.spec);
     draft.preview.warnings.extend((authorities == Authorities::New).then(|| init::NEW_KEYS.to_owned()));
     if let Some(old) = &draft.opening.predecessor {
-        let note: String = format!("The retained data of plane {} is neither served nor destroyed: it stays on the claims, and its keys in Secret ctl-keys-{}. A deleting deinit of the new plane takes both.", old.id, old.id);
+        let note: String = format!(
+            "The retained data of plane {} is neither served nor destroyed: it stays on the claims, and its keys in Secret ctl-keys-{}. A deleting deinit of the new plane takes both.",
+            old.id, old.id
+        );
         draft.preview.notes.push(note);
     }
     draft.consent = Consent::Implied;

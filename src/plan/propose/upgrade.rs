@@ -15,15 +15,18 @@ use crate::{
     state::{Observed, Phase, Record},
 };
 
-
-
 pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draft, Failure> {
     let record: &Record = recorded(seen)?;
     let current: Spec = record.spec().cloned().ok_or_else(|| busy(record, seen))?;
     let spec: Spec = request.resolve(Some(&current))?;
     let changed: Vec<String> = differences(&current, &spec).into_iter().map(|change| change.path).collect();
-    let amends: bool = AMENDABLE.iter().any(|path| request.names(path)) && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()));
-    if amends && record.phase != Phase::Purging && !health::problems(seen).is_empty() && record.target.as_ref().is_none_or(|_| record.phase != Phase::Changing || !changed.is_empty()) {
+    let amends: bool = AMENDABLE.iter().any(|path| request.names(path))
+        && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()));
+    if amends
+        && record.phase != Phase::Purging
+        && !health::problems(seen).is_empty()
+        && record.target.as_ref().is_none_or(|_| record.phase != Phase::Changing || !changed.is_empty())
+    {
         return Ok(amend(record, spec, seen));
     }
     if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
@@ -37,7 +40,10 @@ pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draf
     draft.scale_down(request.own_policy(&draft.spec), seen);
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(&current), &draft.spec);
     if draft.opening.enters_external_etcd() {
-        draft.preview.notes.push("The plane is down while the two are compared. Its claims stay until a deleting deinit.".into());
+        draft
+            .preview
+            .notes
+            .push("The plane is down while the two are compared. Its claims stay until a deleting deinit.".into());
     }
     Ok(draft)
 }
@@ -46,12 +52,17 @@ pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draf
 const AMENDABLE: [&str; 3] = ["protect", "etcd.pvcDeletePolicy", "images.helper"];
 
 fn amend(record: &Record, spec: Spec, seen: &Observed) -> Draft {
-    let mut draft: Draft = Draft::new("Change the plane's recorded settings, and restart nothing".into(), record, spec.clone(), seen.keys().map(Keys::from).unwrap_or_default());
-    
+    let mut draft: Draft = Draft::new(
+        "Change the plane's recorded settings, and restart nothing".into(),
+        record,
+        spec.clone(),
+        seen.keys().map(Keys::from).unwrap_or_default(),
+    );
+
     draft.opening = record.with(|record| {
         for recorded in record.applied.iter_mut().chain(&mut record.target) {
             (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
- recorded.images.helper.clone_from(&spec.images.helper);
+            recorded.images.helper.clone_from(&spec.images.helper);
         }
         record.doomed.retain(|_, _| record.task.is_some());
     });
@@ -61,10 +72,14 @@ fn amend(record: &Record, spec: Spec, seen: &Observed) -> Draft {
 /// Why the data that `record` describes cannot move to `spec`.
 pub(super) fn problems(record: &Record, spec: &Spec) -> Vec<String> {
     let Some(current) = record.applied.as_ref().or(record.spec()) else { return Vec::new() };
-    let mut found: Vec<String> = [skew::fixed_problems(current, spec), skew::version_problems(record.ran, spec)].concat();
+    let mut found: Vec<String> =
+        [skew::fixed_problems(current, spec), skew::version_problems(record.ran, spec)].concat();
     let lone: bool = spec.storage() == Storage::EmptyDir && record.members.len() == 1 && record.applied.is_some();
     if lone && restarts_etcd(current, spec) {
-        found.push("etcd's only member keeps its data in its pod, which this change restarts; grow to --etcd-replicas 3 first".into());
+        found.push(
+            "etcd's only member keeps its data in its pod, which this change restarts; grow to --etcd-replicas 3 first"
+                .into(),
+        );
     }
     found
 }
@@ -72,7 +87,14 @@ pub(super) fn problems(record: &Record, spec: &Spec) -> Vec<String> {
 fn restarts_etcd(from: &Spec, to: &Spec) -> bool {
     let pods = |spec: &Spec| {
         let settings = crate::spec::Settings { replicas: 1, ..spec.components.of(&ETCD).clone() };
-        (crate::render::images::of(&ETCD, spec), settings, spec.etcd.quota, spec.images.pull_policy, spec.images.pull_secrets.clone(), spec.security.clone())
+        (
+            crate::render::images::of(&ETCD, spec),
+            settings,
+            spec.etcd.quota,
+            spec.images.pull_policy,
+            spec.images.pull_secrets.clone(),
+            spec.security.clone(),
+        )
     };
     pods(from) != pods(to)
 }
@@ -80,12 +102,19 @@ fn restarts_etcd(from: &Spec, to: &Spec) -> bool {
 /// A change of how etcd runs may be its repair. Members still restart only while all others are healthy.
 fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Result<(), Failure> {
     let Some(problem) = health::of_etcd(record, seen).into_iter().next() else { return Ok(()) };
-    let is_repair = |path: &String| ["components.etcd.", "etcd.quota", "etcd.pvcSize", "images.", "security."].iter().any(|start| path.starts_with(start));
-    let is_risky = |path: &String| ["etcd.version", "kubernetesVersion", "components.etcd.replicas"].contains(&path.as_str());
+    let is_repair = |path: &String| {
+        ["components.etcd.", "etcd.quota", "etcd.pvcSize", "images.", "security."]
+            .iter()
+            .any(|start| path.starts_with(start))
+    };
+    let is_risky =
+        |path: &String| ["etcd.version", "kubernetesVersion", "components.etcd.replicas"].contains(&path.as_str());
     if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
         return Ok(());
     }
-    let hint: String = problem.remedy.map_or_else(|| format!("see: {}", seen.scope.command("status")), |remedy| format!("first run: {remedy}"));
+    let hint: String = problem
+        .remedy
+        .map_or_else(|| format!("see: {}", seen.scope.command("status")), |remedy| format!("first run: {remedy}"));
     Err(Failure::refused(format!("etcd is not healthy: {}", problem.message)).hint(hint))
 }
 
@@ -95,7 +124,10 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
         (has == 0 && had > 0, "stop the API servers, compare the two etcds, and switch if they hold the same".into()),
         (has > 0 && restarts_etcd(from, to), "restart etcd's members one at a time, the leader last".into()),
         (has > had, format!("grow etcd from {had} to {has} members, one learner at a time")),
-        (from.kubernetes_version != to.kubernetes_version, format!("move the API servers to {}, then the controllers", to.kubernetes_version)),
+        (
+            from.kubernetes_version != to.kubernetes_version,
+            format!("move the API servers to {}, then the controllers", to.kubernetes_version),
+        ),
         (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
         (true, "roll out what changed, and check that the plane works".into()),
     ];
@@ -104,9 +136,18 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
 
 pub(super) fn with_supplied(mut keys: Keys, supplied: &Keys, spec: &Spec) -> Result<Keys, Failure> {
     keys.0.extend(supplied.0.clone());
-    let needed = [(Keys::EXTERNAL_TRUST, "ca-cert"), (Keys::EXTERNAL_CERTIFICATE, "client-cert"), (Keys::EXTERNAL_KEY, "client-key")];
-    let lacking = needed.into_iter().filter(|(file, _)| spec.storage() == Storage::External && !keys.0.contains_key(*file));
-    Failure::all_of(Reason::InvalidInput, lacking.map(|(_, flag)| format!("an external etcd needs --external-etcd-{flag}-path")).collect()).map(|()| keys)
+    let needed = [
+        (Keys::EXTERNAL_TRUST, "ca-cert"),
+        (Keys::EXTERNAL_CERTIFICATE, "client-cert"),
+        (Keys::EXTERNAL_KEY, "client-key"),
+    ];
+    let lacking =
+        needed.into_iter().filter(|(file, _)| spec.storage() == Storage::External && !keys.0.contains_key(*file));
+    Failure::all_of(
+        Reason::InvalidInput,
+        lacking.map(|(_, flag)| format!("an external etcd needs --external-etcd-{flag}-path")).collect(),
+    )
+    .map(|()| keys)
 }
 
 /// It asks for no healthy etcd, because expired certificates are what it mends.
@@ -128,13 +169,17 @@ pub fn renew(seen: &Observed) -> Result<Draft, Failure> {
 /// Whether data is about to meet other versions than those that wrote it.
 pub fn needs_backup(draft: &Draft, seen: &Observed) -> bool {
     let versions = |spec: &Spec| (spec.etcd.version, spec.kubernetes_version);
-    seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec)) && !seen.etcd.reports.is_empty()
+    seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec))
+        && !seen.etcd.reports.is_empty()
 }
 
 /// The versions that have the data now.
 pub fn versions(seen: &Observed) -> String {
     let ran: Ran = seen.record.as_ref().map(|record| crate::plan::data::ran(record, seen)).unwrap_or_default();
-    let parts = [ran.kubernetes.map(|version| format!("Kubernetes {version}")), ran.etcd.map(|version| format!("etcd {version}"))];
+    let parts = [
+        ran.kubernetes.map(|version| format!("Kubernetes {version}")),
+        ran.etcd.map(|version| format!("etcd {version}")),
+    ];
     parts.into_iter().flatten().collect::<Vec<String>>().join(" on ")
 }
 
@@ -143,15 +188,24 @@ pub fn standing(seen: &Observed) -> Option<String> {
     let record: &Record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
     let spec: &Spec = record.spec()?;
     let state = |component: &Component| -> String {
-        let ready: BTreeSet<&str> = seen.pods_of(component.name).filter(|pod| pod.ready).map(|pod| pod.image.as_str()).collect();
+        let ready: BTreeSet<&str> =
+            seen.pods_of(component.name).filter(|pod| pod.ready).map(|pod| pod.image.as_str()).collect();
         match ready.into_iter().collect::<Vec<&str>>().join(" and ") {
             none if none.is_empty() => format!("- {} has no ready pod", component.name),
             images => format!("- {} serves from {images}", component.name),
         }
     };
-    let ahead: bool = record.applied.as_ref().is_some_and(|applied| !skew::version_problems(crate::plan::data::ran(record, seen), applied).is_empty());
-    let why: &str = if ahead { "It was not rolled back, because a newer version has had the data." } else { "The change is unfinished." };
-    let lines: Vec<String> = spec.profile.components().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
+    let ahead: bool = record
+        .applied
+        .as_ref()
+        .is_some_and(|applied| !skew::version_problems(crate::plan::data::ran(record, seen), applied).is_empty());
+    let why: &str = if ahead {
+        "It was not rolled back, because a newer version has had the data."
+    } else {
+        "The change is unfinished."
+    };
+    let lines: Vec<String> =
+        spec.profile.components().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
     Some(format!("{why} Now:\n{}", lines.join("\n")))
 }
 
@@ -172,8 +226,13 @@ pub fn way_back(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> 
         spec.etcd.pvc_size = target.etcd.pvc_size;
     }
     let keys: Keys = keys_before.filter(|_| spec.storage() == target.storage()).unwrap_or_else(|| serving.keys.clone());
-    let unplanted: bool = record.seed().is_some_and(|seed| !seed.planted) && crate::plan::data::require_quorum(record, seen).is_ok();
-    let differs: bool = record.task.is_none() && serving.on_trouble == OnTrouble::Stop && (spec != *target || keys != serving.keys);
+    let unplanted: bool =
+        record.seed().is_some_and(|seed| !seed.planted) && crate::plan::data::require_quorum(record, seen).is_ok();
+    let differs: bool =
+        record.task.is_none() && serving.on_trouble == OnTrouble::Stop && (spec != *target || keys != serving.keys);
     let opening: Record = Record { target: Some(spec), task: None, doomed: Default::default(), ran, ..record.clone() };
-    (differs || unplanted).then(|| Intent { goal: Goal::Serve(Serving { keys, on_trouble: OnTrouble::KeepWaiting, ..serving.clone() }), opening })
+    (differs || unplanted).then(|| Intent {
+        goal: Goal::Serve(Serving { keys, on_trouble: OnTrouble::KeepWaiting, ..serving.clone() }),
+        opening,
+    })
 }

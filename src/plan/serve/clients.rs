@@ -18,14 +18,16 @@ impl Plane<'_> {
     pub fn launch(&self, reached: Milestone) -> Stage {
         let is_due = |component: &&Component| -> bool {
             // Beside an API server that may be older, a controller waits for its turn.
-            let early: bool = component.tier == Tier::Controller && reached < Milestone::ApiServer && !self.is_starting();
+            let early: bool =
+                component.tier == Tier::Controller && reached < Milestone::ApiServer && !self.is_starting();
             component.starts_after <= reached && !early && self.seen.find(Kind::Deployment, component.name).is_none()
         };
         self.deploy(&self.deployments().filter(is_due).collect::<Vec<&Component>>())
     }
 
     pub fn roll_out(&self, tier: Tier) -> Stage {
-        let components: Vec<&'static Component> = self.deployments().filter(|component| component.tier == tier).collect();
+        let components: Vec<&'static Component> =
+            self.deployments().filter(|component| component.tier == tier).collect();
         self.deploy(&components)?;
         components.into_iter().try_for_each(|component| self.rolled_out(component))
     }
@@ -42,15 +44,19 @@ impl Plane<'_> {
         let live = components.iter().filter_map(|component| self.seen.find(Kind::Deployment, component.name));
         until_gone("a deleted Deployment to go", live.filter(|live| live.is_terminating()))?;
         perform(components.iter().filter_map(|component| self.issue(component)))?;
-        let manifests: Vec<Manifest> = components.iter().map(|component| self.deployment(component)).collect::<Stage<_>>()?;
+        let manifests: Vec<Manifest> =
+            components.iter().map(|component| self.deployment(component)).collect::<Stage<_>>()?;
         perform(manifests.into_iter().filter_map(|manifest| self.apply(manifest)))
     }
 
     fn rolled_out(&self, component: &'static Component) -> Stage {
         let manifest: Manifest = self.deployment(component)?;
         let Some(live) = self.live(&manifest) else { return Ok(()) };
-        let (fresh, old): (Vec<&Pod>, Vec<&Pod>) =
-            self.seen.pods_of(component.name).filter(|pod| !pod.ended).partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
+        let (fresh, old): (Vec<&Pod>, Vec<&Pod>) = self
+            .seen
+            .pods_of(component.name)
+            .filter(|pod| !pod.ended)
+            .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
         let ready: usize = fresh.iter().filter(|pod| pod.ready).count();
         let wanted: u32 = live.count("/spec/replicas");
         let counted = |field: &str| -> bool { live.count(field) == wanted };
@@ -88,13 +94,18 @@ impl Plane<'_> {
         perform(leased().filter_map(|(_, name)| abandoned(name)))?;
         leased().try_for_each(|(component, name)| {
             let pods = || self.seen.pods_of(component.name);
-            let leads: bool = inside.leases.get(name).is_some_and(|held| pods().any(|pod| pod.name() == held.holder && !pod.terminating));
+            let leads: bool = inside
+                .leases
+                .get(name)
+                .is_some_and(|held| pods().any(|pod| pod.name() == held.holder && !pod.terminating));
             until(leads, || self.wait_for(format!("{} to lead", component.name), pods()))
         })
     }
 
     pub fn prove(&self, tier: Tier) -> Stage {
-        let Some((proof, answer)) = self.inside()?.lacking.iter().find(|(proof, _)| proof.of == tier) else { return Ok(()) };
+        let Some((proof, answer)) = self.inside()?.lacking.iter().find(|(proof, _)| proof.of == tier) else {
+            return Ok(());
+        };
         let pods = self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) == tier);
         Err(self.wait_for(proof.what.to_owned(), pods).because([answer.clone()]).into())
     }
@@ -102,6 +113,9 @@ impl Plane<'_> {
 
 /// Admission refuses pods and not their Deployment, which reports it in a condition.
 fn failures(deployment: &Object) -> Vec<String> {
-    let failed = deployment.items("/status/conditions").iter().filter(|found| found["type"] == "ReplicaFailure" && found["status"] == "True");
+    let failed = deployment
+        .items("/status/conditions")
+        .iter()
+        .filter(|found| found["type"] == "ReplicaFailure" && found["status"] == "True");
     failed.filter_map(|found| found["message"].as_str()).map(str::to_owned).collect()
 }

@@ -16,7 +16,8 @@ use crate::{
 
 impl Plane<'_> {
     fn roster(&self) -> Stage<&[Peer]> {
-        let voters: Vec<Ordinal> = self.record.in_state(MemberState::Voting).filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
+        let voters: Vec<Ordinal> =
+            self.record.in_state(MemberState::Voting).filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
         self.seen.etcd.roster.as_deref().ok_or_else(|| self.wait_for_members("etcd", &voters).into())
     }
 
@@ -30,10 +31,15 @@ impl Plane<'_> {
     }
 
     pub fn hand_over(&self, from: Ordinal) -> Stage {
-        let mut heirs = self.record.in_state(MemberState::Voting).filter(|ordinal| *ordinal != from && self.seen.etcd.is_healthy(*ordinal));
+        let mut heirs = self
+            .record
+            .in_state(MemberState::Voting)
+            .filter(|ordinal| *ordinal != from && self.seen.etcd.is_healthy(*ordinal));
         let heir: Option<(Ordinal, &Peer)> = heirs.find_map(|ordinal| Some((ordinal, self.seen.etcd.peer(ordinal)?)));
         let heir: Option<(Ordinal, &Peer)> = heir.filter(|_| self.seen.etcd.leader() == Some(from));
-        perform(heir.map(|(ordinal, peer)| Action::Etcd { via: from, change: EtcdChange::MoveLeader(ordinal, peer.id) }))
+        perform(
+            heir.map(|(ordinal, peer)| Action::Etcd { via: from, change: EtcdChange::MoveLeader(ordinal, peer.id) }),
+        )
     }
 
     pub fn depart(&self) -> Stage {
@@ -45,7 +51,10 @@ impl Plane<'_> {
             }
         })?;
         // A run that was killed after adding a learner may have been heading for another size.
-        if let Some(stray) = roster.iter().find(|peer| peer.learner && !peer.started && peer.ordinal.is_some_and(|ordinal| !is_wanted(ordinal))) {
+        if let Some(stray) = roster
+            .iter()
+            .find(|peer| peer.learner && !peer.started && peer.ordinal.is_some_and(|ordinal| !is_wanted(ordinal)))
+        {
             return self.ask(EtcdChange::Remove(stray.ordinal, stray.id));
         }
         let Some(ordinal) = self.record.in_state(MemberState::Leaving).next() else { return self.drop_vacant() };
@@ -53,7 +62,8 @@ impl Plane<'_> {
             return save(self.record, |record| record.set_state(ordinal, MemberState::Vacant));
         };
         let staying: Vec<&Peer> = roster.iter().filter(|other| !other.learner && other.id != peer.id).collect();
-        let healthy: usize = staying.iter().filter_map(|other| other.ordinal).filter(|other| self.seen.etcd.is_healthy(*other)).count();
+        let healthy: usize =
+            staying.iter().filter_map(|other| other.ordinal).filter(|other| self.seen.etcd.is_healthy(*other)).count();
         let others: Vec<Ordinal> = staying.iter().filter_map(|other| other.ordinal).collect();
         until(healthy > staying.len() / 2, || self.wait_for_members(&format!("a quorum without {ordinal}"), &others))?;
         self.hand_over(ordinal)?;
@@ -62,7 +72,11 @@ impl Plane<'_> {
 
     fn drop_vacant(&self) -> Stage {
         save(self.record, |record| {
-            while let Some(last) = record.members.last_entry().filter(|last| last.key().0 >= self.spec.members() && last.get().state == MemberState::Vacant) {
+            while let Some(last) = record
+                .members
+                .last_entry()
+                .filter(|last| last.key().0 >= self.spec.members() && last.get().state == MemberState::Vacant)
+            {
                 last.remove();
             }
         })
@@ -76,22 +90,28 @@ impl Plane<'_> {
             Some(peer) if peer.learner => self.ask(EtcdChange::Promote(ordinal, peer.id)),
             Some(_) => {
                 self.until_healthy(&format!("{ordinal} to join"), &[ordinal])?;
-                save(self.record, |record| record.admit(ordinal, self.seen.store(ordinal, self.spec.storage()).cloned()))
+                save(self.record, |record| {
+                    record.admit(ordinal, self.seen.store(ordinal, self.spec.storage()).cloned())
+                })
             }
         }
     }
 
     pub fn grow(&self) -> Stage {
-        let is_open = |ordinal: &Ordinal| -> bool { self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant) };
+        let is_open = |ordinal: &Ordinal| -> bool {
+            self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant)
+        };
         let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
         self.prepare_aside()?;
- self.clear_place(ordinal)?;
- self.bind_aside()?;
+        self.clear_place(ordinal)?;
+        self.bind_aside()?;
         match self.seen.etcd.peer(ordinal) {
             None => self.ask(EtcdChange::AddLearner(ordinal)),
-            Some(peer) if peer.started => Err(Failure::stuck(format!("etcd has a member {ordinal} that ctl did not add"))
-                .hint("remove that member with etcdctl, then run this command again")
-                .into()),
+            Some(peer) if peer.started => {
+                Err(Failure::stuck(format!("etcd has a member {ordinal} that ctl did not add"))
+                    .hint("remove that member with etcdctl, then run this command again")
+                    .into())
+            }
             Some(_) => save(self.record, |record| {
                 let life = record.next_life();
                 record.members.insert(ordinal, Member { state: MemberState::Joining, life, store: None });
@@ -101,7 +121,9 @@ impl Plane<'_> {
 
     /// The set makes both claim and pod again, so the claim goes first, and is waited for by its UID.
     fn clear_place(&self, ordinal: Ordinal) -> Stage {
-        let Some(claim) = self.seen.claim(ordinal).filter(|claim| claim.terminating || self.record.dooms(claim)) else { return Ok(()) };
+        let Some(claim) = self.seen.claim(ordinal).filter(|claim| claim.terminating || self.record.dooms(claim)) else {
+            return Ok(());
+        };
         perform((!claim.terminating).then(|| Action::Delete(claim.handle.clone(), Manner::Cascade)))?;
         let user = self.seen.member_pod(ordinal).filter(|pod| !pod.terminating && pod.node.is_some());
         perform(user.map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))?;
@@ -109,12 +131,23 @@ impl Plane<'_> {
     }
 
     pub fn shrink(&self) -> Stage {
-        let surplus: Option<Ordinal> = self.record.in_state(MemberState::Voting).filter(|ordinal| ordinal.0 >= self.spec.members()).last();
-        save(self.record, |record| surplus.into_iter().for_each(|ordinal| record.set_state(ordinal, MemberState::Leaving)))?;
-        let departed = self.seen.of(Kind::Pod).filter(|pod| Ordinal::from_name(pod.name()).is_some_and(|ordinal| ordinal.0 >= self.record.set_size()));
+        let surplus: Option<Ordinal> =
+            self.record.in_state(MemberState::Voting).filter(|ordinal| ordinal.0 >= self.spec.members()).last();
+        save(self.record, |record| {
+            surplus.into_iter().for_each(|ordinal| record.set_state(ordinal, MemberState::Leaving))
+        })?;
+        let departed = self
+            .seen
+            .of(Kind::Pod)
+            .filter(|pod| Ordinal::from_name(pod.name()).is_some_and(|ordinal| ordinal.0 >= self.record.set_size()));
         let departed: Vec<_> = departed.collect();
         // A set that was made anew does not know the pods of an earlier one beyond its size.
-        perform(departed.iter().filter(|pod| pod.owners().is_empty() && !pod.is_terminating()).map(|pod| Action::delete(pod)))?;
+        perform(
+            departed
+                .iter()
+                .filter(|pod| pod.owners().is_empty() && !pod.is_terminating())
+                .map(|pod| Action::delete(pod)),
+        )?;
         until_gone("the removed members to stop", departed)
     }
 }

@@ -88,7 +88,10 @@ impl<'a> Plane<'a> {
     fn wait_for<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
         let fresh: Vec<&Pod> = fresh.into_iter().filter(|pod| !pod.ready).collect();
         let failing = |pod: &&Pod| -> bool {
-            matches!(pod.trouble, Some(Trouble::Image { .. } | Trouble::Setup(_) | Trouble::Crash { restarts: 1.., .. }))
+            matches!(
+                pod.trouble,
+                Some(Trouble::Image { .. } | Trouble::Setup(_) | Trouble::Crash { restarts: 1.., .. })
+            )
         };
         let hopeless: bool = self.serving.on_trouble == OnTrouble::Stop && fresh.iter().any(failing);
         Wait { hopeless, ..Wait::new(what).on_pods(fresh) }

@@ -20,13 +20,20 @@ impl Plane<'_> {
         perform(match self.seen.keys() {
             None => Some(Action::Create(wanted)),
             Some(live) if Keys::from(live) == self.serving.keys => None,
-            Some(live) => Some(Action::Patch { target: live.handle(), patch: json!({"data": wanted.body["data"]}), purpose: "updating" }),
+            Some(live) => Some(Action::Patch {
+                target: live.handle(),
+                patch: json!({"data": wanted.body["data"]}),
+                purpose: "updating",
+            }),
         })
     }
 
     pub fn surroundings(&self) -> Stage {
         let wanted: Vec<Manifest> = self.renderer().surroundings()?;
-        until_gone("a deleted object to go", wanted.iter().filter_map(|manifest| self.live(manifest)).filter(|live| live.is_terminating()))?;
+        until_gone(
+            "a deleted object to go",
+            wanted.iter().filter_map(|manifest| self.live(manifest)).filter(|live| live.is_terminating()),
+        )?;
         let mut actions: Vec<Action> = wanted.into_iter().filter_map(|manifest| self.apply(manifest)).collect();
         if self.renderer().runs_etcd() {
             actions.extend(self.issue(&ETCD));
@@ -37,15 +44,23 @@ impl Plane<'_> {
     /// Records what the host assigned, before it goes into the API server's certificate.
     pub fn address(&self) -> Stage {
         let Some(service) = self.seen.find(Kind::Service, self.spec.profile.api_server().name) else { return Ok(()) };
-        let ingress = |field: &str| -> Option<String> { service.part(&format!("/status/loadBalancer/ingress/0/{field}")) };
+        let ingress =
+            |field: &str| -> Option<String> { service.part(&format!("/status/loadBalancer/ingress/0/{field}")) };
         let kind: ServiceType = self.spec.service.kind;
         let was: Option<ServiceType> = self.record.applied.as_ref().map(|spec| spec.service.kind);
         let address: Option<String> = match kind {
             ServiceType::ClusterIp => None,
-            ServiceType::NodePort => self.record.assigned.address.clone().filter(|_| was.is_none_or(|was| was == kind)).or(self.serving.site.node_address.clone()),
+            ServiceType::NodePort => {
+                self.record.assigned.address.clone().filter(|_| was.is_none_or(|was| was == kind)).or(self
+                    .serving
+                    .site
+                    .node_address
+                    .clone())
+            }
             ServiceType::LoadBalancer => ingress("hostname").or(ingress("ip")),
         };
-        let awaited: bool = kind == ServiceType::LoadBalancer && address.is_none() && self.spec.service.advertise_address.is_none();
+        let awaited: bool =
+            kind == ServiceType::LoadBalancer && address.is_none() && self.spec.service.advertise_address.is_none();
         until(!awaited, || Wait::new("the load balancer's address").on([service.handle()]))?;
         save(self.record, |record| {
             record.assigned.address = address;
@@ -59,7 +74,8 @@ impl Plane<'_> {
     /// Removes what an earlier spec needed and this one does not.
     pub fn prune(&self) -> Stage {
         let renderer = self.renderer();
-        let mut wanted: Vec<(Kind, String)> = renderer.surroundings()?.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
+        let mut wanted: Vec<(Kind, String)> =
+            renderer.surroundings()?.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
         wanted.extend(renderer.running().map(|component| (Kind::Secret, names::certificates_secret(component.name))));
         wanted.extend(renderer.runs_etcd().then(|| (Kind::ConfigMap, names::ETCD_CONFIG.to_owned())));
         let is_stale = |object: &&Object| -> bool {
@@ -77,7 +93,8 @@ impl Plane<'_> {
 
     pub fn apply(&self, manifest: Manifest) -> Option<Action> {
         let key: (Kind, String) = (manifest.kind, manifest.name.clone());
-        let edited: bool = self.serving.overwrite.contains(&key) && !self.seen.deeds.contains(&Deed::Applied(key.0, key.1));
+        let edited: bool =
+            self.serving.overwrite.contains(&key) && !self.seen.deeds.contains(&Deed::Applied(key.0, key.1));
         let current: bool = self.live(&manifest).is_some_and(|live| manifest.is_applied_to(live));
         (edited || !current).then_some(Action::Apply(manifest))
     }
@@ -88,7 +105,8 @@ impl Plane<'_> {
 
     pub fn issue(&self, component: &'static Component) -> Option<Action> {
         let credentials: Credentials = self.credentials(component);
-        let issued: bool = self.seen.find(Kind::Secret, &credentials.secret_name()).is_some_and(|secret| credentials.are_in(secret));
+        let issued: bool =
+            self.seen.find(Kind::Secret, &credentials.secret_name()).is_some_and(|secret| credentials.are_in(secret));
         (!issued).then_some(Action::Issue(credentials))
     }
 }

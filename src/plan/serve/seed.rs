@@ -23,13 +23,21 @@ impl Plane<'_> {
         until_gone("a deleted claim to go", self.seen.of(Kind::Claim).filter(|claim| claim.is_terminating()))?;
         let Some(claim) = self.seen.claim(seed.ordinal) else {
             let (size, class) = (self.spec.etcd.pvc_size, self.spec.etcd.storage_class.as_deref());
-            return perform([Action::Create(render::claim(&self.record.id, &seed.ordinal.claim(), size, class, None, json!({}))?)]);
+            return perform([Action::Create(render::claim(
+                &self.record.id,
+                &seed.ordinal.claim(),
+                size,
+                class,
+                None,
+                json!({}),
+            )?)]);
         };
         if !self.seen.deeds.contains(&Deed::Planted) {
             return perform([Action::Chore(Chore::Plant(self.renderer().planter(seed)?))]);
         }
         save(self.record, |record| {
-            let vacant = |ordinal: Ordinal| (ordinal, Member { state: MemberState::Vacant, life: seed.life, store: None });
+            let vacant =
+                |ordinal: Ordinal| (ordinal, Member { state: MemberState::Vacant, life: seed.life, store: None });
             record.members = Ordinal::first(seed.ordinal.0 + 1).map(vacant).collect();
             record.admit(seed.ordinal, Some(claim.uid().clone()));
             (record.cluster_id, record.ran) = (None, seed.ran);
@@ -48,7 +56,9 @@ impl Plane<'_> {
             let mut data: Value = keys.map_or_else(|| json!({}), |keys| keys.body["data"].clone());
             data["record.json"] = json!(BASE64_STANDARD.encode(json!(predecessor).to_string()));
             let metadata: Value = json!({"name": archive, "labels": self.record.id.labels("keys")});
-            let secret: Manifest = Manifest::new(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})).map_err(anyhow::Error::from)?;
+            let secret: Manifest =
+                Manifest::new(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}))
+                    .map_err(anyhow::Error::from)?;
             return perform([Action::Create(secret)]);
         }
         let own_keys: Value = self.serving.keys.to_manifest(&self.record.id)?.body["data"].take();

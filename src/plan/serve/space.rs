@@ -17,7 +17,8 @@ impl Plane<'_> {
 
     /// The alarm outlives its cause, such as a quota that has been raised since.
     pub fn clear_alarm(&self) -> Stage {
-        let has_room: bool = self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 100 * 95);
+        let has_room: bool =
+            self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 100 * 95);
         if has_room && self.is_alarmed() { self.ask(EtcdChange::ClearSpaceAlarm) } else { Ok(()) }
     }
 
@@ -28,7 +29,10 @@ impl Plane<'_> {
         if self.is_alarmed() && !self.seen.deeds.contains(&Deed::Compacted) {
             return self.ask(EtcdChange::Compact);
         }
-        let due = self.record.in_state(MemberState::Voting).filter(|ordinal| !self.seen.deeds.contains(&Deed::Defragmented(*ordinal)));
+        let due = self
+            .record
+            .in_state(MemberState::Voting)
+            .filter(|ordinal| !self.seen.deeds.contains(&Deed::Defragmented(*ordinal)));
         let leader: Option<Ordinal> = self.seen.etcd.leader();
         if let Some(ordinal) = due.min_by_key(|ordinal| Some(*ordinal) == leader) {
             self.hand_over(ordinal)?;
@@ -36,8 +40,13 @@ impl Plane<'_> {
         }
         self.clear_alarm()?;
         if self.is_alarmed() {
-            let failure: Failure = Failure::stuck(format!("etcd's data still fills its quota of {}, so the alarm stays", self.spec.etcd.quota));
-            return Err(failure.hint(format!("raise it: {}", self.seen.scope.command("upgrade --etcd-quota SIZE"))).into());
+            let failure: Failure = Failure::stuck(format!(
+                "etcd's data still fills its quota of {}, so the alarm stays",
+                self.spec.etcd.quota
+            ));
+            return Err(failure
+                .hint(format!("raise it: {}", self.seen.scope.command("upgrade --etcd-quota SIZE")))
+                .into());
         }
         Ok(())
     }

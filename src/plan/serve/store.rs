@@ -7,12 +7,14 @@ use crate::{
     failure::Failure,
     pki::{certificates, secret_files},
     plan::{
-        Action, Manner, Wait, claims, data, fate::{self, Occasion}, guard,
+        Action, Manner, Wait, claims, data,
+        fate::{self, Occasion},
+        guard,
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
     spec::{ETCD, Policy, Retention, Size, Storage},
-    state::{ Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
+    state::{Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
 };
 
 impl Plane<'_> {
@@ -37,12 +39,22 @@ impl Plane<'_> {
     /// A claim template cannot change, so the set is made anew around its running pods.
     fn claim_sizes(&self) -> Stage {
         let size: Size = self.spec.etcd.pvc_size;
-        let members = self.seen.claims.iter().filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < self.spec.members()));
-        let small = members.filter(|claim| claim.bound && !self.record.dooms(claim) && claim.size.is_some_and(|has| has < size));
+        let members = self
+            .seen
+            .claims
+            .iter()
+            .filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < self.spec.members()));
+        let small = members
+            .filter(|claim| claim.bound && !self.record.dooms(claim) && claim.size.is_some_and(|has| has < size));
         let patch = || json!({"spec": {"resources": {"requests": {"storage": size}}}});
         let grows: bool = self.record.applied.as_ref().is_some_and(|applied| applied.etcd.pvc_size < size);
-        perform(small.filter(|_| grows).map(|claim| Action::Patch { target: claim.handle.clone(), patch: patch(), purpose: "growing" }))?;
-        let template: Option<Size> = self.seen.set().and_then(|set| set.part("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"));
+        perform(small.filter(|_| grows).map(|claim| Action::Patch {
+            target: claim.handle.clone(),
+            patch: patch(),
+            purpose: "growing",
+        }))?;
+        let template: Option<Size> =
+            self.seen.set().and_then(|set| set.part("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"));
         if template.is_some_and(|has| has != size) || self.seen.set().is_none_or(Object::is_terminating) {
             stop::release_set(self.record, self.seen)?;
         }
@@ -53,7 +65,8 @@ impl Plane<'_> {
         let policy: Option<Policy> = self.renderer().set_policy();
         // The smaller size and Retain go in one write, so the controller never sees one without the other.
         let spares: bool = guard::condemned(self.seen, self.record.set_size()).any(|claim| !self.record.dooms(claim));
-        let for_now: Option<Policy> = policy.map(|policy| if spares { Policy { when_scaled: Retention::Retain, ..policy } } else { policy });
+        let for_now: Option<Policy> =
+            policy.map(|policy| if spares { Policy { when_scaled: Retention::Retain, ..policy } } else { policy });
         let wanted: Manifest = self.renderer().etcd_set(for_now)?;
         perform(self.apply(wanted.clone()))?;
         let Some(live) = self.seen.set() else { return Ok(wanted) };
@@ -82,19 +95,30 @@ impl Plane<'_> {
 
     /// Deletes pods that serve nobody and would not get better by themselves.
     fn unstick(&self, revision: Option<&str>) -> Stage {
-        let configured: Option<jiff::Timestamp> = self.seen.find(Kind::ConfigMap, names::ETCD_CONFIG).and_then(Object::written);
+        let configured: Option<jiff::Timestamp> =
+            self.seen.find(Kind::ConfigMap, names::ETCD_CONFIG).and_then(Object::written);
         let is_stuck = |ordinal: Ordinal, state: MemberState, pod: &Pod| -> bool {
-            let holds_data: bool = self.spec.storage() == Storage::EmptyDir && state == MemberState::Voting && !pod.pending;
+            let holds_data: bool =
+                self.spec.storage() == Storage::EmptyDir && state == MemberState::Voting && !pod.pending;
             let down: bool = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
             let unneeded: bool = !pod.running || state != MemberState::Voting || self.seen.etcd.roster.is_some();
             // A crashing pod backs off for minutes, although its configuration is right by now.
-            let misconfigured: bool = matches!(pod.trouble, Some(Trouble::Crash { .. })) && pod.created <= configured && state != MemberState::Vacant;
+            let misconfigured: bool = matches!(pod.trouble, Some(Trouble::Crash { .. }))
+                && pod.created <= configured
+                && state != MemberState::Vacant;
             // Before 1.27, a claim is only made together with a pod.
-            let claimless: bool = pod.pending && self.spec.storage() == Storage::Claims && self.seen.claim(ordinal).is_none();
-            !pod.terminating && !holds_data && (down || state == MemberState::Founding) && unneeded && (self.is_outdated(pod, revision) || misconfigured || claimless)
+            let claimless: bool =
+                pod.pending && self.spec.storage() == Storage::Claims && self.seen.claim(ordinal).is_none();
+            !pod.terminating
+                && !holds_data
+                && (down || state == MemberState::Founding)
+                && unneeded
+                && (self.is_outdated(pod, revision) || misconfigured || claimless)
         };
         let stuck = self.record.members.iter().filter_map(|(ordinal, member)| {
-            self.seen.member_pod(*ordinal).filter(|pod| member.state != MemberState::Leaving && is_stuck(*ordinal, member.state, pod))
+            self.seen
+                .member_pod(*ordinal)
+                .filter(|pod| member.state != MemberState::Leaving && is_stuck(*ordinal, member.state, pod))
         });
         perform(stuck.map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))
     }
@@ -102,17 +126,28 @@ impl Plane<'_> {
     /// etcd reads its certificates at each handshake, so new ones need only reach its pods.
     fn refresh_certificates(&self) -> Stage {
         let secret: Option<&Object> = self.seen.find(Kind::Secret, &names::certificates_secret(ETCD.name));
-        let issued: Option<Vec<u8>> = secret.and_then(|secret| certificates(secret_files(secret).get("tls.crt")?).into_iter().next());
+        let issued: Option<Vec<u8>> =
+            secret.and_then(|secret| certificates(secret_files(secret).get("tls.crt")?).into_iter().next());
         let is_behind = |ordinal: Ordinal| -> bool {
             let refused: bool = self.seen.etcd.silent.get(&ordinal).is_some_and(|why| why.contains("certificate"));
-            refused || self.seen.etcd.reports.get(&ordinal).is_some_and(|report| Some(&report.certificate) != issued.as_ref())
+            refused
+                || self
+                    .seen
+                    .etcd
+                    .reports
+                    .get(&ordinal)
+                    .is_some_and(|report| Some(&report.certificate) != issued.as_ref())
         };
         let behind: Vec<&Pod> = self.seen.pods.iter().filter(|pod| pod.ordinal.is_some_and(is_behind)).collect();
         // Repeated, because the kubelet may not have seen the new Secret the first time.
         let round: String = (self.seen.now.as_second() / 2).to_string();
         let due = behind.iter().filter(|pod| pod.refresh.as_ref() != Some(&round));
-        perform(due.map(|pod| Action::annotate(&pod.handle, json!({names::REFRESH: round}), "refreshing the certificates of")))?;
-        until(behind.is_empty(), || Wait::new("etcd to take up its new certificates").because(self.seen.etcd.silent.values().cloned()))
+        perform(due.map(|pod| {
+            Action::annotate(&pod.handle, json!({names::REFRESH: round}), "refreshing the certificates of")
+        }))?;
+        until(behind.is_empty(), || {
+            Wait::new("etcd to take up its new certificates").because(self.seen.etcd.silent.values().cloned())
+        })
     }
 
     /// Once the first members serve, none of them may ever start a cluster again.
@@ -127,12 +162,22 @@ impl Plane<'_> {
     }
 
     fn same_cluster(&self) -> Stage {
-        let voters = self.record.in_state(MemberState::Voting).filter_map(|ordinal| Some((ordinal, self.seen.etcd.reports.get(&ordinal)?)));
+        let voters = self
+            .record
+            .in_state(MemberState::Voting)
+            .filter_map(|ordinal| Some((ordinal, self.seen.etcd.reports.get(&ordinal)?)));
         for (ordinal, report) in voters {
-            save(self.record, |record| record.cluster_id = record.cluster_id.take().or(Some(report.cluster_id.clone())))?;
+            save(self.record, |record| {
+                record.cluster_id = record.cluster_id.take().or(Some(report.cluster_id.clone()))
+            })?;
             if self.record.cluster_id.as_ref() != Some(&report.cluster_id) {
-                let message: String = format!("{ordinal} belongs to etcd cluster {}, and not to the plane's: its volume holds other data", report.cluster_id);
-                return Err(Failure::stuck(message).hint(self.seen.scope.command(&format!("etcd replace {}", ordinal.0))).into());
+                let message: String = format!(
+                    "{ordinal} belongs to etcd cluster {}, and not to the plane's: its volume holds other data",
+                    report.cluster_id
+                );
+                return Err(Failure::stuck(message)
+                    .hint(self.seen.scope.command(&format!("etcd replace {}", ordinal.0)))
+                    .into());
             }
         }
         Ok(())
@@ -147,7 +192,8 @@ impl Plane<'_> {
     }
 
     pub fn until_healthy(&self, what: &str, members: &[Ordinal]) -> Stage {
-        let ailing: Vec<Ordinal> = members.iter().copied().filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
+        let ailing: Vec<Ordinal> =
+            members.iter().copied().filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
         until(ailing.is_empty(), || self.wait_for_members(what, &ailing))
     }
 
@@ -155,30 +201,45 @@ impl Plane<'_> {
         let pods: Vec<&Pod> = members.iter().filter_map(|ordinal| self.seen.member_pod(*ordinal)).collect();
         let unbound = members.iter().filter_map(|ordinal| self.seen.claim(*ordinal)).filter(|claim| !claim.bound);
         let set: Option<&Object> = self.seen.set().filter(|_| pods.len() < members.len());
-        let silent = pods.iter().filter(|pod| pod.ready).filter_map(|pod| self.seen.etcd.silent.get(&pod.ordinal?)).cloned();
-        self.wait_for(what.to_owned(), pods.clone()).because(silent).on(unbound.map(|claim| claim.handle.clone())).on(set.map(Object::handle))
+        let silent =
+            pods.iter().filter(|pod| pod.ready).filter_map(|pod| self.seen.etcd.silent.get(&pod.ordinal?)).cloned();
+        self.wait_for(what.to_owned(), pods.clone())
+            .because(silent)
+            .on(unbound.map(|claim| claim.handle.clone()))
+            .on(set.map(Object::handle))
     }
 
     pub fn etcd_is_ready(&self) -> Stage {
-        let unready: Vec<Ordinal> = self.record.members.keys().copied().filter(|ordinal| !self.seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)).collect();
+        let unready: Vec<Ordinal> = self
+            .record
+            .members
+            .keys()
+            .copied()
+            .filter(|ordinal| !self.seen.member_pod(*ordinal).is_some_and(|pod| pod.ready))
+            .collect();
         until(unready.is_empty(), || self.wait_for_members("etcd", &unready))
     }
 
     /// Every voter is healthy here. The leader goes last, and hands over first.
     fn restart(&self, revision: Option<&str>) -> Stage {
         let leader: Option<Ordinal> = self.seen.etcd.leader();
-        let outdated = self.record.in_state(MemberState::Voting).filter_map(|ordinal| Some((ordinal, self.seen.member_pod(ordinal)?)));
+        let outdated = self
+            .record
+            .in_state(MemberState::Voting)
+            .filter_map(|ordinal| Some((ordinal, self.seen.member_pod(ordinal)?)));
         let outdated = outdated.filter(|(_, pod)| self.is_outdated(pod, revision));
-        let Some((ordinal, pod)) = outdated.max_by_key(|(ordinal, _)| (Some(*ordinal) != leader, *ordinal)) else { return Ok(()) };
+        let Some((ordinal, pod)) = outdated.max_by_key(|(ordinal, _)| (Some(*ordinal) != leader, *ordinal)) else {
+            return Ok(());
+        };
         until_gone("etcd", self.seen.of(Kind::Pod).filter(|pod| pod.component() == ETCD.name && pod.is_terminating()))?;
         self.etcd_is_ready()?;
         self.hand_over(ordinal)?;
         match (self.spec.storage(), self.record.members.len()) {
-            (Storage::EmptyDir, 1) => Err(Failure::stuck("etcd's only member keeps its data in its pod, which a restart would lose").into()),
+            (Storage::EmptyDir, 1) => {
+                Err(Failure::stuck("etcd's only member keeps its data in its pod, which a restart would lose").into())
+            }
             (Storage::EmptyDir, _) => save(self.record, |record| record.set_state(ordinal, MemberState::Leaving)),
             _ => perform([Action::Delete(pod.handle.clone(), Manner::Cascade)]),
         }
     }
-
-    
 }
