@@ -23,7 +23,7 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     backup(seen)?;
     claims::stamp(record, seen)?;
     if fate::may_cascade(record, seen) {
-        stop::delete_all(seen.set().into_iter(), "the StatefulSet to go")?;
+        stop::cascade_set(seen)?;
     }
     stop::etcd(record, seen)?;
     doomed_claims(record, seen)?;

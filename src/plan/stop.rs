@@ -30,9 +30,12 @@ pub fn clients(seen: &Observed) -> Stage {
 }
 
 pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) -> Stage {
-    // Owners go first, or they would replace what is deleted.
+    // Owners go first, or they would replace what is deleted. They leave the pods to `ctl`, because a
+    // grace period that the garbage collector has begun cannot be cut short.
     for kind in [Kind::Deployment, Kind::ReplicaSet] {
-        delete_all(seen.of(kind).filter(|object| chosen(object)), what)?;
+        let owners: Vec<&Object> = seen.of(kind).filter(|object| chosen(object)).collect();
+        perform(owners.iter().filter(|owner| !owner.is_terminating()).map(|owner| Action::Delete(owner.handle(), Manner::Orphan)))?;
+        until_gone(what, owners)?;
     }
     pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)
 }
@@ -42,6 +45,13 @@ pub fn release_set(record: &Record, seen: &Observed) -> Stage {
     perform(seen.set().filter(|set| !set.is_terminating()).map(|set| Action::Delete(set.handle(), Manner::Orphan)))?;
     until_gone("the StatefulSet to let go of its pods and claims", seen.set())?;
     claims::release(record, seen)
+}
+
+/// Has the garbage collector take the claims. The pods are told first, so that their grace is short.
+pub fn cascade_set(seen: &Observed) -> Stage {
+    let Some(set) = seen.set() else { return Ok(()) };
+    hurry(&seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Store).collect::<Vec<&Object>>())?;
+    delete_all([set].into_iter(), "the StatefulSet to go")
 }
 
 /// Never by scaling to zero, which destroys the data under `whenScaled: Delete`.
@@ -60,8 +70,12 @@ pub fn delete_all<'a>(objects: impl Iterator<Item = &'a Object>, what: &str) -> 
 /// With all of a kind going, waiting for a hand-over or for a Service to drain would help nobody.
 fn pods<'a>(pods: impl Iterator<Item = &'a Object>, what: &str) -> Stage {
     let pods: Vec<&Object> = pods.collect();
+    hurry(&pods)?;
+    until_gone(what, pods)
+}
+
+fn hurry(pods: &[&Object]) -> Stage {
     let unhurried =
         pods.iter().filter(|pod| pod.meta.deletion_grace_period_seconds.is_none_or(|grace| grace > PROMPT_SECONDS));
-    perform(unhurried.map(|pod| Action::Delete(pod.handle(), Manner::Promptly)))?;
-    until_gone(what, pods)
+    perform(unhurried.map(|pod| Action::Delete(pod.handle(), Manner::Promptly)))
 }

@@ -18,6 +18,9 @@
         - --use-service-account-credentials=true
         - {{ spec.serviceCidr | flag(name="service-cluster-ip-range") }}
         - --leader-elect=true
+        # At the default rate, fetching a token for each controller takes five seconds of every start.
+        - --kube-api-qps=100
+        - --kube-api-burst=200
         - --profiling=false
 {% block arguments %}
         - --controllers=*,bootstrapsigner,tokencleaner

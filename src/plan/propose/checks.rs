@@ -32,7 +32,7 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     needed.extend(to_hold_the_lock());
     needed.extend(Permission::on(Kind::Pod, None, &["patch", "delete"]));
     needed.extend(Permission::on(Kind::Pod, Some("portforward"), &["get"]));
-    needed.extend(Permission::on(Kind::Claim, None, &["patch"]));
+    needed.extend(Permission::on(Kind::Claim, None, &["create", "patch"]));
     if seen.namespace_is_absent {
         needed.extend(Permission::on(Kind::Namespace, None, &["create"]));
     }
@@ -47,8 +47,7 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     }
     if matches!(draft.opening.task, Some(Task::Replace { aside: Some(_), .. })) {
         needed.extend(
-            [Permission::on(Kind::Volume, None, &["get", "patch"]), Permission::on(Kind::Claim, None, &["create"])]
-                .concat(),
+            Permission::on(Kind::Volume, None, &["get", "patch"]),
         );
     }
     needed

@@ -10,7 +10,6 @@ use crate::{
         step::{Stage, perform, save, until_gone},
         stop,
     },
-    render,
     spec::ETCD,
     state::{Deed, Kind, Manifest, Member, MemberState, Object, Ordinal, Seed, Task, names},
 };
@@ -22,15 +21,7 @@ impl Plane<'_> {
         stop::etcd(self.record, self.seen)?;
         until_gone("a deleted claim to go", self.seen.of(Kind::Claim).filter(|claim| claim.is_terminating()))?;
         let Some(claim) = self.seen.claim(seed.ordinal) else {
-            let (size, class) = (self.spec.etcd.pvc_size, self.spec.etcd.storage_class.as_deref());
-            return perform([Action::Create(render::claim(
-                &self.record.id,
-                &seed.ordinal.claim(),
-                size,
-                class,
-                None,
-                json!({}),
-            )?)]);
+            return perform([self.create_claim(seed.ordinal)?]);
         };
         if !self.seen.deeds.contains(&Deed::Planted) {
             return perform([Action::Chore(Chore::Plant(self.renderer().planter(seed)?))]);

@@ -13,14 +13,14 @@ use crate::{
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
-    spec::{ETCD, Policy, Retention, Size, Storage},
+    render, spec::{ETCD, Policy, Retention, Size, Storage},
     state::{Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
 };
 
 impl Plane<'_> {
     pub fn store(&self) -> Stage {
         data::require_quorum(self.record, self.seen)?;
-        perform(self.apply(self.renderer().etcd_config()?))?;
+        perform(self.new_claims()?.into_iter().chain(self.apply(self.renderer().etcd_config()?)))?;
         self.claim_sizes()?;
         let wanted: Manifest = self.stateful_set()?;
         let revision: Option<&str> = wanted.pod_revision();
@@ -34,6 +34,19 @@ impl Plane<'_> {
         self.restart(revision)?;
         self.clear_alarm()?;
         self.grow()
+    }
+
+    /// Left to the StatefulSet, a claim races its own pod: the scheduler backs off, and a binder that
+    /// loses a write to the set's controller tries again only after 15 seconds.
+    fn new_claims(&self) -> Stage<Vec<Action>> {
+        let starting = self.record.in_state(MemberState::Founding).chain(self.record.in_state(MemberState::Joining));
+        let claimless = starting.filter(|ordinal| self.spec.storage() == Storage::Claims && self.seen.claim(*ordinal).is_none());
+        claimless.map(|ordinal| self.create_claim(ordinal)).collect()
+    }
+
+    pub fn create_claim(&self, ordinal: Ordinal) -> Stage<Action> {
+        let (size, class): (Size, Option<&str>) = (self.spec.etcd.pvc_size, self.spec.etcd.storage_class.as_deref());
+        Ok(Action::Create(render::claim(&self.record.id, &ordinal.claim(), size, class, None, json!({}))?))
     }
 
     /// A claim template cannot change, so the set is made anew around its running pods.
@@ -157,6 +170,8 @@ impl Plane<'_> {
         save(self.record, |record| {
             for ordinal in founders {
                 record.admit(ordinal, self.seen.store(ordinal, self.spec.storage()).cloned());
+                record.cluster_id = self.seen.etcd.reports.get(&ordinal).map(|report| report.cluster_id.clone());
+                record.ran = data::ran(record, self.seen);
             }
         })
     }
