@@ -34,7 +34,12 @@ pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) 
     // grace period that the garbage collector has begun cannot be cut short.
     for kind in [Kind::Deployment, Kind::ReplicaSet] {
         let owners: Vec<&Object> = seen.of(kind).filter(|object| chosen(object)).collect();
-        perform(owners.iter().filter(|owner| !owner.is_terminating()).map(|owner| Action::Delete(owner.handle(), Manner::Orphan)))?;
+        perform(
+            owners
+                .iter()
+                .filter(|owner| !owner.is_terminating())
+                .map(|owner| Action::Delete(owner.handle(), Manner::Orphan)),
+        )?;
         until_gone(what, owners)?;
     }
     pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)

@@ -46,9 +46,7 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
         );
     }
     if matches!(draft.opening.task, Some(Task::Replace { aside: Some(_), .. })) {
-        needed.extend(
-            Permission::on(Kind::Volume, None, &["get", "patch"]),
-        );
+        needed.extend(Permission::on(Kind::Volume, None, &["get", "patch"]));
     }
     needed
 }

@@ -13,7 +13,8 @@ use crate::{
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
-    render, spec::{ETCD, Policy, Retention, Size, Storage},
+    render,
+    spec::{ETCD, Policy, Retention, Size, Storage},
     state::{Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
 };
 
@@ -40,7 +41,8 @@ impl Plane<'_> {
     /// loses a write to the set's controller tries again only after 15 seconds.
     fn new_claims(&self) -> Stage<Vec<Action>> {
         let starting = self.record.in_state(MemberState::Founding).chain(self.record.in_state(MemberState::Joining));
-        let claimless = starting.filter(|ordinal| self.spec.storage() == Storage::Claims && self.seen.claim(*ordinal).is_none());
+        let claimless =
+            starting.filter(|ordinal| self.spec.storage() == Storage::Claims && self.seen.claim(*ordinal).is_none());
         claimless.map(|ordinal| self.create_claim(ordinal)).collect()
     }
 
