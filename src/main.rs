@@ -2,6 +2,7 @@
 
 mod archive;
 mod cli;
+mod download;
 mod etcd;
 mod event;
 mod failure;

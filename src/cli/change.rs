@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Session, options::Confirmation};
 use crate::{
-    event::Event,
+    download::Wanted, event::Event,
     failure::{Failure, Reason},
     host::{Host, Lock, Write, survey},
     pki::Keys,
@@ -20,6 +20,14 @@ use crate::{
     ui::{Outcome, Page, Question, pages},
 };
 
+/// What a command says besides its settings.
+#[derive(Clone, Default)]
+pub struct Extras {
+    pub crds: Wanted,
+    pub take_over: bool,
+    pub resume_controllers: bool,
+}
+
 pub struct Change<'a> {
     pub session: &'a Session,
     pub confirmation: Confirmation,
@@ -27,6 +35,7 @@ pub struct Change<'a> {
     /// The look that the plan is made from.
     pub seen: Observed,
     pub files: Files,
+ pub extras: Extras,
     /// The lock that a dead run left.
     pub abandoned: Option<Object>,
     /// A backup to name if the change fails.
@@ -56,7 +65,7 @@ impl<'a> Change<'a> {
             confirmation,
             observer,
             seen,
-            files: Files::default(),
+            files: Files::default(), extras: Extras::default(),
             abandoned,
             safety: None,
             shown: false,
@@ -78,7 +87,13 @@ impl<'a> Change<'a> {
         &self.observer.host
     }
 
-    pub async fn complete(&self, draft: Draft) -> Result<Proposal, Failure> {
+    pub async fn complete(&self, mut draft: Draft) -> Result<Proposal, Failure> {
+        draft.take_over = self.extras.take_over;
+        draft.opening.held &= !self.extras.resume_controllers;
+        let named = draft.spec.karmada.as_ref().map(|karmada| karmada.version).filter(|_| self.extras.crds.place.is_some());
+        if let Some(version) = named.or(draft.lacks_crds()) {
+            draft.keys.set_crds(version, &self.extras.crds.get(version, &self.session.ui.events()).await?, draft.opening.ran.karmada);
+        }
         let survey: Survey = survey::take(self.host(), &self.seen, &checks::questions(&draft, &self.seen)?).await?;
         draft.complete(&self.seen, &survey)
     }
@@ -253,6 +268,9 @@ impl<'a> Change<'a> {
                 .field("address", status.address.as_ref())
                 .gap()
                 .command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
+        }
+        if status.controllers_held {
+            page = page.command("Let Karmada's controllers act on the member clusters", after.scope.command("upgrade --resume-controllers"));
         }
         Ok(self.outcome(verdict, Some(&proposal.preview), json!({"status": status, "backup": self.safety}), page))
     }

@@ -7,7 +7,7 @@ use super::{Session, backup, change::Change, options::Confirmation};
 use crate::{
     archive::{Archive, Sink},
     failure::Failure,
-    host::{Host, survey},
+    host::{Host, karmadactl, survey},
     plan::propose::{
         Proposal,
         deinit::{self, Asked},
@@ -56,7 +56,7 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let host: Host = match self.force && session.namespace().is_none() {
-            true => session.host().await?.within(Profile::KARMADACTL_NAMESPACE),
+            true => session.host().await?.within(Profile::Karmada.default_namespace()),
             false => session.locate(None).await?,
         };
         let confirmation: Confirmation = Confirmation { yes: self.confirmation.yes || self.force, ..self.confirmation };
@@ -74,12 +74,13 @@ impl Arguments {
             None => return Err(session.not_found(change.host()).await),
             Some(_) => self.let_the_set_catch_up(&mut change, depth).await?,
         }
-        change.files.sink = self.sink(session, &change.seen).await?;
+        let add_ons: Vec<String> = self.ask_karmada(&mut change).await?;
+ change.files.sink = self.sink(session, &change.seen).await?;
         let asked: Asked = Asked {
             policy: self.etcd_pvc_delete_policy,
             purge_namespace: self.purge_namespace,
             backup: change.files.sink.as_ref().map(Sink::name),
-            strangers: self.strangers(&change).await?,
+            strangers: self.strangers(&change).await?, add_ons,
         };
         let survey: Survey = survey::take(change.host(), &change.seen, &deinit::questions(&asked)).await?;
         let proposal: Proposal = deinit::propose(&asked, &change.seen, &survey)?;
@@ -120,6 +121,16 @@ impl Arguments {
             change.seen = change.observer.look(depth).await?;
         }
         Ok(())
+    }
+
+    /// Finds the member clusters, and gives the add-ons.
+    async fn ask_karmada(&self, change: &mut Change<'_>) -> Result<Vec<String>, Failure> {
+        if change.seen.spec().is_none_or(|spec| spec.profile.member_clusters().is_none()) {
+            return Ok(Vec::new());
+        }
+        change.seen = change.observer.look(Depth::Plane).await?;
+        change.seen.joined = change.observer.joined(&change.seen).await.ok();
+        Ok(karmadactl::add_ons(change.host()).await?)
     }
 
     async fn sink(&self, session: &Session, seen: &Observed) -> Result<Option<Sink>, Failure> {

@@ -66,16 +66,17 @@ impl Arguments {
             .namespace()
             .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
         let host: Host = session.host().await?.within(&namespace);
-        let change: Change<'_> = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
+        let mut change: Change<'_> = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
+ change.extras = gathered.extras.clone();
         let retained: Option<Retained> =
             self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
         match archive {
-            Some(archive) => self.from_backup(change, gathered, archive).await,
-            None => install(change, &self.settings, gathered, retained).await,
+            Some(archive) => self.bring_up(change, gathered, archive).await,
+            None => install(change, gathered, retained).await,
         }
     }
 
-    async fn from_backup(
+    async fn bring_up(
         &self,
         mut change: Change<'_>,
         gathered: Gathered,
@@ -84,7 +85,7 @@ impl Arguments {
         let fresh: Fresh = fresh()?;
         let begun: bool = restore::is_from(&archive.backup, &change.seen);
         if begun && change.seen.record.as_ref().is_some_and(|record| record.phase != Phase::Installing) {
-            return install(change, &self.settings, gathered, None).await;
+            return install(change, gathered, None).await;
         }
         let predecessor: Option<Record> = if begun { None } else { restore::predecessor(&change.seen)? };
         if predecessor.is_some() {
@@ -101,20 +102,18 @@ impl Arguments {
 
 pub async fn install(
     mut change: Change<'_>,
-    settings: &Settings,
     gathered: Gathered,
     retained: Option<Retained>,
 ) -> Result<Outcome, Failure> {
     let namespace: String = change.host().namespace.clone();
     let mut asked: Asked<'_> = Asked {
         request: &gathered.request,
-        retained,
-        supplied: gathered.supplied.clone(),
+        retained, resume_controllers: change.extras.resume_controllers, supplied: gathered.supplied.clone(),
         as_upgrade: as_upgrade(change.session, &namespace),
     };
     let propose = async |change: &Change<'_>, asked: &Asked<'_>| -> Result<Proposal, Failure> {
         match init::draft(asked, fresh()?, &change.seen)? {
-            Some(draft) => change.complete(Draft { take_over: settings.external_etcd_take_over, ..draft }).await,
+            Some(draft) => change.complete(draft).await,
             None => Ok(Proposal::default()),
         }
     };

@@ -54,7 +54,7 @@ fn server(text: &str) -> Result<http::Uri, String> {
 }
 
 pub fn admin() -> Subject {
-    Subject::client("admin", Some(names::ADMINS))
+    Subject::client(names::ADMIN, Some(names::ADMINS))
 }
 
 pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -> Result<Value, Failure> {
@@ -87,7 +87,7 @@ impl Arguments {
         });
         let subject: Subject = match (self.user, self.group) {
             (None, groups) if groups.is_empty() => admin(),
-            (user, groups) => Subject { name: user.unwrap_or(admin().name), groups, hosts: Vec::new() },
+            (user, groups) => Subject { name: user.unwrap_or_else(|| "user".into()), groups, hosts: Vec::new() },
         };
         let mut config: Value = issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;
         let named: Vec<String> = pki::serving_hosts(spec.profile.api_server(), spec, record, &seen.scope.namespace);

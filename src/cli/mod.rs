@@ -8,6 +8,7 @@ mod connect;
 mod deinit;
 mod etcd;
 mod init;
+mod karmadactl;
 mod kubeconfig;
 mod list;
 mod manual;
@@ -32,7 +33,7 @@ use crate::{
 
 /// Runs control planes in a cluster, with etcd's volumes handled as you ask
 #[derive(Parser)]
-#[command(name = "ctl", version, disable_help_flag = true, max_term_width = 100, arg_required_else_help = true)]
+#[command(name = "ctl", version, disable_help_flag = true, max_term_width = 100, arg_required_else_help = true, args_override_self = true)]
 #[command(after_help = "Examples:
   ctl init --etcd-pvc-delete-policy=Delete --etcd-replicas 3
   ctl connect -- kubectl create configmap hello
@@ -101,7 +102,7 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
         if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
     let parsed = Cli::command()
         .bin_name(program)
-        .try_get_matches_from(arguments)
+        .try_get_matches_from(karmadactl::respell(arguments))
         .and_then(|matches| Cli::from_arg_matches(&matches));
     let cli: Cli = match parsed {
         Ok(cli) => cli,

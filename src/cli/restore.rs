@@ -19,6 +19,8 @@ use crate::{
 pub struct Arguments {
     /// The backup; `-` is stdin
     file: PathBuf,
+/// Let Karmada act on its member clusters at once
+#[arg(long)] resume_controllers: bool,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -39,7 +41,8 @@ impl Arguments {
             change.host().namespace,
             archive.backup.contents.taken
         );
-        change.files.archive = Some(archive);
+        change.extras.resume_controllers = self.resume_controllers;
+ change.files.archive = Some(archive);
         change.serve(draft, Verdict::Restored, &done).await
     }
 }

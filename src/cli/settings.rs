@@ -12,10 +12,10 @@ use clap::Args;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::Session;
+use super::{Session, change::Extras, karmadactl};
 use crate::{
     failure::Failure,
-    pki::Keys,
+    download::Wanted, pki::{Authority, Keys},
     spec::{
         Policy, Port, Profile, PullPolicy, ServiceType, Size, Span, StorageMode, Version, file,
         layer::{Layer, Request},
@@ -25,6 +25,7 @@ use crate::{
 const DATA: &str = "Data";
 const PLANE: &str = "Plane";
 const EXTERNAL: &str = "External etcd";
+const KARMADA: &str = "Karmada";
 const IMAGES: &str = "Images";
 const ACCESS: &str = "Access";
 
@@ -131,14 +132,29 @@ pub struct Settings {
     external_etcd_key_prefix: Option<String>,
     /// Serve what a plane that is gone left under the prefix
     #[arg(long, help_heading = EXTERNAL, hide_short_help = true)]
-    pub external_etcd_take_over: bool,
+    external_etcd_take_over: bool,
+
+    /// 1.16 to 1.18 [default: 1.18.2]
+    #[arg(long, value_name = "X.Y.Z", help_heading = KARMADA, hide_short_help = true)]
+    karmada_version: Option<Version>,
+    /// The release's crds.tar.gz [default: from Karmada's releases]
+    #[arg(long, value_name = "PATH_OR_URL", help_heading = KARMADA, hide_short_help = true)]
+    crds: Option<String>,
+    /// The checksum that it must have
+    #[arg(long, value_name = "HEX", help_heading = KARMADA, hide_short_help = true)]
+    crds_sha256: Option<String>,
+    /// Let a restored or copied plane act on its member clusters
+    #[arg(long, help_heading = KARMADA, hide_short_help = true)]
+    resume_controllers: bool,
+    #[command(flatten)]
+    karmadactl: karmadactl::Flags,
 }
 
 pub struct Gathered {
     pub request: Request,
     /// The certificates and keys that the settings name by path.
     pub supplied: Keys,
-}
+ pub extras: Extras, }
 
 /// An empty value empties the list.
 fn address(text: &str) -> Result<String, String> {
@@ -177,16 +193,17 @@ fn environment() -> Result<Layer, Failure> {
 }
 
 impl Settings {
-    pub fn gather(&self, _session: &Session) -> Result<Gathered, Failure> {
+    pub fn gather(&self, session: &Session) -> Result<Gathered, Failure> {
         let mut request: Request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
-        if let Some(path) = &self.config {
+        self.karmadactl.lay_into(&mut request.flags, session)?;
+ if let Some(path) = &self.config {
             let unusable = |problem: String| Failure::invalid(format!("{}: {problem}", path.display()));
-            request.file = read_text(path).and_then(|text| file::parse(&text)).map_err(unusable)?;
+            request.file = read_text(path).and_then(|text| if karmadactl::is_config(&text) { karmadactl::read_config(&text, session) } else { file::parse(&text) }).map_err(unusable)?;
         }
         let mut supplied: Keys = Keys::default();
         let beside_file: &Path = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        for (setting, name) in [
-            ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
+        let (certificate, key): (String, String) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
+ for (setting, name) in [("certificates.caCertFile", certificate.as_str()), ("certificates.caKeyFile", key.as_str()), ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
             ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE),
             ("etcd.external.keyFile", Keys::EXTERNAL_KEY),
         ] {
@@ -200,8 +217,14 @@ impl Settings {
                 supplied.0.insert(name.to_owned(), text);
             }
         }
+        if (supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key)) && !supplied.can_sign(Authority::Plane) {
+            return Err(Failure::invalid("--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key"));
+        }
+        let mut take = |setting: &str| -> Option<String> { [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next() };
+        let crds: Wanted = Wanted { place: take("karmada.crds"), sha256: take("karmada.crdsSha256") };
         request.check()?;
-        Ok(Gathered { request, supplied })
+        crds.local()?;
+        Ok(Gathered { request, supplied, extras: Extras { crds, take_over: self.external_etcd_take_over, resume_controllers: self.resume_controllers } })
     }
 
     fn flags(&self) -> Layer {
@@ -217,7 +240,8 @@ impl Settings {
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
         layer.set("kubernetesVersion", self.kubernetes_version);
         layer.set("serviceCidr", self.service_cidr.map(|range| range.trunc()));
-        layer.set("etcd.version", self.etcd_version);
+        layer.set("karmada.version", self.karmada_version); layer.set("karmada.crds", self.crds.as_ref()); layer.set("karmada.crdsSha256", self.crds_sha256.as_ref());
+ layer.set("etcd.version", self.etcd_version);
         layer.set("etcd.pvcDeletePolicy", self.etcd_pvc_delete_policy);
         layer.set("etcd.storageMode", self.etcd_storage_mode);
         layer.set("etcd.pvcSize", self.etcd_pvc_size);

@@ -58,16 +58,17 @@ impl Arguments {
             None => session.locate(None).await?,
         };
         let mut change: Change<'_> = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
-        let is_installed: bool =
+        change.extras = gathered.extras.clone();
+ let is_installed: bool =
             change.seen.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Ready | Phase::Changing));
         if self.install && !is_installed {
-            return init::install(change, &self.settings, gathered, None).await;
+            return init::install(change, gathered, None).await;
         }
         let Some(id) = change.seen.id.clone() else { return Err(session.not_found(change.host()).await) };
         let draft: Draft = upgrade::draft(&gathered.request, &gathered.supplied, &change.seen)?;
         let backs_up: bool = !self.skip_backup && upgrade::needs_backup(&draft, &change.seen);
         let mut proposal: Proposal =
-            change.complete(Draft { take_over: self.settings.external_etcd_take_over, ..draft }).await?;
+            change.complete(draft).await?;
         let namespace: String = change.host().namespace.clone();
         if proposal.intents.is_empty() {
             return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;

@@ -23,7 +23,7 @@ use super::messages::{
     self, AddMember, AlarmRequest, Alarms, Compact, Id, ListMembers, MemberList, SnapshotPart, Status,
 };
 use crate::{
-    host::tunnel::Tunnel,
+    host::tunnel::{Stream, Tunnel},
     pki::{Authority, Keys, Pair, Subject, certificates},
     plan::EtcdChange,
     spec::Span,
@@ -31,9 +31,12 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Identity(Arc<ClientConfig>);
+pub struct Identity(Option<Arc<ClientConfig>>);
 
 impl Identity {
+/// karmadactl's etcd speaks no TLS on loopback, which is where a tunnel ends.
+pub const NONE: Self = Self(None);
+
     pub fn new(trust: &str, pair: &Pair) -> Result<Self> {
         let mut roots: RootCertStore = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(trust).into_iter().map(CertificateDer::from));
@@ -48,7 +51,7 @@ impl Identity {
         config.alpn_protocols = vec![b"h2".to_vec()];
         // A resumed session would report the certificate of the first one.
         config.resumption = tokio_rustls::rustls::client::Resumption::disabled();
-        Ok(Self(Arc::new(config)))
+        Ok(Self(Some(Arc::new(config))))
     }
 
     /// A certificate that is made for this run and never leaves it.
@@ -77,13 +80,17 @@ impl Client {
     pub async fn connect(tunnel: Tunnel, identity: &Identity, name: &str) -> Result<Self> {
         const WINDOW: u32 = 4 << 20;
         let Tunnel { stream, keeper } = tunnel;
-        let tls =
-            TlsConnector::from(identity.0.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
-        let certificate: Vec<u8> =
-            tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec()).unwrap_or_default();
+        let (stream, certificate): (Box<dyn Stream>, Vec<u8>) = match &identity.0 {
+            None => (stream, Vec::new()),
+            Some(config) => {
+                let tls = TlsConnector::from(config.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
+                let presented: Option<Vec<u8>> = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
+                (Box::new(tls), presented.unwrap_or_default())
+            }
+        };
         let mut builder: http2::Builder<TokioExecutor> = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW);
-        let (sender, connection) = builder.handshake(TokioIo::new(tls)).await?;
+        let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
         let mut task: JoinSet<()> = JoinSet::new();
         task.spawn(async move {
             let _ = connection.await;

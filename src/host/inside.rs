@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use http::Method;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -11,10 +12,11 @@ use serde_json::{Value, json};
 use super::{Api, ApiError, Call, Host, kubeconfig::client, tunnel::Gateway};
 use crate::{
     pki::{Authority, Keys, Pair, Subject, kubeconfig},
-    spec::{Profile, Proof, Span, Test},
+    plan::Setup, render::crds::Crds, spec::{Profile, Proof, Span, Test},
     state::{Inside, Leadership, PlaneId},
 };
 
+const CRD: &str = "CustomResourceDefinition";
 const SETUP: &str = "/api/v1/namespaces/kube-system/configmaps/ctl-setup";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
@@ -110,31 +112,43 @@ impl PlaneApi {
         Ok(self.api.call(Call::merge(format!("{LEASES}/{name}"), patch)).await.map(drop)?)
     }
 
-    /// The digest goes in last, so that it stands for all of `objects`.
-    pub async fn set_up(&self, objects: &[Value], digest: &str) -> Result<()> {
-        let (namespaces, rest): (Vec<&Value>, Vec<&Value>) =
-            objects.iter().partition(|object| object["kind"] == "Namespace");
-        try_join_all(namespaces.into_iter().map(|object| self.apply(object))).await?;
+    /// The digest goes in last, so that it stands for all of the rest.
+    pub async fn set_up(&self, setup: &Setup, namespace: &str, trust: &str) -> Result<()> {
+        let is = |kind: &'static str| move |object: &&Value| object["kind"] == kind;
+        try_join_all(setup.objects.iter().filter(is("Namespace")).map(|object| self.apply(object))).await?;
+        match &setup.crds {
+            Some(archive) => {
+                let crds: Crds = Crds::unpack(archive)?;
+                let bundle: String = BASE64_STANDARD.encode(trust);
+ let each = stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
+                each.buffer_unordered(3).try_collect::<()>().await?;
+            }
+            None => drop(try_join_all(setup.objects.iter().filter(is(CRD)).map(|patch| self.api.call(Call::merge(path(patch), patch.clone())))).await?),
+        }
+        let rest = setup.objects.iter().filter(|object| !is("Namespace")(object) && !is(CRD)(object));
         stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
+        let digest: &str = &setup.digest;
         let metadata: Value = json!({"name": "ctl-setup", "namespace": "kube-system"});
         self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"digest": digest}}))
             .await
     }
 
     async fn apply(&self, object: &Value) -> Result<()> {
-        let text = |pointer: &str| -> &str { object.pointer(pointer).and_then(Value::as_str).unwrap_or_default() };
-        let (version, kind, name): (&str, &str, &str) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
-        let root: &str = if version == "v1" { "api" } else { "apis" };
-        let scope: String = Some(text("/metadata/namespace"))
-            .filter(|name| !name.is_empty())
-            .map(|name| format!("/namespaces/{name}"))
-            .unwrap_or_default();
-        // Every kind that is set up has a regular plural.
-        let path: String = format!("/{root}/{version}{scope}/{}s/{name}", kind.to_lowercase());
-        self.api
-            .call(Call::apply(&path, object.clone()))
-            .await
-            .map(drop)
-            .map_err(|error| anyhow!("{kind} {name}: {error}"))
+        self.apply_whole(object.clone()).await
     }
+
+    /// The answer is not parsed, because a CRD's is large.
+    async fn apply_whole(&self, object: Value) -> Result<()> {
+        let path: String = path(&object);
+        self.api.fetch(&Call::apply(&path, object), ApiError::may_pass).await.map(drop).map_err(|error| anyhow!("{path}: {error}"))
+    }
+}
+
+fn path(object: &Value) -> String {
+    let text = |pointer: &str| -> &str { object.pointer(pointer).and_then(Value::as_str).unwrap_or_default() };
+    let (version, kind, name): (&str, &str, &str) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
+    let root: &str = if version == "v1" { "api" } else { "apis" };
+    let scope: String = Some(text("/metadata/namespace")).filter(|name| !name.is_empty()).map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    // Every kind that is set up has a regular plural.
+    format!("/{root}/{version}{scope}/{}s/{name}", kind.to_lowercase())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::try_join_all;
 use serde_json::json;
 
-use super::{ApiError, Host, unless_forbidden, with_query};
+use super::{ApiError, Host, karmadactl, unless_forbidden, with_query};
 use crate::{
     failure::Failure,
     state::{Kind, Object, Observed, Scope, Volume, names},
@@ -19,7 +19,8 @@ pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
     };
     let kinds: [Kind; 6] =
         [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
-    Ok(try_join_all(kinds.map(any)).await?.contains(&true))
+    let (own, adopted) = tokio::try_join!(try_join_all(kinds.map(any)), karmadactl::outline(host))?;
+ Ok(own.contains(&true) || !adopted.is_empty())
 }
 
 /// Each plane's record, claims and StatefulSet, or for one with a newer record why it cannot be read.
@@ -32,7 +33,7 @@ pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Ob
     )
     .await?;
     let mut namespaces: BTreeMap<String, Vec<Object>> = BTreeMap::new();
-    for object in lists.into_iter().flat_map(|(objects, _)| objects) {
+    for object in lists.into_iter().flat_map(|(objects, _)| objects).chain(karmadactl::outline(host).await?) {
         namespaces.entry(object.namespace().to_owned()).or_default().push(object);
     }
     let observe = |(namespace, objects): (String, Vec<Object>)| {

@@ -5,6 +5,7 @@ pub mod diagnose;
 mod helper;
 pub mod inside;
 pub mod inventory;
+pub mod karmadactl;
 mod kubeconfig;
 mod lock;
 mod mirror;

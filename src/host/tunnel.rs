@@ -70,7 +70,10 @@ impl Gateway {
     ) -> io::Result<Self> {
         let listener: TcpListener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port: u16 = listener.local_addr()?.port();
-        let selector: String = format!("{}={plane},{}={}", names::PLANE_ID, names::COMPONENT, component.name);
+        let selector: String = match *plane == crate::state::karmadactl::id() {
+            true => format!("app={}", component.name),
+            false => format!("{}={plane},{}={}", names::PLANE_ID, names::COMPONENT, component.name),
+        };
         let route: Arc<Route> = Arc::new(Route {
             host: host.clone(),
             selector,

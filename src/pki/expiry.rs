@@ -23,7 +23,7 @@ pub fn expiries(seen: &Observed) -> Vec<Expiry> {
         let renewable: bool = secret.name() == names::certificates_secret(secret.component());
         let is_listed = |name: &str, text: &str| -> bool {
             let is_copy: bool = name == "signer.crt" || originals.iter().any(|original| original == text);
-            name.ends_with(".crt") && (secret.name() == names::KEYS || (renewable && !is_copy))
+            name.ends_with(".crt") && (Some(secret) == seen.keys() || (renewable && !is_copy))
         };
         for (name, text) in secret_files(secret).into_iter().filter(|(name, text)| is_listed(name, text)) {
             found.extend(expiry(&text).map(|expires| Expiry {

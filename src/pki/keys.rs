@@ -12,8 +12,8 @@ use rcgen::{
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::groups;
-use crate::{spec::Span, state::Object};
+use super::{groups, pkcs8, x509};
+use crate::{spec::{Span, Version}, state::{Object, karmadactl}};
 
 const AUTHORITY_LIFETIME: Span = Span::days(3650);
 /// The host's clocks may be behind the user's.
@@ -87,7 +87,14 @@ pub fn secret_files(secret: &Object) -> BTreeMap<String, String> {
 
 impl From<&Object> for Keys {
     fn from(secret: &Object) -> Self {
-        Self(secret_files(secret))
+        let mut files: BTreeMap<String, String> = secret_files(secret);
+        if secret.name() == karmadactl::KEYS {
+            // Its administrator's key signs the tokens too, and the API server verifies them by the certificate.
+            let renamed = [(Self::TOKEN_KEY, "karmada.key"), (Self::TOKEN_PUBLIC_KEYS, "karmada.crt")].map(|(to, from)| (to.to_owned(), from.to_owned()));
+            let same = Authority::ALL.into_iter().flat_map(|authority| [authority.bundle_file(), authority.key_file()]).map(|name| (name.clone(), name));
+            files = same.chain(renamed).filter_map(|(to, from)| Some((to, files.get(&from)?.clone()))).collect();
+        }
+        Self(files)
     }
 }
 
@@ -125,9 +132,37 @@ impl Keys {
         self.file(&authority.bundle_file())
     }
 
+    fn signer(&self, authority: Authority) -> Option<KeyPair> {
+        KeyPair::try_from(pkcs8::wrap(self.0.get(&authority.key_file())?)?).ok()
+    }
+
+    /// Whether the authority's certificate and key belong together, and can sign.
+    pub fn can_sign(&self, authority: Authority) -> bool {
+        self.signer(authority).zip(self.trust(authority).ok()).is_some_and(|(key, bundle)| x509::is_authority_for(bundle, key.public_key_raw()))
+    }
+
+    /// Karmada's CRDs are no key, but must stay with the data and travel with a backup just the same.
+    pub fn crds(&self, version: Version) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.0.get(&crds_file(version))?).ok()
+    }
+
+    /// Those of `previous` stay, for a rollback.
+    pub fn set_crds(&mut self, version: Version, archive: &[u8], previous: Option<Version>) {
+        self.0.retain(|name, _| !name.starts_with("crds-") || Some(name) == previous.map(crds_file).as_ref());
+        self.0.insert(crds_file(version), BASE64_STANDARD.encode(archive));
+    }
+
+    /// Takes from `other` whatever is not an authority or a token key.
+    pub fn with_belongings_of(mut self, other: &Self) -> Self {
+        for (name, text) in &other.0 {
+            self.0.entry(name.clone()).or_insert_with(|| text.clone());
+        }
+        self
+    }
+
     pub fn issue(&self, authority: Authority, subject: &Subject, now: Timestamp, validity: Span) -> Result<Pair> {
         let damaged = || format!("the plane's {} authority cannot be read", authority.stem());
-        let signer: KeyPair = KeyPair::from_pem(self.file(&authority.key_file())?).with_context(damaged)?;
+        let signer: KeyPair = self.signer(authority).with_context(damaged)?;
         let signer: groups::Signer = groups::Signer { key: signer, groups: subject.groups.len() };
         let issuer: Issuer<'_, &groups::Signer> =
             Issuer::from_ca_cert_pem(self.trust(authority)?, &signer).with_context(damaged)?;
@@ -143,6 +178,10 @@ impl Keys {
         let key: KeyPair = KeyPair::generate()?;
         Ok(Pair { certificate: signer.finish(&params.signed_by(&key, &issuer)?), key: key.serialize_pem() })
     }
+}
+
+fn crds_file(version: Version) -> String {
+    format!("crds-{version}.tar.gz.base64")
 }
 
 fn params(subject: &Subject, now: Timestamp, validity: Span) -> Result<CertificateParams> {

@@ -5,6 +5,7 @@ mod expiry;
 mod groups;
 mod keys;
 mod kubeconfig;
+mod pkcs8;
 mod x509;
 
 pub use self::{
@@ -12,5 +13,5 @@ pub use self::{
     expiry::{Expiry, expiries},
     keys::{Authority, Keys, Pair, Subject, secret_files},
     kubeconfig::kubeconfig,
-    x509::certificates,
+    x509::{certificates, hosts},
 };

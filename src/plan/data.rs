@@ -3,7 +3,7 @@
 use crate::{
     failure::Failure,
     render::images,
-    spec::{Component, Version, skew::Ran},
+    spec::{Component, Release, Spec, Version, skew::Ran},
     state::{MemberState, Observed, Ordinal, Record},
 };
 
@@ -11,13 +11,15 @@ use crate::{
 pub fn ran(record: &Record, seen: &Observed) -> Ran {
     let versions: Option<Vec<Version>> =
         record.in_state(MemberState::Voting).map(|ordinal| seen.etcd.reports.get(&ordinal)?.version).collect();
-    let served = record.spec().filter(|spec| {
-        let server: &Component = spec.profile.api_server();
-        seen.pods_of(server.name).any(|pod| pod.ready && pod.image == images::of(server, spec))
+    let runs = |spec: &Spec, component: &Component| seen.pods_of(component.name).any(|pod| pod.ready && pod.image == images::of(component, spec));
+    let served: Option<&Spec> = record.spec().filter(|spec| runs(spec, spec.profile.api_server()));
+    let whole: Option<&Spec> = record.spec().filter(|spec| {
+        spec.profile.components().filter(|component| component.release == Release::Karmada && record.replicas(spec, component) > 0).all(|component| runs(spec, component))
     });
     Ran {
         etcd: versions.and_then(|versions| versions.into_iter().min()).or(record.ran.etcd),
         kubernetes: served.map(|spec| spec.kubernetes_version).or(record.ran.kubernetes),
+        karmada: whole.and_then(|spec| Some(spec.karmada.as_ref()?.version)).or(record.ran.karmada),
     }
 }
 

@@ -42,7 +42,7 @@ fn to_deleting(intent: &Intent, seen: &Observed, target: &Handle, manner: Manner
             Some("that could take a claim with it that is to stay")
         }
         (Kind::Pod, _) if kept().any(|claim| claim.is_owned_by(&target.uid)) => Some("it owns a claim that is to stay"),
-        (Kind::Secret, names::KEYS) | (Kind::ConfigMap, names::RECORD) if !emptied => {
+        (Kind::Secret | Kind::ConfigMap, name) if names::goes_with_the_data(name) && !emptied => {
             Some("some of the plane's data is still there")
         }
         _ => None,

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     pki,
     spec::{Component, Spec, Storage},
-    state::{Alarm, Kind, MemberState, Observed, Ordinal, Phase, Pod, Record, Source, Task},
+    state::{Alarm, Kind, Maker, MemberState, Observed, Ordinal, Phase, Pod, Record, Source, Task},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -20,7 +20,15 @@ fn problem(message: impl Into<String>, remedy: Option<&str>, seen: &Observed) ->
 
 /// Empty for a healthy plane.
 pub fn problems(seen: &Observed) -> Vec<Problem> {
-    let (Some(record), Some(spec)) = (&seen.record, seen.spec()) else {
+    match seen.maker() {
+        Maker::Ctl => all(seen),
+        Maker::Karmadactl if !seen.is_running() => vec![problem("the install is gone, and has left its data", None, seen)],
+        // The remedies are for ctl's own planes.
+        Maker::Karmadactl => all(seen).into_iter().map(|found| Problem { remedy: None, ..found }).collect(),
+    }
+}
+
+fn all(seen: &Observed) -> Vec<Problem> { let (Some(record), Some(spec)) = (&seen.record, seen.spec()) else {
         return vec![problem("the plane has no record; init makes one again from its claims", Some("init"), seen)];
     };
     let unfinished: Option<Problem> = unfinished(record, seen);
@@ -35,7 +43,7 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
         )
     });
     let etcd: Vec<Problem> = of_etcd(record, seen);
-    let clients: Vec<Problem> = of_clients(spec, seen);
+    let clients: Vec<Problem> = of_clients(record, spec, seen);
     // Clients fail along with etcd, and have no remedy of their own then.
     let clients = clients
         .into_iter()
@@ -142,9 +150,9 @@ fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem
     }
 }
 
-fn of_clients(spec: &Spec, seen: &Observed) -> Vec<Problem> {
+fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
     let of = |component: &Component| -> Option<Problem> {
-        let (name, wanted): (&str, u32) = (component.name, spec.components.of(component).replicas);
+        let (name, wanted): (&str, u32) = (component.name, record.replicas(spec, component));
         let ready: usize = seen.pods_of(name).filter(|pod| pod.ready).count();
         let inside = seen.inside.as_ref().and_then(|inside| inside.as_ref().ok());
         let leaderless: bool = component.lease.zip(inside).is_some_and(|(lease, inside)| {
@@ -161,7 +169,7 @@ fn of_clients(spec: &Spec, seen: &Observed) -> Vec<Problem> {
                     seen,
                 ))
             }
-            Some(_) => leaderless.then(|| problem(format!("no pod of {name} holds its Lease"), None, seen)),
+            Some(_) => (leaderless && wanted > 0).then(|| problem(format!("no pod of {name} holds its Lease"), None, seen)),
         }
     };
     let mut found: Vec<Problem> = spec.profile.deployments().filter_map(of).collect();

@@ -18,7 +18,7 @@ mod stop;
 use self::step::Stage;
 pub use self::{
     intent::{Goal, Intent, OnTrouble, Removal, Serving},
-    step::{Action, Chore, EtcdChange, Manner, Step, Wait},
+    step::{Action, Chore, EtcdChange, Manner, Setup, Step, Wait},
     stop::PROMPT_SECONDS,
 };
 use crate::state::Observed;

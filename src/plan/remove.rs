@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    Action, Chore, Intent, Removal, Wait, claims,
+use serde_json::json;
+
+use super::{ Action, Chore, Intent, Removal, Wait, claims,
     fate::{self, Fate},
     step::{Stage, perform, save, until, until_gone},
     stop,
@@ -11,7 +12,7 @@ use super::{
 use crate::{
     failure::Failure,
     spec::Retention,
-    state::{Deed, Kind, Object, Observed, Phase, Reclaim, Record, Task, Volume, names},
+    state::{Deed, Kind, Object, Observed, Phase, Reclaim, Record, Task, Volume, karmadactl, names},
 };
 
 /// A disk can take long to go, and `ctl` cannot hurry it. One that is still there is reported.
@@ -19,7 +20,8 @@ const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let record: &Record = &intent.opening;
-    stop::clients(seen)?;
+    label(seen)?;
+ stop::clients(seen)?;
     backup(seen)?;
     claims::stamp(record, seen)?;
     if fate::may_cascade(record, seen) {
@@ -41,6 +43,15 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     )?;
     stop::delete_all(seen.stored_record().into_iter(), "the record to go")?;
     if removal.purge_namespace { namespace(seen) } else { Ok(()) }
+}
+
+/// What karmadactl made is known by its owners, and those go first.
+fn label(seen: &Observed) -> Stage {
+    let label = |object: &Object| -> Action {
+        let patch = json!({"metadata": {"labels": {names::PLANE_ID: object.plane(), names::COMPONENT: object.component()}}});
+        Action::Patch { target: object.handle(), patch, purpose: "labelling" }
+    };
+    perform(seen.objects.iter().filter(|object| object.label(karmadactl::UNLABELLED).is_some()).map(label))
 }
 
 /// No client is left, so this holds the last write.

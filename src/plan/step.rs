@@ -55,16 +55,22 @@ pub enum Action {
         via: Ordinal,
         change: EtcdChange,
     },
-    SetUp {
-        objects: Vec<Value>,
-        digest: String,
-    },
+    SetUp(Setup),
     /// Spares a controller the wait for a Lease whose holder is gone.
     FreeLease {
         name: &'static str,
         held: Leadership,
     },
     Chore(Chore),
+}
+
+/// The objects to make inside the plane.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setup {
+    pub objects: Vec<Value>,
+    /// Karmada's archive. Without it the data holds the CRDs already, and those among `objects` only patch them.
+    pub crds: Option<Vec<u8>>,
+    pub digest: String,
 }
 
 /// Work that takes many requests, and that starts over if it is cut off.
@@ -132,7 +138,7 @@ impl Action {
             Self::Apply(manifest) | Self::Create(manifest) => Some(manifest.kind),
             Self::Patch { target, .. } | Self::Delete(target, _) => Some(target.kind),
             Self::Chore(_) => Some(Kind::Pod),
-            Self::Etcd { .. } | Self::SetUp { .. } | Self::FreeLease { .. } => None,
+            Self::Etcd { .. } | Self::SetUp(_) | Self::FreeLease { .. } => None,
         }
     }
 
@@ -172,7 +178,7 @@ impl fmt::Display for Action {
             Self::Patch { target, purpose, .. } => write!(out, "{purpose} {target}"),
             Self::Delete(target, _) => write!(out, "deleting {target}"),
             Self::Etcd { change, .. } => change.fmt(out),
-            Self::SetUp { .. } => out.write_str("setting up the plane's own objects"),
+            Self::SetUp(_) => out.write_str("setting up the plane's own objects"),
             Self::FreeLease { name, .. } => write!(out, "freeing the Lease of {name}"),
             Self::Chore(Chore::Plant(_)) => out.write_str("making etcd's new data folder"),
             Self::Chore(Chore::Tidy(..)) => out.write_str("removing old data folders"),

@@ -8,19 +8,19 @@ const FIRST_OWN_ETCD_IMAGE: Version = Version::new(3, 5, 23);
 
 pub fn of(component: &Component, spec: &Spec) -> String {
     let tag: String = match component.release {
-        Release::Kubernetes => format!("v{}", spec.kubernetes_version),
+        
         Release::Etcd if spec.etcd.version < FIRST_OWN_ETCD_IMAGE => format!("{}-0", spec.etcd.version),
-        Release::Etcd => format!("v{}", spec.etcd.version),
-    };
+        release => format!("v{}", spec.version(release)), };
+ let kube: Option<&String> = spec.images.kube_registry.as_ref().filter(|_| component.release != Release::Karmada);
     spec.components
         .of(component)
         .image
         .clone()
-        .unwrap_or_else(|| mirrored(&format!("{}:{tag}", component.repository), spec))
+        .unwrap_or_else(|| mirrored(&format!("{}:{tag}", component.repository), kube.or(spec.images.registry.as_ref())))
 }
 
 pub fn helper(spec: &Spec) -> String {
-    spec.images.helper.clone().unwrap_or_else(|| mirrored(HELPER, spec))
+    spec.images.helper.clone().unwrap_or_else(|| mirrored(HELPER, spec.images.registry.as_ref()))
 }
 
 /// Not every 3.5 image has `etcdutl`, but its `etcdctl` can restore too.
@@ -35,8 +35,7 @@ pub fn all(spec: &Spec) -> Vec<String> {
     running.map(|component| of(component, spec)).chain([helper(spec)]).collect()
 }
 
-fn mirrored(image: &str, spec: &Spec) -> String {
-    match &spec.images.registry {
+fn mirrored(image: &str, registry: Option<&String>) -> String { match registry {
         Some(registry) => format!("{}/{}", registry.trim_end_matches('/'), image.rsplit('/').next().unwrap_or(image)),
         None => image.to_owned(),
     }

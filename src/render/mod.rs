@@ -1,5 +1,6 @@
 //! Turns a spec into Kubernetes objects, through `templates/`.
 
+pub mod crds;
 mod engine;
 mod etcd;
 mod helper;
@@ -8,11 +9,12 @@ mod overlay;
 mod yaml;
 
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 pub use self::{etcd::claim, helper::Upload, yaml::yaml};
 use crate::{
-    spec::{Component, ETCD, Spec, Storage},
+    spec::{Component, ETCD, Spec, Storage, Tier},
     state::{Manifest, Ordinal, Record, digest, names},
 };
 
@@ -46,8 +48,9 @@ impl Renderer<'_> {
         let values: Value = json!({"service_port": self.spec.service_port(), "node_port": self.record.node_port()});
         let mut all: Vec<Manifest> =
             self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
-        if self.runs_etcd() {
-            all.extend(self.etcd_services()?);
+        if self.runs_etcd() { all.extend(self.etcd_services()?); }
+        for component in self.running().filter(|component| component.tier == Tier::Extension) {
+            all.extend(self.manifests("common/service.yaml", component, json!({}))?);
         }
         for component in self.running().filter(|component| self.spec.components.of(component).replicas > 1) {
             all.extend(self.manifests("common/budget.yaml", component, json!({}))?);
@@ -71,7 +74,11 @@ impl Renderer<'_> {
 
     /// The objects to make inside the plane.
     pub fn setup(&self, trust: &str) -> Result<Vec<Value>> {
-        let values: Value = json!({"admins": names::ADMINS, "trust": trust});
+        let bundle: String = BASE64_STANDARD.encode(trust);
+        let server: String = self.record.outside_url().unwrap_or_else(|| self.spec.inside_url(&self.site.namespace));
+        let cluster: Value = json!({"name": "", "cluster": {"server": server, "certificate-authority-data": bundle}});
+        let cluster_info: String = yaml(&json!({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]}));
+        let values: Value = json!({"admins": names::ADMINS, "admin": names::ADMIN, "namespace": self.site.namespace, "bundle": bundle, "cluster_info": cluster_info});
         let templates = self.spec.profile.setup().iter().map(|template| engine::documents(template, &values));
         Ok(templates.collect::<Result<Vec<Vec<Value>>>>()?.concat())
     }
@@ -105,7 +112,7 @@ impl Renderer<'_> {
             "port": component.port,
             "labels": self.record.id.labels(component.name),
             "image": images::of(component, self.spec),
-            "replicas": self.spec.components.of(component).replicas,
+            "replicas": self.record.replicas(self.spec, component),
             "certificates": names::certificates_secret(component.name),
             "user": self.spec.security.run_as_user.or(self.site.ids.map(|ids| ids.0)),
             "group": self.spec.security.fs_group.or(self.site.ids.map(|ids| ids.1)),

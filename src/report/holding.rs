@@ -51,7 +51,7 @@ impl Holding {
         };
         let state: Use = match (claim.ordinal, is_member) {
             (None, _) => Use::Detached,
-            (Some(_), false) if seen.spec().is_none_or(|spec| spec.members() > 0) => Use::ScaledDown,
+            (Some(_), false) if seen.spec().is_some_and(|spec| spec.members() > 0) => Use::ScaledDown,
             (Some(_), true) if seen.set().is_some() => Use::InUse,
             (Some(_), _) => Use::Retained,
         };

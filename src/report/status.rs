@@ -14,7 +14,7 @@ use crate::{
     },
     render::images,
     spec::{Policy, Profile, Size, Spec, Storage, Version},
-    state::{Alarm, MemberState, Observed, Phase, PlaneId, Record, Report},
+    state::{Alarm, Maker, MemberState, Observed, Phase, PlaneId, Record, Report},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -22,11 +22,13 @@ use crate::{
 pub struct Summary {
     pub namespace: String,
     pub id: Option<PlaneId>,
-    pub profile: Option<Profile>,
+    pub maker: Maker,
+ pub profile: Option<Profile>,
     /// `None` without a record.
     pub phase: Option<Phase>,
     pub kubernetes_version: Option<Version>,
-    pub etcd_version: Option<Version>,
+    pub karmada_version: Option<Version>,
+ pub etcd_version: Option<Version>,
     pub etcd_replicas: Option<u32>,
     pub storage: Option<Storage>,
     pub policy: Option<Policy>,
@@ -41,7 +43,8 @@ pub struct Status {
     pub summary: Summary,
     pub healthy: bool,
     pub problems: Vec<Problem>,
-    pub address: Option<String>,
+    pub controllers_held: bool,
+ pub address: Option<String>,
     pub quota: Option<Size>,
     pub alarms: BTreeSet<Alarm>,
     pub members: Vec<MemberStatus>,
@@ -79,7 +82,9 @@ impl Summary {
         Self {
             namespace: seen.scope.namespace.clone(),
             id: seen.id.clone(),
-            profile: spec.map(|spec| spec.profile),
+            maker: seen.maker(),
+ profile: spec.map(|spec| spec.profile).or((seen.maker() == Maker::Karmadactl).then_some(Profile::Karmada)),
+ karmada_version: spec.and_then(|spec| Some(spec.karmada.as_ref()?.version)),
             phase: record.map(|record| record.phase),
             kubernetes_version: record
                 .and_then(|record| record.ran.kubernetes)
@@ -110,19 +115,18 @@ impl Status {
                 size_in_use_bytes: report.map(|report| report.size_in_use),
             }
         };
-        let components = running.and_then(Record::spec).into_iter().flat_map(|spec| {
+        let components = running.zip(seen.spec()).into_iter().flat_map(|(record, spec)| {
             spec.profile.deployments().map(|component| ComponentStatus {
                 name: component.name,
                 ready: seen.pods_of(component.name).filter(|pod| pod.ready).count(),
-                replicas: spec.components.of(component).replicas,
+                replicas: record.replicas(spec, component),
                 image: images::of(component, spec),
             })
         });
         Self {
             summary: Summary::of(seen),
             healthy: problems.is_empty(),
-            problems,
-            address: running.and_then(|record| {
+            problems, controllers_held: running.is_some_and(|record| record.held), address: running.and_then(|record| {
                 record.outside_url().or_else(|| Some(record.spec()?.inside_url(&seen.scope.namespace)))
             }),
             quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),

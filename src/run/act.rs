@@ -7,7 +7,7 @@ use crate::{
     event::Event,
     failure::Failure,
     host::{ApiError, Host, Write},
-    pki::Keys,
+    pki::{Authority, Keys},
     plan::{Action, Chore, EtcdChange, Intent},
     state::{Deed, Kind, Manifest, Observed},
 };
@@ -82,7 +82,10 @@ pub async fn perform(
             });
         }
         Action::Chore(chore) => return Ok(Some(work(observer, files, intent, seen, chore).await?)),
-        Action::SetUp { objects, digest } => plane()?.set_up(objects, digest).await?,
+        Action::SetUp(setup) => {
+            let keys: Keys = seen.keys().map(Keys::from).unwrap_or_default();
+            plane()?.set_up(setup, &host.namespace, keys.trust(Authority::Plane)?).await?;
+        }
         Action::FreeLease { name, held } => plane()?.free_lease(name, held).await?,
     }
     Ok(None)

@@ -23,7 +23,7 @@ use crate::{
     },
     render::{Renderer, Upload},
     spec::Spec,
-    state::{Contents, Manifest, Observed, Ordinal, Record},
+    state::{Contents, Manifest, Observed, Record},
 };
 
 /// A stream that is silent for this long is taken for cut.
@@ -56,23 +56,11 @@ pub async fn persist<T>(host: &Host, what: &str, mut chore: impl AsyncFnMut() ->
     }
 }
 
-/// The leader has every acknowledged write.
-async fn best_member(observer: &Observer, seen: &Observed) -> Result<Client> {
-    let best: Option<&Ordinal> =
-        seen.etcd.reports.iter().max_by_key(|(_, report)| (report.healthy, report.leads)).map(|(ordinal, _)| ordinal);
-    let (members, pod) = observer
-        .members
-        .as_ref()
-        .zip(best.and_then(|ordinal| seen.member_pod(*ordinal)))
-        .context("no etcd member answers")?;
-    promptly(&observer.host, members.dial(pod)).await
-}
-
 /// Gives the snapshot's size.
 pub async fn back_up(observer: &Observer, seen: &Observed, sink: &Sink) -> Result<u64> {
     let host: &Host = &observer.host;
     let record: &Record = seen.record.as_ref().context("the plane has no record")?;
-    let client: Client = best_member(observer, seen).await?;
+    let client: Client = promptly(&observer.host, observer.best_member(seen)).await?;
     let contents: Contents = Contents {
         format: Contents::FORMAT,
         id: record.id.clone(),
@@ -81,7 +69,8 @@ pub async fn back_up(observer: &Observer, seen: &Observed, sink: &Sink) -> Resul
         revision: promptly(host, client.status()).await?.header.revision.unsigned_abs(),
         ran: data::ran(record, seen),
         spec: record.applied.as_ref().or(record.spec()).context("the plane has no settings")?.clone(),
-        keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
+        joined: observer.joined(seen).await?,
+ keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
     };
     let mut snapshot: Snapshot = promptly(host, client.snapshot()).await?;
     let (mut done, total): (u64, u64) = (0, snapshot.size + archive::TRAILER);
@@ -213,7 +202,7 @@ pub async fn mark_prefix(host: &Host, relay: &Manifest, serving: &Serving, recor
 
 pub async fn compare(observer: &Observer, seen: &Observed, relay: &Manifest, serving: &Serving) -> Result<()> {
     let spec: &Spec = seen.spec().context("the plane has no settings")?;
-    let own: Client = best_member(observer, seen).await?;
+    let own: Client = promptly(&observer.host, observer.best_member(seen)).await?;
     let compare = async |external: &Client| -> Result<()> {
         let started: Instant = Instant::now();
         while let Some(key) = own.first_difference(external, &spec.etcd.key_prefix).await? {

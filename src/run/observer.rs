@@ -2,16 +2,17 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use anyhow::Context;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use crate::{
-    etcd::{Identity, Members},
+    plan::prefix, etcd::{Client, Identity, Members},
     failure::Failure,
-    host::{ApiError, Host, Mirror, inside::PlaneApi, unless_forbidden},
+    host::{ApiError, Host, Mirror, inside::PlaneApi, karmadactl, unless_forbidden},
     pki::Keys,
     spec::Profile,
-    state::{Claim, Deed, Kind, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names},
+    state::{Claim, Deed, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names},
 };
 
 /// Watches can fall silent without ending, and some of what is observed has none.
@@ -36,6 +37,8 @@ pub struct Observer {
     mirror: Mirror,
     keys: Option<Keys>,
     lookalikes: Vec<Claim>,
+ /// What karmadactl made, for as long as it lacks a plane's labels. No watch reports on it.
+ adopted: Vec<Object>,
     /// `None` once the host has said that the user may not read them.
     volumes: Option<Vec<Volume>>,
     asked_volumes: BTreeSet<String>,
@@ -55,7 +58,7 @@ impl Observer {
             members: None,
             plane: None,
             keys: None,
-            lookalikes: Vec::new(),
+            lookalikes: Vec::new(), adopted: Vec::new(),
             volumes: Some(Vec::new()),
             asked_volumes: BTreeSet::new(),
             namespace: None,
@@ -67,6 +70,8 @@ impl Observer {
     pub async fn refresh(&mut self) -> Result<(), Failure> {
         let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
         self.namespace = namespace;
+        let is_settled: bool = self.stored_record().is_some_and(|record| record.maker == Maker::Ctl && record.predecessor.is_none() && !record.is_retained());
+        self.adopted = if is_settled { Vec::new() } else { karmadactl::find(&self.host).await? };
         let seen: Observed = self.sort()?;
         let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST)
             .filter(|ordinal| seen.claim(*ordinal).is_none())
@@ -88,6 +93,9 @@ impl Observer {
 
     /// Reads what was just written, so that the next look shows it.
     pub async fn reread(&mut self, kinds: BTreeSet<Kind>) -> Result<(), Failure> {
+        if !self.adopted.is_empty() && !kinds.is_empty() {
+            self.adopted = karmadactl::find(&self.host).await?;
+        }
         if kinds.contains(&Kind::Volume) {
             self.asked_volumes.clear();
         }
@@ -135,6 +143,20 @@ impl Observer {
         }
     }
 
+    /// Karmada's member clusters, as etcd has them. That needs no API server, and no quorum.
+    pub async fn joined(&self, seen: &Observed) -> anyhow::Result<Vec<String>> {
+        let Some((spec, folder)) = seen.spec().and_then(|spec| Some((spec, spec.profile.member_clusters()?))) else { return Ok(Vec::new()) };
+        let ask = async { self.best_member(seen).await?.names_in(&format!("{}{folder}/", prefix::folder(&spec.etcd.key_prefix))).await };
+        tokio::time::timeout(self.host.api.patience.min(Duration::from_secs(10)), ask).await?
+    }
+
+    /// A connection of its own to the leader, which has every acknowledged write, or else to any member.
+    pub async fn best_member(&self, seen: &Observed) -> anyhow::Result<Client> {
+        let best: Option<&Ordinal> = seen.etcd.reports.iter().max_by_key(|(_, report)| (report.healthy, report.leads)).map(|(ordinal, _)| ordinal);
+        let (members, pod) = self.members.as_ref().zip(best.and_then(|ordinal| seen.member_pod(*ordinal))).context("no etcd member answers")?;
+        members.dial(pod).await
+    }
+
     /// Looks at the namespace as a plane that is yet to come: whatever is there belongs to others.
     pub async fn look_as(&mut self, id: &PlaneId) -> Result<Observed, Failure> {
         self.id = Some(id.clone());
@@ -148,7 +170,10 @@ impl Observer {
     }
 
     fn sort(&self) -> Result<Observed, Failure> {
-        Observed::new(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), self.mirror.objects())
+        let mut objects: Vec<Object> = self.mirror.objects();
+        let unlabelled: Vec<Object> = self.adopted.iter().filter(|adopted| !objects.iter().any(|object| object.uid() == adopted.uid())).cloned().collect();
+        objects.extend(unlabelled);
+        Observed::new(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), objects)
     }
 
     async fn read_namespace(&self) -> Result<Option<Option<Object>>, ApiError> {
@@ -180,11 +205,14 @@ impl Observer {
         if keys != self.keys {
             self.members = keys
                 .as_ref()
-                .and_then(|keys| Identity::of_plane(keys).ok())
+                .and_then(|keys| match seen.maker() {
+                Maker::Ctl => Identity::of_plane(keys).ok(),
+                Maker::Karmadactl => Some(Identity::NONE),
+            })
                 .map(|identity| Members::new(self.host.clone(), identity));
             (self.keys, self.plane) = (keys, None);
         }
-        let profile: Option<Profile> = seen.record.as_ref().and_then(Record::spec).map(|spec| spec.profile);
+        let profile: Option<Profile> = seen.spec().map(|spec| spec.profile).filter(|_| seen.maker() == Maker::Ctl);
         match (
             profile.filter(|profile| seen.pods_of(profile.api_server().name).any(|pod| pod.ready)),
             &self.keys,

@@ -43,6 +43,17 @@ pub fn schema() -> Value {
     root
 }
 
+/// The part of `schema()` that describes the setting at a dotted path.
+pub fn schema_at<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
+    path.split('.').try_fold(root, |schema, key| resolved(root, schema)["properties"].get(key))
+}
+
+/// Follows references, and passes over the alternative of being `null`.
+fn resolved<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
+    let referred: Option<&Value> = schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?));
+    referred.or(schema["anyOf"].get(0)).map_or(schema, |schema| resolved(root, schema))
+}
+
 /// The spec as a file that gives the same spec again.
 pub fn document(spec: &Spec) -> Value {
     let mut whole: Value = json!(spec);
@@ -144,12 +155,7 @@ impl<'a> Node<'a> {
         Self { schema, ..self }
     }
 
-    /// Follows references, and passes over the alternative of being `null`.
-    fn resolved(self) -> Self {
-        let referred: Option<&Value> =
-            self.schema["$ref"].as_str().and_then(|target| self.root.pointer(target.strip_prefix('#')?));
-        referred.or(self.schema["anyOf"].get(0)).map_or(self, |schema| self.child(schema).resolved())
-    }
+    
 
     fn kind(self) -> &'a str {
         let named: &Value = &self.schema["type"];
@@ -175,7 +181,7 @@ impl<'de> DeserializeSeed<'de> for Node<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
         self.spend(0)?;
-        input.deserialize_option(self.resolved())
+        input.deserialize_option(self.child(resolved(self.root, self.schema)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Policy, Profile, ServiceType, Spec, Storage, validate};
+use super::{Policy, Profile, ServiceType, Spec, Storage, Version, validate};
 use crate::failure::{Failure, Reason};
 
 /// Part of a spec, as a JSON merge patch: lists replace, and `null` resets.
@@ -27,7 +27,8 @@ impl Layer {
     pub fn take_text(&mut self, path: &str) -> Option<String> {
         let (parent, key): (&str, &str) = path.rsplit_once('.')?;
         let parent: &mut Value = parent.split('.').try_fold(&mut self.0, |node, key| node.get_mut(key))?;
-        parent.as_object_mut()?.remove(key)?.as_str().map(str::to_owned)
+        let taken: Option<String> = parent.as_object_mut()?.remove(key)?.as_str().map(str::to_owned);
+        taken.filter(|text| !text.is_empty())
     }
 
     fn get(&self, path: &str) -> Option<&Value> {
@@ -126,12 +127,17 @@ impl Request {
             .map_err(|error| Failure::invalid(format!("{}: {}", error.path(), error.inner())))
     }
 
-    /// A port implies NodePort, and a port chosen for one type of Service means nothing to another.
+    /// An image's tag implies its version, a port implies NodePort, and a port chosen for one type of
+    /// Service means nothing to another.
     fn implied(&self, recorded: Option<&Spec>) -> Layer {
         let current: Option<ServiceType> = recorded.map(|spec| spec.service.kind);
         let asked: Option<ServiceType> = self.named("service.type").and_then(|kind| kind.as_str()?.parse().ok());
         let names_port: bool = self.named("service.port").is_some_and(|port| !port.is_null());
         let mut implied: Layer = Layer::default();
+        for (component, setting) in [("etcd", "etcd.version"), ("apiserver", "kubernetesVersion"), ("karmada-controller-manager", "karmada.version")] {
+            let tagged: Option<Version> = self.named(&format!("components.{component}.image")).and_then(|image| Version::of_image(image.as_str()?));
+            implied.set(setting, tagged.map(Version::supported_etcd));
+        }
         if names_port && asked.is_none() && current != Some(ServiceType::LoadBalancer) {
             implied.set("service.type", Some(ServiceType::NodePort));
         }
@@ -173,7 +179,7 @@ pub fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::{Port, Version};
+    use crate::spec::Port;
 
     fn request(environment: Value, file: Value, flags: Value) -> Request {
         Request { environment: Layer(environment), file: Layer(file), flags: Layer(flags), ..Request::default() }

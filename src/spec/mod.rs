@@ -46,8 +46,9 @@ pub struct Spec {
     pub service_cidr: IpNet,
     /// The issuer of service account tokens. Fixed at install.
     pub token_issuer: String,
-    pub etcd: Etcd,
-    pub images: Images,
+    /// For the karmada profile.
+ #[serde(skip_serializing_if = "Option::is_none")] pub karmada: Option<Karmada>,
+ pub etcd: Etcd, pub images: Images,
     pub service: Service,
     pub certificates: Certificates,
     pub security: Security,
@@ -89,6 +90,8 @@ pub struct ExternalEtcd {
 pub struct Images {
     /// Every image becomes REGISTRY/NAME, unless it is named in full.
     pub registry: Option<String>,
+/// Another registry for the images of etcd and Kubernetes.
+ pub kube_registry: Option<String>,
     pub pull_policy: PullPolicy,
     pub pull_secrets: Vec<String>,
     /// An image with a shell, for work on etcd's volumes.
@@ -108,13 +111,15 @@ pub struct Service {
     pub annotations: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Certificates {
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)] #[serde(rename_all = "camelCase", deny_unknown_fields)] pub struct Certificates {
     pub external_dns: Vec<String>,
     #[schemars(with = "Vec<String>")]
     pub external_ips: Vec<IpAddr>,
     pub validity: Span,
+    /// An authority of your own for a new plane. The two files are kept with its keys, and their paths are not recorded.
+    pub ca_cert_file: Option<String>,
+    pub ca_key_file: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -124,6 +129,22 @@ pub struct Security {
     /// Unset means 65532, or on OpenShift the namespace's own range.
     pub run_as_user: Option<u32>,
     pub fs_group: Option<u32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Karmada {
+    pub version: Version,
+    /// A path or URL of the release's crds.tar.gz. The archive is kept with the plane's keys, and its place is not recorded.
+    pub crds: Option<String>,
+    pub crds_sha256: Option<String>,
+}
+
+impl Default for Karmada {
+    fn default() -> Self {
+        Self { version: Version::new(1, 18, 2), crds: None, crds_sha256: None }
+    }
 }
 
 /// Where a plane's data lives.
@@ -137,8 +158,11 @@ pub enum Storage {
 
 impl Spec {
     pub fn defaults(profile: Profile) -> Self {
-        Self {
-            profile,
+        let (karmada, kind, port): (Option<Karmada>, ServiceType, Port) = match profile {
+            Profile::Kubernetes => (None, ServiceType::ClusterIp, Port::Auto),
+            Profile::Karmada => (Some(Karmada::default()), ServiceType::NodePort, Port::Number(32443)),
+        };
+        Self { profile, karmada,
             protect: false,
             kubernetes_version: Version::new(1, 34, 3),
             service_cidr: IpNet::new_assert(IpAddr::from([10, 96, 0, 0]), 12),
@@ -154,22 +178,19 @@ impl Spec {
                 external: None,
             },
             images: Images {
-                registry: None,
-                pull_policy: PullPolicy::IfNotPresent,
+                registry: None, kube_registry: None, pull_policy: PullPolicy::IfNotPresent,
                 pull_secrets: Vec::new(),
                 helper: None,
             },
             service: Service {
-                kind: ServiceType::ClusterIp,
-                port: Port::Auto,
+                kind, port,
                 advertise_address: None,
                 annotations: BTreeMap::new(),
             },
             certificates: Certificates {
                 external_dns: Vec::new(),
                 external_ips: Vec::new(),
-                validity: Span::days(365),
-            },
+                validity: Span::days(365), ca_cert_file: None, ca_key_file: None },
             security: Security::default(),
             components: Components::defaults(profile),
         }
@@ -193,11 +214,26 @@ impl Spec {
         if self.protect { Policy::RETAIN } else { self.etcd.pvc_delete_policy }
     }
 
+    pub fn version(&self, release: Release) -> Version {
+        match release {
+            Release::Etcd => self.etcd.version,
+            Release::Kubernetes => self.kubernetes_version,
+            Release::Karmada => self.karmada.clone().unwrap_or_default().version,
+        }
+    }
+
+    pub fn set_version(&mut self, release: Release, version: Version) {
+        match release {
+            Release::Etcd => self.etcd.version = version.supported_etcd(),
+            Release::Kubernetes => self.kubernetes_version = version,
+            Release::Karmada => self.karmada.iter_mut().for_each(|karmada| karmada.version = version),
+        }
+    }
+
     /// Goes back to the versions that wrote some data, and to the images that they came in.
     pub fn take_versions(&mut self, of: &Self, ran: skew::Ran) {
-        self.etcd.version = ran.etcd.unwrap_or(of.etcd.version);
-        self.kubernetes_version = ran.kubernetes.unwrap_or(of.kubernetes_version);
         for component in self.profile.components() {
+            self.set_version(component.release, ran.of(component.release).unwrap_or(of.version(component.release)));
             self.components.edit(component).image.clone_from(&of.components.of(component).image);
         }
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::keyword::keywords;
 
-keywords!(Profile, "a profile": Kubernetes = "kubernetes");
+keywords!(Profile, "a profile": Kubernetes = "kubernetes", Karmada = "karmada");
 
 /// A component is changed after the tiers before it, and stops before they do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,9 +46,7 @@ pub enum Test {
 /// Which version setting gives an image its tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {
-    Etcd,
-    Kubernetes,
-}
+    Etcd, Kubernetes, Karmada, }
 
 /// Keys that a component's pods are given. They get no others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -60,13 +58,16 @@ pub enum Grant {
     /// A serving certificate for the component's Service.
     Serving,
     FrontProxy,
+    /// The authority of the front proxy, to believe what the API server says of a user.
+    ProxyTrust,
+    /// A client certificate for Karmada's scheduler estimators.
+    Estimators,
     /// The key that signs service account tokens.
     Tokens,
     /// The key of the plane's authority, to answer signing requests.
     Signing,
-    Kubeconfig {
-        user: &'static str,
-        group: Option<&'static str>,
+    /// For the user `system:NAME`.
+ Kubeconfig { group: Option<&'static str>,
     },
 }
 
@@ -85,6 +86,8 @@ pub struct Component {
     pub grants: &'static [Grant],
     /// The Lease inside the plane that its leader holds.
     pub lease: Option<&'static str>,
+    /// Whether it acts on member clusters, and so must not run in a copy of the plane unasked.
+    pub reaches_out: bool,
 }
 
 pub const ETCD: Component = Component {
@@ -98,6 +101,7 @@ pub const ETCD: Component = Component {
     port: 2379,
     grants: &[Grant::EtcdMember],
     lease: None,
+    reaches_out: false,
 };
 
 const API_SERVER: Component = Component {
@@ -111,6 +115,7 @@ const API_SERVER: Component = Component {
     port: 6443,
     grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::FrontProxy, Grant::Tokens],
     lease: None,
+    reaches_out: false,
 };
 
 const CONTROLLER_MANAGER: Component = Component {
@@ -127,9 +132,10 @@ const CONTROLLER_MANAGER: Component = Component {
         Grant::Serving,
         Grant::Tokens,
         Grant::Signing,
-        Grant::Kubeconfig { user: "system:kube-controller-manager", group: None },
+        Grant::Kubeconfig { group: None },
     ],
     lease: Some("kube-controller-manager"),
+    reaches_out: false,
 };
 
 struct Definition {
@@ -140,6 +146,8 @@ struct Definition {
     /// Templates of the objects to make inside the plane.
     setup: &'static [&'static str],
     proofs: &'static [Proof],
+    /// Where in etcd, under the key prefix, the member clusters are.
+    member_clusters: Option<&'static str>,
 }
 
 const KUBERNETES: Definition = Definition {
@@ -151,17 +159,90 @@ const KUBERNETES: Definition = Definition {
         of: Tier::Controller,
         path: "/api/v1/namespaces/default/serviceaccounts/default",
         test: Test::Exists,
-        what: "the controllers to make the default service account",
-    }],
+        what: "the controllers to make the default service account", }],
+    member_clusters: None,
+};
+
+const KARMADA_CONTROLLER: Component = Component {
+    name: "karmada-controller-manager",
+    key: "karmada-controller-manager",
+    tier: Tier::Controller,
+    starts_after: Milestone::WholeApi,
+    template: "karmada/controller-manager.yaml",
+    repository: "docker.io/karmada/karmada-controller-manager",
+    release: Release::Karmada,
+    port: 10357,
+    grants: &[KARMADA_KUBECONFIG],
+    lease: Some("karmada-controller-manager"),
+    reaches_out: true,
+};
+
+/// Karmada's components read and write every kind, and some start before any RBAC is set up.
+const KARMADA_KUBECONFIG: Grant = Grant::Kubeconfig { group: Some("system:masters") };
+
+const KARMADA: Definition = Definition {
+    namespace: "karmada-system",
+    api_server: &Component { name: "karmada-apiserver", template: "karmada/apiserver.yaml", port: 5443, ..API_SERVER },
+    clients: &[
+        Component {
+            name: "karmada-aggregated-apiserver",
+            key: "karmada-aggregated-apiserver",
+            tier: Tier::Extension,
+            starts_after: Milestone::ApiServer,
+            template: "karmada/aggregated-apiserver.yaml",
+            repository: "docker.io/karmada/karmada-aggregated-apiserver",
+            release: Release::Karmada,
+            port: 8443,
+            grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::ProxyTrust, KARMADA_KUBECONFIG],
+            lease: None,
+            reaches_out: false,
+        },
+        Component {
+            name: "karmada-webhook",
+            key: "karmada-webhook",
+            tier: Tier::Extension,
+            starts_after: Milestone::Keys,
+            template: "karmada/webhook.yaml",
+            repository: "docker.io/karmada/karmada-webhook",
+            release: Release::Karmada,
+            port: 8443,
+            grants: &[Grant::Serving, KARMADA_KUBECONFIG],
+            lease: None,
+            reaches_out: false,
+        },
+        Component { template: "karmada/kube-controller-manager.yaml", starts_after: Milestone::ApiServer, ..CONTROLLER_MANAGER },
+        KARMADA_CONTROLLER,
+        Component {
+            name: "karmada-scheduler",
+            key: "karmada-scheduler",
+            template: "karmada/scheduler.yaml",
+            repository: "docker.io/karmada/karmada-scheduler",
+            port: 10351,
+            grants: &[Grant::Trust, Grant::Estimators, KARMADA_KUBECONFIG],
+            lease: Some("karmada-scheduler"),
+            ..KARMADA_CONTROLLER
+        },
+    ],
+    setup: &["common/admins.yaml", "karmada/api.yaml", "karmada/admission.yaml", "karmada/access.yaml"],
+    proofs: &[
+        Proof { of: Tier::Extension, path: "/apis/cluster.karmada.io/v1alpha1/clusters?limit=1", test: Test::Exists, what: "the Cluster API to be available" },
+        Proof {
+            of: Tier::Extension,
+            path: "/apis/policy.karmada.io/v1alpha1/namespaces/default/propagationpolicies",
+            test: Test::Admits(r#"{"apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"generateName": "ctl-probe-"},
+                "spec": {"resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "ctl-probe"}]}}"#),
+            what: "the webhook to admit a policy",
+        },
+    ],
+    member_clusters: Some("cluster.karmada.io/clusters"),
 };
 
 impl Profile {
-    pub const KARMADACTL_NAMESPACE: &str = "karmada-system";
-    pub const ALL: [Self; 1] = [Self::Kubernetes];
+    pub const ALL: [Self; 2] = [Self::Kubernetes, Self::Karmada];
 
     fn definition(self) -> &'static Definition {
         match self {
-            Self::Kubernetes => &KUBERNETES,
+            Self::Kubernetes => &KUBERNETES, Self::Karmada => &KARMADA,
         }
     }
 
@@ -175,6 +256,10 @@ impl Profile {
 
     pub fn setup(self) -> &'static [&'static str] {
         self.definition().setup
+    }
+
+    pub fn member_clusters(self) -> Option<&'static str> {
+        self.definition().member_clusters
     }
 
     pub fn proofs(self) -> &'static [Proof] {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Minor, Spec, Storage, Version};
+use super::{Minor, Release, Spec, Storage, Version};
 
 /// The versions that have had the data in their hands. A failed upgrade can leave these ahead of the spec.
 #[skip_serializing_none]
@@ -13,6 +13,18 @@ pub struct Ran {
     pub etcd: Option<Version>,
     /// The newest API server that started.
     pub kubernetes: Option<Version>,
+    /// The last release that all of Karmada's components ran.
+    pub karmada: Option<Version>,
+}
+
+impl Ran {
+    pub fn of(self, release: Release) -> Option<Version> {
+        match release {
+            Release::Etcd => self.etcd,
+            Release::Kubernetes => self.kubernetes,
+            Release::Karmada => self.karmada,
+        }
+    }
 }
 
 /// The patch that every member must run before etcd leaves a release line.
@@ -27,7 +39,8 @@ pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
         ran.kubernetes.and_then(|from| {
             step_problem("Kubernetes", "--kubernetes-version", from, target.kubernetes_version, |_| None)
         }),
-        etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
+        ran.karmada.and_then(|from| step_problem("Karmada", "--karmada-version", from, target.version(Release::Karmada), |_| None)),
+ etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
     ]
     .into_iter()
     .flatten()
@@ -118,7 +131,7 @@ mod tests {
         let mut target = Spec::defaults(Profile::Kubernetes);
         target.etcd.version = etcd.1.parse().unwrap();
         target.kubernetes_version = kubernetes.1.parse().unwrap();
-        let ran = Ran { etcd: etcd.0.parse().ok(), kubernetes: kubernetes.0.parse().ok() };
+        let ran = Ran { etcd: etcd.0.parse().ok(), kubernetes: kubernetes.0.parse().ok(), karmada: None };
         version_problems(ran, &target).join("\n")
     }
 

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{Component, ETCD, Minor, Settings, Span, Spec, Storage, Version, etcd_args, quantity};
+use super::{Component, ETCD, Minor, Profile, Release, Settings, Span, Spec, Storage, Version, etcd_args, quantity};
 
 /// Arguments that `ctl` relies on, or that have a setting of their own.
 const RESERVED_ARGS: [&str; 12] = [
@@ -93,6 +93,7 @@ pub fn problems(spec: &Spec) -> Vec<String> {
         let known: bool = spec.profile.components().any(|component| component.key == key);
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
     }
+    found.require(spec.karmada.is_none() || spec.profile == Profile::Karmada, format!("the {} profile runs no Karmada; add --profile karmada, or leave its settings out", spec.profile));
     if let Some(external) = &spec.etcd.external {
         found.require(
             !external.servers.is_empty(),
@@ -111,9 +112,11 @@ pub fn values(spec: &Spec) -> Vec<String> {
         format!("Kubernetes {kubernetes} is not supported; use a release of 1.26 to 1.37"),
     );
     found.require(
-        matches!((etcd.line, etcd.patch), (Minor(3, 5), 13..) | (Minor(3, 6), 5..) | (Minor(3, 7), _)),
+        (Minor(3, 5)..=Minor(3, 7)).contains(&etcd.line) && etcd == etcd.supported_etcd(),
         format!("etcd {etcd} is not supported; use 3.5.13 or a later 3.5, 3.6.5 or a later 3.6, or 3.7"),
     );
+    let karmada: Version = spec.version(Release::Karmada);
+    found.require((Minor::OLDEST_KARMADA..=Minor(1, 18)).contains(&karmada.line), format!("Karmada {karmada} is not supported; use a release of 1.16 to 1.18"));
     let members: u32 = spec.components.of(&ETCD).replicas;
     found.require(
         [1, 3, 5, 7].contains(&members),
@@ -149,8 +152,7 @@ pub fn values(spec: &Spec) -> Vec<String> {
         "an address",
         "give an IP address or a DNS name, without a port",
     );
-    found.each(
-        &spec.images.registry,
+    found.each(spec.images.registry.iter().chain(&spec.images.kube_registry),
         is_image,
         "a registry",
         "write one like registry.example.com/mirror, without a scheme",
@@ -226,6 +228,10 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
         &format!("an argument of {name} that can be changed"),
         "ctl sets it, so leave it out",
     );
+}
+
+pub fn takes_argument(component: &Component, name: &str, value: &str) -> bool {
+    if *component == ETCD { etcd_args::to_config(name, value).is_ok() } else { is_label_part(name) && !RESERVED_ARGS.contains(&name) }
 }
 
 /// What the user should know about settings that are allowed.

@@ -20,7 +20,9 @@ pub struct Contents {
     pub revision: u64,
     pub ran: Ran,
     pub spec: Spec,
-    pub keys: Keys,
+    /// The member clusters that were joined to it.
+ pub joined: Vec<String>,
+ pub keys: Keys,
 }
 
 impl Contents {

@@ -3,6 +3,7 @@
 mod backup;
 mod claim;
 mod cluster;
+pub mod karmadactl;
 pub mod names;
 mod object;
 mod observed;
@@ -20,7 +21,7 @@ pub use self::{
     object::{Handle, Kind, Manifest, Object, digest},
     observed::{Deed, Observed},
     pod::{Pod, Trouble},
-    record::{Doomed, Life, Member, MemberState, Phase, Record},
+    record::{Doomed, Life, Maker, Member, MemberState, Phase, Record},
     stamp::Stamp,
     survey::{Permission, Questions, StorageClass, Survey},
     task::{Aside, Origin, Seed, Source, Task},

@@ -28,10 +28,11 @@ pub const ETCD_SET: &str = "etcd";
 pub const ETCD_CONFIG: &str = "etcd-config";
 /// The group that the plane's RBAC makes administrators.
 pub const ADMINS: &str = "ctl:admins";
+pub const ADMIN: &str = "ctl:admin";
 
 /// The record and the keys are kept for as long as any of the data is.
 pub fn goes_with_the_data(name: &str) -> bool {
-    name == RECORD || name.starts_with(KEYS)
+    name == RECORD || name.starts_with(KEYS) || name == super::karmadactl::KEYS
 }
 
 pub fn certificates_secret(component: &str) -> String {

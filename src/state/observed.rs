@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Claim, EtcdView, Inside, Kind, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume,
-    names,
-};
+    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume, karmadactl, names};
 use crate::{
     failure::Failure,
     spec::{Spec, Storage},
@@ -35,7 +33,9 @@ pub struct Observed {
     pub etcd: EtcdView,
     /// Why not, if no API server answers.
     pub inside: Option<Result<Inside, String>>,
-    pub deeds: BTreeSet<Deed>,
+    /// Karmada's member clusters, if etcd was asked and answered.
+ pub joined: Option<Vec<String>>,
+ pub deeds: BTreeSet<Deed>,
 }
 
 /// What this run has done that leaves nothing to observe. Each is safe to do again in the next run.
@@ -76,17 +76,22 @@ impl Observed {
             objects.into_iter().partition(|object| object.plane() == id);
         let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
         let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
-        Ok(Self {
-            record: stored.map(Record::read).transpose()?.flatten(),
+        let mut seen: Self = Self { record: stored.map(Record::read).transpose()?.flatten(),
             claims: of(Kind::Claim).map(Claim::from).collect(),
             pods: of(Kind::Pod).map(Pod::from).collect(),
             scope,
             now,
             id,
             objects,
-            others,
-            ..Self::default()
-        })
+            others, ..Self::default() };
+        if seen.record.is_none() && seen.id == Some(karmadactl::id()) {
+            seen.record = Some(karmadactl::record(&seen));
+        }
+        Ok(seen)
+    }
+
+    pub fn maker(&self) -> Maker {
+        self.record.as_ref().map(|record| record.maker).unwrap_or_default()
     }
 
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
@@ -102,8 +107,7 @@ impl Observed {
     }
 
     pub fn keys(&self) -> Option<&Object> {
-        self.find(Kind::Secret, names::KEYS)
-    }
+        self.find(Kind::Secret, if self.maker() == Maker::Karmadactl { karmadactl::KEYS } else { names::KEYS }) }
 
     pub fn stored_record(&self) -> Option<&Object> {
         self.find(Kind::ConfigMap, names::RECORD)
@@ -150,8 +154,7 @@ impl Observed {
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
         let storage: Storage = record.applied.as_ref().or(record.spec()).map_or(Storage::Claims, |spec| spec.storage());
         let is_lost = |ordinal: Ordinal, member: &Member| -> bool {
-            member.state == MemberState::Voting
-                && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
+            member.state == MemberState::Voting && record.maker == Maker::Ctl && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
         };
         record
             .members

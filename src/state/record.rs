@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 use super::{Claim, Object, Ordinal, Origin, PlaneId, Seed, Task, Uid, names};
 use crate::{
     failure::{Failure, Reason},
-    spec::{ServiceType, Spec, skew::Ran},
+    spec::{Component, ServiceType, Spec, skew::Ran},
 };
 
 const FORMAT: u64 = 1;
@@ -21,8 +21,9 @@ const KEY: &str = "record.json";
 pub struct Record {
     pub format: u64,
     pub id: PlaneId,
-    pub phase: Phase,
-    /// The last spec that served.
+    pub maker: Maker,
+ pub phase: Phase,
+ /// The last spec that served.
     pub applied: Option<Spec>,
     /// The spec being moved to.
     pub target: Option<Spec>,
@@ -39,7 +40,9 @@ pub struct Record {
     pub certificate_generation: u32,
     /// The claims whose destruction was confirmed and is not yet verified.
     pub doomed: BTreeMap<Uid, Doomed>,
-    pub task: Option<Task>,
+    /// The controllers that act on member clusters stay stopped until the user says otherwise.
+ pub held: bool,
+ pub task: Option<Task>,
     pub origin: Option<Origin>,
     /// A retained plane whose claims and keys this one has yet to take into its care.
     pub predecessor: Option<Box<Record>>,
@@ -54,6 +57,15 @@ pub enum Phase {
     Retaining,
     Retained,
     Purging,
+}
+
+/// Who laid the data out. `ctl` can remove and back up what karmadactl made, but not serve it in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Maker {
+    #[default]
+    Ctl,
+    Karmadactl,
 }
 
 /// What the host chose, kept so that a plane comes back at the same address.
@@ -124,8 +136,7 @@ impl Record {
             doomed: BTreeMap::new(),
             founded: Life::default(),
             revision_floor: 0,
-            task: None,
-            origin: None,
+            maker: Maker::Ctl, held: false, task: None, origin: None,
             predecessor: None,
         }
     }
@@ -184,6 +195,10 @@ impl Record {
     pub fn node_port(&self) -> Option<u16> {
         let service = self.spec().map(|spec| &spec.service).filter(|service| service.kind == ServiceType::NodePort)?;
         service.port.number().or(self.assigned.node_port)
+    }
+
+    pub fn replicas(&self, spec: &Spec, component: &Component) -> u32 {
+        if self.held && component.reaches_out { 0 } else { spec.components.of(component).replicas }
     }
 
     /// Whether clients may have written to the plane.

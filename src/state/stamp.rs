@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Claim, Life, Member, MemberState, Object, Ordinal, Phase, PlaneId, Record, names};
+use super::{Claim, Life, Maker, Member, MemberState, Object, Ordinal, Phase, PlaneId, Record, names};
 use crate::spec::{ETCD, Profile, Spec, skew::Ran};
 
 const FORMAT: u32 = 1;
@@ -57,7 +57,7 @@ impl Stamp {
             namespace: namespace.to_owned(),
             ordinal: *ordinal,
             lives,
-            current: true,
+            current: record.maker == Maker::Ctl,
             members: record.members.len() as u32,
             cluster_id: record.cluster_id.clone(),
             ran: record.ran,
@@ -88,8 +88,7 @@ impl Stamp {
         spec.protect = newest.protected;
         spec.service_cidr = newest.service_cidr;
         spec.token_issuer.clone_from(&newest.token_issuer);
-        spec.kubernetes_version = newest.ran.kubernetes.unwrap_or(spec.kubernetes_version);
-        spec.etcd.version = newest.ran.etcd.unwrap_or(spec.etcd.version);
+        spec.take_versions(&spec.clone(), newest.ran);
         spec.etcd.key_prefix.clone_from(&newest.key_prefix);
         spec.etcd.pvc_size = claim.size.unwrap_or(spec.etcd.pvc_size);
         spec.etcd.storage_class.clone_from(&claim.class);

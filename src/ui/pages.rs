@@ -14,7 +14,7 @@ use crate::{
     pki::Expiry,
     plan::propose::{ClaimPlan, Deleter, Preview, Verb},
     report::{Holding, Outliving, Status, Summary, Use},
-    state::{Kind, MemberState, Observed, PlaneId, Reclaim, Scope, Volume},
+    state::{Kind, Maker, MemberState, Observed, PlaneId, Reclaim, Scope, Volume},
 };
 
 fn cell(value: Option<impl Display>) -> String {
@@ -201,7 +201,10 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .field("context", Some(&host.context))
         .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
         .field("profile", summary.profile)
-        .field("Kubernetes", summary.kubernetes_version)
+        .field("made by", (summary.maker == Maker::Karmadactl).then_some("karmadactl"))
+ .field("Karmada", summary.karmada_version)
+ .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
+ .field("Kubernetes", summary.kubernetes_version)
         .field(
             "etcd",
             summary
@@ -239,9 +242,7 @@ pub fn planes(planes: &[Summary]) -> Page {
         let policy: String = if plane.protected { "protected".into() } else { policy };
         [
             plane.namespace.clone(),
-            cell(plane.profile),
-            cell(plane.phase),
-            cell(plane.kubernetes_version),
+            if plane.maker == Maker::Karmadactl { "karmadactl".into() } else { cell(plane.profile) }, cell(plane.phase), cell(plane.karmada_version.or(plane.kubernetes_version)),
             cell(plane.etcd_version),
             plane.claim_count.to_string(),
             policy,
@@ -277,7 +278,7 @@ pub fn retained(seen: &Observed) -> Page {
         .field("claims", Some(names(&[Kind::Claim])).filter(|names| !names.is_empty()))
         .field("keys, record", Some(names(&[Kind::Secret, Kind::ConfigMap])))
         .gap()
-        .command("Start it again", seen.scope.command("init"))
+        .command("Start it again", seen.scope.command(if seen.maker() == Maker::Ctl { "init" } else { "init --from-backup FILE" }))
         .command("Destroy what was kept", seen.scope.purge_command())
         .gap()
 }

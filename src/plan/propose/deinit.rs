@@ -7,10 +7,9 @@ use crate::{
         Goal, Intent, Removal,
         fate::{self, Fate, Ground, Occasion, Ruling},
     },
-    spec::{Policy, Retention, Storage},
+    spec::{Minor, Policy, Retention, Storage, Version},
     state::{
-        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task,
-    },
+        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task, karmadactl},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +19,8 @@ pub struct Asked {
     pub backup: Option<String>,
     /// Other people's objects in the namespace, if it is to go.
     pub strangers: Vec<String>,
+/// The Deployments of Karmada's add-ons.
+ pub add_ons: Vec<String>,
 }
 
 pub fn questions(asked: &Asked) -> Questions {
@@ -60,6 +61,10 @@ pub fn propose(asked: &Asked, seen: &Observed, survey: &Survey) -> Result<Propos
     }));
     if asked.backup.is_some() && (seen.etcd.reports.is_empty() || seen.keys().is_none()) {
         problems.push("--backup needs the plane's own etcd to be running, and no member answers; start the plane with init, or leave it out".into());
+    }
+    let karmada: Option<Version> = seen.spec().and_then(|spec| Some(spec.karmada.as_ref()?.version));
+    if let Some(version) = karmada.filter(|version| asked.backup.is_some() && version.line < Minor::OLDEST_KARMADA) {
+        problems.push(format!("this is Karmada {version}, and ctl can bring up a backup only of {} or later; upgrade it first, or leave --backup out", Minor::OLDEST_KARMADA));
     }
     Failure::all_of(Reason::CheckFailed, problems)?;
     if !deletes && !seen.is_running() && seen.record.as_ref().is_some_and(|record| record.phase == Phase::Retained) {
@@ -107,8 +112,10 @@ fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(I
             format!("or keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
         return Err(if fate::is_in_pods(seen) { failure } else { failure.and_hint(keep) });
     }
-    let mut opening: Record =
-        seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
+    if data == Retention::Delete && !seen.claims.is_empty() && seen.others.iter().any(|other| other.kind == Kind::StatefulSet) {
+        return Err(Failure::refused("another install's etcd runs in the namespace, and has the plane's claims").hint("remove that install first"));
+    }
+    let mut opening: Record = seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
     // The recorded members are still the old ones, and so the old versions are theirs.
     if opening.seed().is_some_and(|seed| !seed.planted) && opening.applied.is_some() {
         opening.target = None;
@@ -152,8 +159,14 @@ fn describe(asked: &Asked, ruling: Ruling, seen: &Observed) -> Preview {
     if external {
         preview.notes.push("The external etcd is not touched: the plane's keys and values stay in it.".into());
     }
-    if fate::is_in_pods(seen) {
-        preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
+    match (&seen.joined, seen.spec().and_then(|spec| spec.profile.member_clusters())) {
+        (Some(joined), _) if !joined.is_empty() => preview.warnings.push(format!("member clusters are still joined, and keep their workloads and Karmada's credentials: {}; karmadactl unjoin takes one out", joined.join(", "))),
+        (None, Some(_)) if seen.is_running() => preview.warnings.push("member clusters may still be joined; etcd could not be asked".into()),
+        _ => {}
+    }
+    preview.warnings.extend(karmadactl::host_path(seen).map(|path| format!("etcd's data is in {path} on its node, and stays behind whatever the policy")));
+    preview.warnings.extend(asked.add_ons.iter().map(|name| format!("the add-on {name} stays behind, and loses its kubeconfig; remove it with karmadactl addons disable")));
+    if fate::is_in_pods(seen) { preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
     }
     if let (None, Some(Task::Backup { path })) =
         (&asked.backup, seen.record.as_ref().and_then(|record| record.task.as_ref()))

@@ -12,7 +12,7 @@ use crate::{
         fate::{self, Fate, Occasion},
     },
     render::{Renderer, Site},
-    spec::{Minor, Policy, Retention, Spec, Storage, layer::Request, validate},
+    spec::{Minor, Policy, Retention, Spec, Storage, Version, layer::Request, validate},
     state::{Claim, Doomed, Kind, Manifest, Object, Observed, Ordinal, Phase, Record, Survey, Task},
 };
 
@@ -118,6 +118,13 @@ impl Draft {
         members.filter(move |claim| raised && claim.size.is_some_and(|size| size < self.spec.etcd.pvc_size))
     }
 
+    /// The release of Karmada whose CRDs have to be fetched: the data lacks them, and they are not with the keys.
+    pub fn lacks_crds(&self) -> Option<Version> {
+        let version: Version = self.spec.karmada.as_ref()?.version;
+        let in_data: Option<Version> = self.opening.seed().map_or(self.opening.ran, |seed| seed.ran).karmada;
+        (in_data != Some(version) && self.keys.crds(version).is_none()).then_some(version)
+    }
+
     pub fn complete(mut self, seen: &Observed, survey: &Survey) -> Result<Proposal, Failure> {
         Failure::all_of(Reason::CheckFailed, checks::problems(&self, seen, survey))?;
         if let Some((port, why)) = self.opening.assigned.node_port.zip(survey.port_refusal.as_ref()) {
@@ -136,6 +143,11 @@ impl Draft {
         self.describe_changes(&site, seen)?;
         self.describe_claims(seen, survey);
         self.preview.skipped_checks.clone_from(&survey.skipped);
+        match (seen.record.as_ref().is_some_and(|record| record.held), self.opening.held) {
+            (_, true) => self.preview.notes.push("Karmada's controllers stay stopped until --resume-controllers, so that they do not act on the member clusters.".into()),
+            (true, false) => self.preview.steps.push("start Karmada's controllers, which then act on the member clusters".into()),
+            (false, false) => {}
+        }
         let serving: Serving =
             Serving { site, keys: self.keys, overwrite, on_trouble: self.on_trouble, take_over: self.take_over };
         let intent: Intent = Intent { goal: (self.goal)(serving), opening: self.opening };

@@ -1,18 +1,17 @@
 //! `restore`, `etcd recover` and `init --from-backup`: all start one member from old data, and grow from it.
 
-use super::{Consent, Draft, Fresh, busy, etcd::require_member, init, protected, recorded, upgrade};
+use super::{Consent, Draft, Fresh, busy, etcd::require_member, init, protected, recorded};
 use crate::{
     failure::{Failure, Reason},
     pki::Keys,
     plan::{OnTrouble, fate, health},
     spec::{
-        Spec, Storage,
+        Spec, Storage, StorageMode,
         layer::Request,
         skew::{self, Ran},
     },
     state::{
-        Backup, Contents, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp, Task,
-    },
+        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp, Task, karmadactl},
 };
 
 /// More writes than a plane makes between a backup and its restore.
@@ -33,11 +32,19 @@ fn sow(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, ran: 
     record.doomed.clear();
 }
 
+/// Controllers that start from old data would undo on the member clusters whatever has changed since.
+fn hold(draft: &mut Draft, contents: &Contents) { draft.opening.held |= !contents.joined.is_empty();
+    if draft.opening.held {
+        draft.preview.notes.push(format!("The backup has joined member clusters: {}.", contents.joined.join(", ")));
+    }
+    
+}
+
 fn require_claims(spec: &Spec) -> Result<(), Failure> {
     match spec.storage() {
         Storage::Claims => Ok(()),
         Storage::EmptyDir => Err(Failure::refused("old data can only be put on claims, and this plane uses emptyDir")
-            .hint("bring a backup up on claims: ctl init --from-backup FILE --etcd-storage-mode PVC")),
+            .hint("bring a backup up on claims: ctl init --from-backup FILE -n NAMESPACE")),
         Storage::External => Err(Failure::refused("the plane uses an external etcd, which ctl does not change")
             .hint("restore that with its own tools")),
     }
@@ -76,7 +83,7 @@ pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
     }
     let mut spec: Spec = record.applied.as_ref().or(record.spec()).unwrap_or(&contents.spec).clone();
     spec.take_versions(&contents.spec, contents.ran);
-    let keys: Keys = seen.keys().map_or_else(|| contents.keys.clone(), Keys::from);
+    let keys: Keys = seen.keys().map(Keys::from).unwrap_or_default().with_belongings_of(&contents.keys);
     let mut draft: Draft = Draft::new(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     draft.respect_hand(&Request::default(), seen);
     sow(&mut draft, Source::Snapshot(backup.snapshot.clone()), Ordinal(0), contents.revision, contents.ran);
@@ -84,6 +91,7 @@ pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
         [vec!["stop the controllers, the API servers and etcd".into()], steps("the backup", &draft.spec)].concat();
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until the next restore".into());
     draft.consent = Consent::to_destroy(seen);
+ hold(&mut draft, contents);
     Ok(draft)
 }
 
@@ -164,6 +172,7 @@ pub fn from_backup(
     let contents: &Contents = &backup.contents;
     let mut base: Spec = contents.spec.clone();
     base.take_versions(&contents.spec, contents.ran);
+    base.etcd.storage_mode = StorageMode::Pvc;
     let spec: Spec = request.resolve(Some(seen.spec().unwrap_or(&base)))?;
     require_claims(&spec)?;
     // What belongs to the old host's storage does not bind the new one.
@@ -172,8 +181,8 @@ pub fn from_backup(
         Reason::CheckFailed,
         [skew::fixed_problems(&base, &spec), skew::version_problems(contents.ran, &spec)].concat(),
     )?;
-    let chosen: Keys = if authorities == Authorities::New { fresh.keys } else { contents.keys.clone() };
-    let keys: Keys = upgrade::with_supplied(seen.keys().map_or(chosen, Keys::from), &Keys::default(), &spec)?;
+    let chosen: Keys = if authorities == Authorities::New { fresh.keys.with_belongings_of(&contents.keys) } else { contents.keys.clone() };
+    let keys: Keys = seen.keys().map_or(chosen, Keys::from);
     let origin: Origin = Origin { id: contents.id.clone(), snapshot: backup.snapshot.clone() };
     let new: Record = Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(fresh.id) };
     let summary: String = format!("Bring up the backup of {:.0} as a new plane", contents.taken);
@@ -187,6 +196,11 @@ pub fn from_backup(
             old.id, old.id
         );
         draft.preview.notes.push(note);
+    }
+    // The install that it came from is stopped, here, and so has no clusters to fight over.
+    let moves: bool = draft.inherited(seen).any(|object| object.is(Kind::Secret, karmadactl::KEYS) && Keys::from(object) == contents.keys);
+    if !moves && seen.record.is_none() {
+        hold(&mut draft, contents);
     }
     draft.consent = Consent::Implied;
     Ok(draft)

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::{Draft, busy, recorded};
 use crate::{
     failure::{Failure, Reason},
-    pki::Keys,
+    pki::{self, Authority, Keys},
     plan::{Goal, Intent, OnTrouble, Serving, health},
     spec::{
-        Component, ETCD, Spec, Storage,
+        Component, ETCD, Release, Spec, Storage,
         layer::{Request, differences},
         skew::{self, Ran},
     },
@@ -34,11 +34,17 @@ pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draf
     }
     Failure::all_of(Reason::CheckFailed, problems(record, &spec))?;
     require_health(record, &changed, seen)?;
-    let keys: Keys = with_supplied(Draft::in_place(String::new(), record, seen)?.keys, supplied, &spec)?;
+    let keys: Keys = with_supplied(Draft::in_place(String::new(), record, seen)?.keys, supplied, &spec, Some(seen))?;
     let mut draft: Draft = Draft::new("Upgrade the plane".into(), record, spec, keys);
     draft.respect_hand(request, seen);
     draft.scale_down(request.own_policy(&draft.spec), seen);
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(&current), &draft.spec);
+    for component in draft.spec.profile.components() {
+        let (image, version) = (&draft.spec.components.of(component).image, draft.spec.version(component.release));
+        if image.is_some() && *image == current.components.of(component).image && version != current.version(component.release) {
+            draft.preview.warnings.push(format!("{} does not move to {version}, because its image is named in full", component.name));
+        }
+    }
     if draft.opening.enters_external_etcd() {
         draft
             .preview
@@ -120,7 +126,7 @@ fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Resul
 
 fn steps(from: &Spec, to: &Spec) -> Vec<String> {
     let (had, has): (u32, u32) = (from.members(), to.members());
-    let steps: [(bool, String); 6] = [
+    let steps: [(bool, String); 7] = [
         (has == 0 && had > 0, "stop the API servers, compare the two etcds, and switch if they hold the same".into()),
         (has > 0 && restarts_etcd(from, to), "restart etcd's members one at a time, the leader last".into()),
         (has > had, format!("grow etcd from {had} to {has} members, one learner at a time")),
@@ -128,13 +134,19 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
             from.kubernetes_version != to.kubernetes_version,
             format!("move the API servers to {}, then the controllers", to.kubernetes_version),
         ),
-        (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
+        (from.karmada != to.karmada, format!("move Karmada to {}: its CRDs, webhooks and RBAC, then its components", to.version(Release::Karmada))),
+(has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
         (true, "roll out what changed, and check that the plane works".into()),
     ];
     steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()
 }
 
-pub(super) fn with_supplied(mut keys: Keys, supplied: &Keys, spec: &Spec) -> Result<Keys, Failure> {
+/// `served` is a plane whose keys are in use, and whose authority must therefore stay.
+pub(super) fn with_supplied(mut keys: Keys, supplied: &Keys, spec: &Spec, served: Option<&Observed>) -> Result<Keys, Failure> {
+    let authority = |keys: &Keys| keys.trust(Authority::Plane).map(pki::certificates).ok();
+    if served.is_some_and(|seen| seen.keys().is_some()) && authority(supplied).is_some_and(|given| Some(given) != authority(&keys)) {
+        return Err(Failure::refused("the plane has another authority than --ca-cert-file, and it is fixed at install").hint("leave that flag out"));
+    }
     keys.0.extend(supplied.0.clone());
     let needed = [
         (Keys::EXTERNAL_TRUST, "ca-cert"),
@@ -168,7 +180,7 @@ pub fn renew(seen: &Observed) -> Result<Draft, Failure> {
 
 /// Whether data is about to meet other versions than those that wrote it.
 pub fn needs_backup(draft: &Draft, seen: &Observed) -> bool {
-    let versions = |spec: &Spec| (spec.etcd.version, spec.kubernetes_version);
+    let versions = |spec: &Spec| [Release::Etcd, Release::Kubernetes, Release::Karmada].map(|release| spec.version(release));
     seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec))
         && !seen.etcd.reports.is_empty()
 }

@@ -22,7 +22,7 @@ impl Plane<'_> {
             Some(live) if Keys::from(live) == self.serving.keys => None,
             Some(live) => Some(Action::Patch {
                 target: live.handle(),
-                patch: json!({"data": wanted.body["data"]}),
+                patch: json!({"data": super::seed::replacing(&live.body["data"], &wanted.body["data"])}),
                 purpose: "updating",
             }),
         })

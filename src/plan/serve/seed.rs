@@ -56,8 +56,7 @@ impl Plane<'_> {
         let take = |object: &Object| -> Action {
             let component: &str = if object.kind == Kind::Claim { ETCD.name } else { "keys" };
             let mut patch: Value = json!({"metadata": {"labels": self.record.id.labels(component)}});
-            if object.is(Kind::Secret, names::KEYS) {
-                patch["data"] = replacing(&object.body["data"], &own_keys);
+            if object.is(Kind::Secret, names::KEYS) { patch["data"] = replacing(&object.body["data"], &own_keys);
             }
             Action::Patch { target: object.handle(), patch, purpose: "taking over" }
         };
@@ -67,7 +66,7 @@ impl Plane<'_> {
 }
 
 /// The merge patch that turns the map `old` into `new`.
-fn replacing(old: &Value, new: &Value) -> Value {
+pub fn replacing(old: &Value, new: &Value) -> Value {
     let names = [old, new].into_iter().filter_map(Value::as_object).flat_map(|files| files.keys());
     Value::Object(names.map(|name| (name.clone(), new[name].clone())).collect())
 }

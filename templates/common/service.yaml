@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ name | json }}
+  labels: {{ labels | json }}
+spec:
+  selector: {{ labels | json }}
+  ports:
+  - {name: https, protocol: TCP, port: 443, targetPort: main}

@@ -1,0 +1,40 @@
+{% extends "common/deployment.yaml" %}
+{% block container %}
+        command:
+        - /bin/karmada-aggregated-apiserver
+        - --kubeconfig=/pki/kubeconfig
+        - --authentication-kubeconfig=/pki/kubeconfig
+        - --authorization-kubeconfig=/pki/kubeconfig
+        # With the lookup, it exits if the API server is not in its Service yet.
+        - --authentication-skip-lookup=true
+        - --client-ca-file=/pki/ca.crt
+        - --requestheader-client-ca-file=/pki/front-proxy-ca.crt
+        - --requestheader-allowed-names=front-proxy-client
+        - {{ port | flag(name="secure-port") }}
+        - --tls-cert-file=/pki/tls.crt
+        - --tls-private-key-file=/pki/tls.key
+        - --tls-min-version=VersionTLS13
+        - {{ etcd_servers | flag(name="etcd-servers") }}
+        - {{ spec.etcd.keyPrefix | flag(name="etcd-prefix") }}
+        - --etcd-cafile=/pki/etcd-ca.crt
+        - --etcd-certfile=/pki/etcd-client.crt
+        - --etcd-keyfile=/pki/etcd-client.key
+        - --profiling=false
+        resources:
+          requests: {cpu: 50m, memory: 64Mi}
+        startupProbe:
+          httpGet: {scheme: HTTPS, port: main, path: "/livez?exclude=etcd"}
+          periodSeconds: 1
+          timeoutSeconds: 15
+          failureThreshold: 300
+        livenessProbe:
+          httpGet: {scheme: HTTPS, port: main, path: "/livez?exclude=etcd"}
+          periodSeconds: 10
+          timeoutSeconds: 15
+          failureThreshold: 8
+        readinessProbe:
+          httpGet: {scheme: HTTPS, port: main, path: /readyz}
+          periodSeconds: 1
+          timeoutSeconds: 15
+          failureThreshold: 10
+{% endblock %}

@@ -1,0 +1,4 @@
+{% extends "karmada/controller.yaml" %}
+{% block command %}
+        - /bin/karmada-controller-manager
+{% endblock %}
