@@ -8,7 +8,7 @@ use crate::{
     plan::propose::{Draft, upgrade},
     report::Verdict,
     run::Depth,
-    spec::Span,
+    spec::{Span, layer::Request},
     ui::{Outcome, Page, pages},
 };
 
@@ -25,6 +25,9 @@ pub enum Command {
     /// Issue new ones under the same authorities, also after they have expired
     #[command(after_help = "Examples:\n  ctl certs renew --yes")]
     Renew {
+        /// From now on [default: as recorded]
+        #[arg(long, value_name = "DURATION")]
+        cert_validity_period: Option<Span>,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -34,9 +37,12 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         match self {
             Self::List { expires_within } => list(session, expires_within).await,
-            Self::Renew { confirmation } => {
+            Self::Renew { cert_validity_period, confirmation } => {
+                let mut request: Request = Request::default();
+                request.flags.set("certificates.validity", cert_validity_period);
+                request.check()?;
                 let change: Change<'_> = Change::of_plane(session, "certs renew", confirmation).await?;
-                let draft: Draft = upgrade::renew(&change.seen)?;
+                let draft: Draft = upgrade::renew(cert_validity_period, &change.seen)?;
                 change
                     .serve(
                         draft,

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Session, options::Confirmation};
 use crate::{
-    download::Wanted, event::Event,
+    download::Wanted,
+    event::Event,
     failure::{Failure, Reason},
     host::{Host, Lock, Write, survey},
     pki::Keys,
@@ -35,7 +36,7 @@ pub struct Change<'a> {
     /// The look that the plan is made from.
     pub seen: Observed,
     pub files: Files,
- pub extras: Extras,
+    pub extras: Extras,
     /// The lock that a dead run left.
     pub abandoned: Option<Object>,
     /// A backup to name if the change fails.
@@ -65,7 +66,8 @@ impl<'a> Change<'a> {
             confirmation,
             observer,
             seen,
-            files: Files::default(), extras: Extras::default(),
+            files: Files::default(),
+            extras: Extras::default(),
             abandoned,
             safety: None,
             shown: false,
@@ -90,9 +92,14 @@ impl<'a> Change<'a> {
     pub async fn complete(&self, mut draft: Draft) -> Result<Proposal, Failure> {
         draft.take_over = self.extras.take_over;
         draft.opening.held &= !self.extras.resume_controllers;
-        let named = draft.spec.karmada.as_ref().map(|karmada| karmada.version).filter(|_| self.extras.crds.place.is_some());
+        let named =
+            draft.spec.karmada.as_ref().map(|karmada| karmada.version).filter(|_| self.extras.crds.place.is_some());
         if let Some(version) = named.or(draft.lacks_crds()) {
-            draft.keys.set_crds(version, &self.extras.crds.get(version, &self.session.ui.events()).await?, draft.opening.ran.karmada);
+            draft.keys.set_crds(
+                version,
+                &self.extras.crds.get(version, &self.session.ui.events()).await?,
+                draft.opening.ran.karmada,
+            );
         }
         let survey: Survey = survey::take(self.host(), &self.seen, &checks::questions(&draft, &self.seen)?).await?;
         draft.complete(&self.seen, &survey)
@@ -270,7 +277,10 @@ impl<'a> Change<'a> {
                 .command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
         }
         if status.controllers_held {
-            page = page.command("Let Karmada's controllers act on the member clusters", after.scope.command("upgrade --resume-controllers"));
+            page = page.command(
+                "Let Karmada's controllers act on the member clusters",
+                after.scope.command("upgrade --resume-controllers"),
+            );
         }
         Ok(self.outcome(verdict, Some(&proposal.preview), json!({"status": status, "backup": self.safety}), page))
     }

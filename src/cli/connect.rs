@@ -85,7 +85,7 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
     let config = kubeconfig::issue(
         &seen,
         &format!("https://127.0.0.1:{}", plane.gateway.port),
-        &kubeconfig::admin(),
+        &kubeconfig::admin(&seen),
         Span::days(7),
     )?;
     let mut file: NamedTempFile =

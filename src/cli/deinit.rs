@@ -75,12 +75,13 @@ impl Arguments {
             Some(_) => self.let_the_set_catch_up(&mut change, depth).await?,
         }
         let add_ons: Vec<String> = self.ask_karmada(&mut change).await?;
- change.files.sink = self.sink(session, &change.seen).await?;
+        change.files.sink = self.sink(session, &change.seen).await?;
         let asked: Asked = Asked {
             policy: self.etcd_pvc_delete_policy,
             purge_namespace: self.purge_namespace,
             backup: change.files.sink.as_ref().map(Sink::name),
-            strangers: self.strangers(&change).await?, add_ons,
+            strangers: self.strangers(&change).await?,
+            add_ons,
         };
         let survey: Survey = survey::take(change.host(), &change.seen, &deinit::questions(&asked)).await?;
         let proposal: Proposal = deinit::propose(&asked, &change.seen, &survey)?;

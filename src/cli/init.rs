@@ -67,7 +67,7 @@ impl Arguments {
             .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
         let host: Host = session.host().await?.within(&namespace);
         let mut change: Change<'_> = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
- change.extras = gathered.extras.clone();
+        change.extras = gathered.extras.clone();
         let retained: Option<Retained> =
             self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
         match archive {
@@ -76,12 +76,7 @@ impl Arguments {
         }
     }
 
-    async fn bring_up(
-        &self,
-        mut change: Change<'_>,
-        gathered: Gathered,
-        archive: Archive,
-    ) -> Result<Outcome, Failure> {
+    async fn bring_up(&self, mut change: Change<'_>, gathered: Gathered, archive: Archive) -> Result<Outcome, Failure> {
         let fresh: Fresh = fresh()?;
         let begun: bool = restore::is_from(&archive.backup, &change.seen);
         if begun && change.seen.record.as_ref().is_some_and(|record| record.phase != Phase::Installing) {
@@ -108,7 +103,9 @@ pub async fn install(
     let namespace: String = change.host().namespace.clone();
     let mut asked: Asked<'_> = Asked {
         request: &gathered.request,
-        retained, resume_controllers: change.extras.resume_controllers, supplied: gathered.supplied.clone(),
+        retained,
+        resume_controllers: change.extras.resume_controllers,
+        supplied: gathered.supplied.clone(),
         as_upgrade: as_upgrade(change.session, &namespace),
     };
     let propose = async |change: &Change<'_>, asked: &Asked<'_>| -> Result<Proposal, Failure> {

@@ -17,7 +17,7 @@ use crate::{
     report::Verdict,
     run::Depth,
     spec::{Span, Spec},
-    state::{Observed, Record, names},
+    state::{Maker, Observed, Record, names},
     ui::{Outcome, Page},
 };
 
@@ -53,8 +53,12 @@ fn server(text: &str) -> Result<http::Uri, String> {
         .ok_or_else(|| "write a URL like https://api.example.com:6443".to_owned())
 }
 
-pub fn admin() -> Subject {
-    Subject::client(names::ADMIN, Some(names::ADMINS))
+pub fn admin(seen: &Observed) -> Subject {
+    match seen.maker() {
+        Maker::Ctl => Subject::client(names::ADMIN, Some(names::ADMINS)),
+        // It has no binding for ctl's administrators.
+        Maker::Karmadactl => Subject::client("system:admin", Some("system:masters")),
+    }
 }
 
 pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -> Result<Value, Failure> {
@@ -86,7 +90,7 @@ impl Arguments {
             spec.inside_url(&seen.scope.namespace)
         });
         let subject: Subject = match (self.user, self.group) {
-            (None, groups) if groups.is_empty() => admin(),
+            (None, groups) if groups.is_empty() => admin(&seen),
             (user, groups) => Subject { name: user.unwrap_or_else(|| "user".into()), groups, hosts: Vec::new() },
         };
         let mut config: Value = issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;

@@ -18,6 +18,8 @@ mod restore;
 mod session;
 mod settings;
 mod status;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 mod volumes;
 
@@ -33,7 +35,14 @@ use crate::{
 
 /// Runs control planes in a cluster, with etcd's volumes handled as you ask
 #[derive(Parser)]
-#[command(name = "ctl", version, disable_help_flag = true, max_term_width = 100, arg_required_else_help = true, args_override_self = true)]
+#[command(
+    name = "ctl",
+    version,
+    disable_help_flag = true,
+    max_term_width = 100,
+    arg_required_else_help = true,
+    args_override_self = true
+)]
 #[command(after_help = "Examples:
   ctl init --etcd-pvc-delete-policy=Delete --etcd-replicas 3
   ctl connect -- kubectl create configmap hello
@@ -114,6 +123,6 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
         failure = session.interruption() => Err(failure),
         ending = Box::pin(cli.command.run(&session)) => ending,
     };
-    session.release_lock().await;
+    session.release_lock(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.ui.finish(ending)
 }

@@ -19,8 +19,9 @@ use crate::{
 pub struct Arguments {
     /// The backup; `-` is stdin
     file: PathBuf,
-/// Let Karmada act on its member clusters at once
-#[arg(long)] resume_controllers: bool,
+    /// Let Karmada act on its member clusters at once
+    #[arg(long)]
+    resume_controllers: bool,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -42,7 +43,7 @@ impl Arguments {
             archive.backup.contents.taken
         );
         change.extras.resume_controllers = self.resume_controllers;
- change.files.archive = Some(archive);
+        change.files.archive = Some(archive);
         change.serve(draft, Verdict::Restored, &done).await
     }
 }

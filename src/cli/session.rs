@@ -149,9 +149,12 @@ impl Session {
         }
     }
 
-    pub async fn release_lock(&self) {
+    /// After a signal or with the host gone, the user is not kept waiting for a lock that lapses anyway.
+    pub async fn release_lock(&self, after: Option<Reason>) {
+        let hurried: bool = matches!(after, Some(Reason::Interrupted | Reason::Terminated | Reason::HostUnreachable));
+        let patience: Duration = (self.timeout() / 10).min(Duration::from_secs(if hurried { 2 } else { 15 }));
         let Some(lock) = self.lock.take() else { return };
-        if let Err(error) = lock.release().await {
+        if let Err(error) = lock.release(patience).await {
             self.warn(format!("the lock could not be freed, and lapses by itself within 15s: {error}"));
         }
     }

@@ -14,8 +14,9 @@ use serde_json::Value;
 
 use super::{Session, change::Extras, karmadactl};
 use crate::{
+    download::Wanted,
     failure::Failure,
-    download::Wanted, pki::{Authority, Keys},
+    pki::{Authority, Keys},
     spec::{
         Policy, Port, Profile, PullPolicy, ServiceType, Size, Span, StorageMode, Version, file,
         layer::{Layer, Request},
@@ -154,7 +155,8 @@ pub struct Gathered {
     pub request: Request,
     /// The certificates and keys that the settings name by path.
     pub supplied: Keys,
- pub extras: Extras, }
+    pub extras: Extras,
+}
 
 /// An empty value empties the list.
 fn address(text: &str) -> Result<String, String> {
@@ -196,14 +198,25 @@ impl Settings {
     pub fn gather(&self, session: &Session) -> Result<Gathered, Failure> {
         let mut request: Request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
         self.karmadactl.lay_into(&mut request.flags, session)?;
- if let Some(path) = &self.config {
+        if let Some(path) = &self.config {
             let unusable = |problem: String| Failure::invalid(format!("{}: {problem}", path.display()));
-            request.file = read_text(path).and_then(|text| if karmadactl::is_config(&text) { karmadactl::read_config(&text, session) } else { file::parse(&text) }).map_err(unusable)?;
+            request.file = read_text(path)
+                .and_then(|text| {
+                    if karmadactl::is_config(&text) {
+                        karmadactl::read_config(&text, session)
+                    } else {
+                        file::parse(&text)
+                    }
+                })
+                .map_err(unusable)?;
         }
         let mut supplied: Keys = Keys::default();
         let beside_file: &Path = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let (certificate, key): (String, String) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
- for (setting, name) in [("certificates.caCertFile", certificate.as_str()), ("certificates.caKeyFile", key.as_str()), ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
+        for (setting, name) in [
+            ("certificates.caCertFile", certificate.as_str()),
+            ("certificates.caKeyFile", key.as_str()),
+            ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
             ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE),
             ("etcd.external.keyFile", Keys::EXTERNAL_KEY),
         ] {
@@ -217,14 +230,28 @@ impl Settings {
                 supplied.0.insert(name.to_owned(), text);
             }
         }
-        if (supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key)) && !supplied.can_sign(Authority::Plane) {
-            return Err(Failure::invalid("--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key"));
+        if (supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key))
+            && !supplied.can_sign(Authority::Plane)
+        {
+            return Err(Failure::invalid(
+                "--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key",
+            ));
         }
-        let mut take = |setting: &str| -> Option<String> { [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next() };
+        let mut take = |setting: &str| -> Option<String> {
+            [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next()
+        };
         let crds: Wanted = Wanted { place: take("karmada.crds"), sha256: take("karmada.crdsSha256") };
         request.check()?;
         crds.local()?;
-        Ok(Gathered { request, supplied, extras: Extras { crds, take_over: self.external_etcd_take_over, resume_controllers: self.resume_controllers } })
+        Ok(Gathered {
+            request,
+            supplied,
+            extras: Extras {
+                crds,
+                take_over: self.external_etcd_take_over,
+                resume_controllers: self.resume_controllers,
+            },
+        })
     }
 
     fn flags(&self) -> Layer {
@@ -240,8 +267,10 @@ impl Settings {
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
         layer.set("kubernetesVersion", self.kubernetes_version);
         layer.set("serviceCidr", self.service_cidr.map(|range| range.trunc()));
-        layer.set("karmada.version", self.karmada_version); layer.set("karmada.crds", self.crds.as_ref()); layer.set("karmada.crdsSha256", self.crds_sha256.as_ref());
- layer.set("etcd.version", self.etcd_version);
+        layer.set("karmada.version", self.karmada_version);
+        layer.set("karmada.crds", self.crds.as_ref());
+        layer.set("karmada.crdsSha256", self.crds_sha256.as_ref());
+        layer.set("etcd.version", self.etcd_version);
         layer.set("etcd.pvcDeletePolicy", self.etcd_pvc_delete_policy);
         layer.set("etcd.storageMode", self.etcd_storage_mode);
         layer.set("etcd.pvcSize", self.etcd_pvc_size);

@@ -59,7 +59,7 @@ impl Arguments {
         };
         let mut change: Change<'_> = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
         change.extras = gathered.extras.clone();
- let is_installed: bool =
+        let is_installed: bool =
             change.seen.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Ready | Phase::Changing));
         if self.install && !is_installed {
             return init::install(change, gathered, None).await;
@@ -67,8 +67,7 @@ impl Arguments {
         let Some(id) = change.seen.id.clone() else { return Err(session.not_found(change.host()).await) };
         let draft: Draft = upgrade::draft(&gathered.request, &gathered.supplied, &change.seen)?;
         let backs_up: bool = !self.skip_backup && upgrade::needs_backup(&draft, &change.seen);
-        let mut proposal: Proposal =
-            change.complete(draft).await?;
+        let mut proposal: Proposal = change.complete(draft).await?;
         let namespace: String = change.host().namespace.clone();
         if proposal.intents.is_empty() {
             return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;

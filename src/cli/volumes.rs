@@ -199,7 +199,7 @@ async fn prune(
     let mut outliving: Vec<Outliving> = Vec::new();
     for (mut change, proposal) in changes {
         outliving.extend(report::outliving(&proposal.preview, &change.carry_out(&proposal.intents).await?));
-        session.release_lock().await;
+        session.release_lock(None).await;
     }
     for volume in released {
         disks::delete(&stock.host, volume, session.timeout()).await?;

@@ -34,8 +34,8 @@ use crate::{
 pub struct Identity(Option<Arc<ClientConfig>>);
 
 impl Identity {
-/// karmadactl's etcd speaks no TLS on loopback, which is where a tunnel ends.
-pub const NONE: Self = Self(None);
+    /// karmadactl's etcd speaks no TLS on loopback, which is where a tunnel ends.
+    pub const NONE: Self = Self(None);
 
     pub fn new(trust: &str, pair: &Pair) -> Result<Self> {
         let mut roots: RootCertStore = RootCertStore::empty();
@@ -83,8 +83,10 @@ impl Client {
         let (stream, certificate): (Box<dyn Stream>, Vec<u8>) = match &identity.0 {
             None => (stream, Vec::new()),
             Some(config) => {
-                let tls = TlsConnector::from(config.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
-                let presented: Option<Vec<u8>> = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
+                let tls =
+                    TlsConnector::from(config.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
+                let presented: Option<Vec<u8>> =
+                    tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
                 (Box::new(tls), presented.unwrap_or_default())
             }
         };

@@ -21,13 +21,16 @@ fn end_of(folder: &str) -> Vec<u8> {
 impl Client {
     /// Up to `limit` entries from `start` on, among those whose key begins with `folder`.
     async fn page(&self, folder: &str, start: Vec<u8>, limit: i64) -> Result<Vec<Entry>> {
-        
-        Ok(self.call::<Entries>("KV/Range", Range { key: start, end: end_of(folder), limit, ..Range::default() }).await?.entries)
+        Ok(self
+            .call::<Entries>("KV/Range", Range { key: start, end: end_of(folder), limit, ..Range::default() })
+            .await?
+            .entries)
     }
 
     /// What follows `folder` in each of its keys.
     pub async fn names_in(&self, folder: &str) -> Result<Vec<String>> {
-        let range: Range = Range { key: folder.into(), end: end_of(folder), limit: 0, serializable: true, keys_only: true };
+        let range: Range =
+            Range { key: folder.into(), end: end_of(folder), limit: 0, serializable: true, keys_only: true };
         let found: Entries = self.call("KV/Range", range).await?;
         Ok(found.entries.iter().map(|entry| String::from_utf8_lossy(&entry.key).replacen(folder, "", 1)).collect())
     }

@@ -119,8 +119,10 @@ pub struct Range {
     pub end: Vec<u8>,
     #[prost(int64, tag = "3")]
     pub limit: i64,
-#[prost(bool, tag = "7")] pub serializable: bool,
-#[prost(bool, tag = "8")] pub keys_only: bool,
+    #[prost(bool, tag = "7")]
+    pub serializable: bool,
+    #[prost(bool, tag = "8")]
+    pub keys_only: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

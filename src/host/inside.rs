@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::{Api, ApiError, Call, Host, kubeconfig::client, tunnel::Gateway};
 use crate::{
     pki::{Authority, Keys, Pair, Subject, kubeconfig},
-    plan::Setup, render::crds::Crds, spec::{Profile, Proof, Span, Test},
+    plan::Setup,
+    render::crds::Crds,
+    spec::{Profile, Proof, Span, Test},
     state::{Inside, Leadership, PlaneId},
 };
 
@@ -120,10 +122,20 @@ impl PlaneApi {
             Some(archive) => {
                 let crds: Crds = Crds::unpack(archive)?;
                 let bundle: String = BASE64_STANDARD.encode(trust);
- let each = stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
+                let each =
+                    stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
                 each.buffer_unordered(3).try_collect::<()>().await?;
             }
-            None => drop(try_join_all(setup.objects.iter().filter(is(CRD)).map(|patch| self.api.call(Call::merge(path(patch), patch.clone())))).await?),
+            None => drop(
+                try_join_all(
+                    setup
+                        .objects
+                        .iter()
+                        .filter(is(CRD))
+                        .map(|patch| self.api.call(Call::merge(path(patch), patch.clone()))),
+                )
+                .await?,
+            ),
         }
         let rest = setup.objects.iter().filter(|object| !is("Namespace")(object) && !is(CRD)(object));
         stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
@@ -140,7 +152,11 @@ impl PlaneApi {
     /// The answer is not parsed, because a CRD's is large.
     async fn apply_whole(&self, object: Value) -> Result<()> {
         let path: String = path(&object);
-        self.api.fetch(&Call::apply(&path, object), ApiError::may_pass).await.map(drop).map_err(|error| anyhow!("{path}: {error}"))
+        self.api
+            .fetch(&Call::apply(&path, object), ApiError::may_pass)
+            .await
+            .map(drop)
+            .map_err(|error| anyhow!("{path}: {error}"))
     }
 }
 
@@ -148,7 +164,10 @@ fn path(object: &Value) -> String {
     let text = |pointer: &str| -> &str { object.pointer(pointer).and_then(Value::as_str).unwrap_or_default() };
     let (version, kind, name): (&str, &str, &str) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
     let root: &str = if version == "v1" { "api" } else { "apis" };
-    let scope: String = Some(text("/metadata/namespace")).filter(|name| !name.is_empty()).map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    let scope: String = Some(text("/metadata/namespace"))
+        .filter(|name| !name.is_empty())
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
     // Every kind that is set up has a regular plural.
     format!("/{root}/{version}{scope}/{}s/{name}", kind.to_lowercase())
 }

@@ -20,7 +20,7 @@ pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
     let kinds: [Kind; 6] =
         [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
     let (own, adopted) = tokio::try_join!(try_join_all(kinds.map(any)), karmadactl::outline(host))?;
- Ok(own.contains(&true) || !adopted.is_empty())
+    Ok(own.contains(&true) || !adopted.is_empty())
 }
 
 /// Each plane's record, claims and StatefulSet, or for one with a newer record why it cannot be read.

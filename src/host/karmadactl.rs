@@ -29,6 +29,16 @@ pub async fn find(host: &Host) -> Result<Vec<Object>, ApiError> {
 
 /// `karmadactl addons` marks what it makes with no label of its own. They are only ever reported.
 pub async fn add_ons(host: &Host) -> Result<Vec<String>, ApiError> {
-    let is_add_on = |object: &mut Object| ["descheduler", "search", "metrics-adapter", "scheduler-estimator"].iter().any(|name| object.name().starts_with(&format!("karmada-{name}")));
-    Ok(host.list_where(Kind::Deployment, &[], is_add_on).await?.0.iter().map(|object| object.name().to_owned()).collect())
+    let is_add_on = |object: &mut Object| {
+        ["descheduler", "search", "metrics-adapter", "scheduler-estimator"]
+            .iter()
+            .any(|name| object.name().starts_with(&format!("karmada-{name}")))
+    };
+    Ok(host
+        .list_where(Kind::Deployment, &[], is_add_on)
+        .await?
+        .0
+        .iter()
+        .map(|object| object.name().to_owned())
+        .collect())
 }

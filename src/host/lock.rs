@@ -158,12 +158,9 @@ impl Lock {
         self.renewal.lock().unwrap_or_else(PoisonError::into_inner).abort_all();
     }
 
-    pub async fn release(&self) -> Result<(), ApiError> {
+    pub async fn release(&self, patience: Duration) -> Result<(), ApiError> {
         self.let_go();
-        let host: Host = Host {
-            api: self.host.api.with_patience((self.host.api.patience / 8).min(Duration::from_secs(3))),
-            ..self.host.clone()
-        };
+        let host: Host = Host { api: self.host.api.with_patience(patience), ..self.host.clone() };
         let own: Option<Object> =
             host.get(Kind::Lease, names::LOCK).await?.filter(|lease| holder_of(lease) == self.holder);
         let Some(lease) = own else { return Ok(()) };

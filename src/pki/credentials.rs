@@ -148,11 +148,14 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
             client("front-proxy-client", Authority::FrontProxy, "front-proxy-client"),
         ],
         Grant::ProxyTrust => vec![trust(Authority::FrontProxy)],
- Grant::Estimators => vec![client("estimator-client", Authority::Plane, component.name)],
- Grant::Tokens => vec![copy(Keys::TOKEN_KEY), copy(Keys::TOKEN_PUBLIC_KEYS)],
+        Grant::Estimators => vec![client("estimator-client", Authority::Plane, component.name)],
+        Grant::Tokens => vec![copy(Keys::TOKEN_KEY), copy(Keys::TOKEN_PUBLIC_KEYS)],
         Grant::Signing => vec![Item::Signer, copy(&Authority::Plane.key_file())],
         Grant::Kubeconfig { group } => {
-            vec![Item::Kubeconfig { server: spec.inside_url(namespace), subject: Subject::client(&format!("system:{}", component.name), group) }]
+            vec![Item::Kubeconfig {
+                server: spec.inside_url(namespace),
+                subject: Subject::client(&format!("system:{}", component.name), group),
+            }]
         }
     }
 }

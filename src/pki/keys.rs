@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::{groups, pkcs8, x509};
-use crate::{spec::{Span, Version}, state::{Object, karmadactl}};
+use crate::{
+    spec::{Span, Version},
+    state::{Object, karmadactl},
+};
 
 const AUTHORITY_LIFETIME: Span = Span::days(3650);
 /// The host's clocks may be behind the user's.
@@ -90,8 +93,12 @@ impl From<&Object> for Keys {
         let mut files: BTreeMap<String, String> = secret_files(secret);
         if secret.name() == karmadactl::KEYS {
             // Its administrator's key signs the tokens too, and the API server verifies them by the certificate.
-            let renamed = [(Self::TOKEN_KEY, "karmada.key"), (Self::TOKEN_PUBLIC_KEYS, "karmada.crt")].map(|(to, from)| (to.to_owned(), from.to_owned()));
-            let same = Authority::ALL.into_iter().flat_map(|authority| [authority.bundle_file(), authority.key_file()]).map(|name| (name.clone(), name));
+            let renamed = [(Self::TOKEN_KEY, "karmada.key"), (Self::TOKEN_PUBLIC_KEYS, "karmada.crt")]
+                .map(|(to, from)| (to.to_owned(), from.to_owned()));
+            let same = Authority::ALL
+                .into_iter()
+                .flat_map(|authority| [authority.bundle_file(), authority.key_file()])
+                .map(|name| (name.clone(), name));
             files = same.chain(renamed).filter_map(|(to, from)| Some((to, files.get(&from)?.clone()))).collect();
         }
         Self(files)
@@ -138,7 +145,9 @@ impl Keys {
 
     /// Whether the authority's certificate and key belong together, and can sign.
     pub fn can_sign(&self, authority: Authority) -> bool {
-        self.signer(authority).zip(self.trust(authority).ok()).is_some_and(|(key, bundle)| x509::is_authority_for(bundle, key.public_key_raw()))
+        self.signer(authority)
+            .zip(self.trust(authority).ok())
+            .is_some_and(|(key, bundle)| x509::is_authority_for(bundle, key.public_key_raw()))
     }
 
     /// Karmada's CRDs are no key, but must stay with the data and travel with a backup just the same.

@@ -10,7 +10,11 @@ const P384: &[u8] = b"\x06\x05\x2b\x81\x04\x00\x22";
 
 fn element(tag: u8, content: &[u8]) -> Vec<u8> {
     let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|byte| *byte == 0).collect();
-    let length: Vec<u8> = if content.len() < 0x80 { vec![content.len() as u8] } else { [vec![0x80 | digits.len() as u8], digits].concat() };
+    let length: Vec<u8> = if content.len() < 0x80 {
+        vec![content.len() as u8]
+    } else {
+        [vec![0x80 | digits.len() as u8], digits].concat()
+    };
     [&[tag], length.as_slice(), content].concat()
 }
 
@@ -20,7 +24,10 @@ pub fn wrap(text: &str) -> Option<Vec<u8>> {
     let key: &[u8] = block.contents();
     let algorithm: Vec<u8> = match block.tag() {
         "RSA PRIVATE KEY" => RSA.to_vec(),
-        "EC PRIVATE KEY" => [ELLIPTIC, [P256, P384].into_iter().find(|curve| key.windows(curve.len()).any(|bytes| bytes == *curve))?].concat(),
+        "EC PRIVATE KEY" => {
+            [ELLIPTIC, [P256, P384].into_iter().find(|curve| key.windows(curve.len()).any(|bytes| bytes == *curve))?]
+                .concat()
+        }
         _ => return Some(key.to_vec()),
     };
     Some(element(SEQUENCE, &[VERSION, &element(SEQUENCE, &algorithm), &element(OCTET_STRING, key)].concat()))

@@ -27,7 +27,9 @@ pub fn hosts(bundle: &str) -> (Vec<String>, Vec<IpAddr>) {
     for entry in listed.iter().flat_map(|extension| &extension.value.general_names) {
         match entry {
             GeneralName::DNSName(name) if !name.is_empty() => names.push((*name).to_owned()),
-            GeneralName::IPAddress(bytes) => addresses.extend(<[u8; 4]>::try_from(*bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from))),
+            GeneralName::IPAddress(bytes) => addresses.extend(
+                <[u8; 4]>::try_from(*bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from)),
+            ),
             _ => {}
         }
     }
@@ -37,5 +39,7 @@ pub fn hosts(bundle: &str) -> (Vec<String>, Vec<IpAddr>) {
 /// Whether the first certificate of `bundle` is an authority's, and for this public key.
 pub fn is_authority_for(bundle: &str, public_key: &[u8]) -> bool {
     let der: Vec<u8> = certificates(bundle).into_iter().next().unwrap_or_default();
-    x509_parser::parse_x509_certificate(&der).is_ok_and(|(_, certificate)| certificate.is_ca() && *certificate.public_key().subject_public_key.data == *public_key)
+    x509_parser::parse_x509_certificate(&der).is_ok_and(|(_, certificate)| {
+        certificate.is_ca() && *certificate.public_key().subject_public_key.data == *public_key
+    })
 }

@@ -11,10 +11,15 @@ use crate::{
 pub fn ran(record: &Record, seen: &Observed) -> Ran {
     let versions: Option<Vec<Version>> =
         record.in_state(MemberState::Voting).map(|ordinal| seen.etcd.reports.get(&ordinal)?.version).collect();
-    let runs = |spec: &Spec, component: &Component| seen.pods_of(component.name).any(|pod| pod.ready && pod.image == images::of(component, spec));
+    let runs = |spec: &Spec, component: &Component| {
+        seen.pods_of(component.name).any(|pod| pod.ready && pod.image == images::of(component, spec))
+    };
     let served: Option<&Spec> = record.spec().filter(|spec| runs(spec, spec.profile.api_server()));
     let whole: Option<&Spec> = record.spec().filter(|spec| {
-        spec.profile.components().filter(|component| component.release == Release::Karmada && record.replicas(spec, component) > 0).all(|component| runs(spec, component))
+        spec.profile
+            .components()
+            .filter(|component| component.release == Release::Karmada && record.replicas(spec, component) > 0)
+            .all(|component| runs(spec, component))
     });
     Ran {
         etcd: versions.and_then(|versions| versions.into_iter().min()).or(record.ran.etcd),

@@ -130,8 +130,9 @@ pub fn is_protected(seen: &Observed) -> bool {
 /// Whether the plane's data lives in its etcd pods alone, and goes with them.
 pub fn is_in_pods(seen: &Observed) -> bool {
     let recorded: Option<Storage> = seen.record.as_ref().and_then(Record::spec).map(|spec| spec.storage());
-    let unclaimed: bool = seen.set().is_some_and(|set| set.items("/spec/volumeClaimTemplates").is_empty()) && karmadactl::host_path(seen).is_none();
- unclaimed || (recorded == Some(Storage::EmptyDir) && seen.pods.iter().any(|pod| pod.ordinal.is_some()))
+    let unclaimed: bool = seen.set().is_some_and(|set| set.items("/spec/volumeClaimTemplates").is_empty())
+        && karmadactl::host_path(seen).is_none();
+    unclaimed || (recorded == Some(Storage::EmptyDir) && seen.pods.iter().any(|pod| pod.ordinal.is_some()))
 }
 
 /// Whether deleting the StatefulSet has the garbage collector take the doomed claims, and no others.

@@ -22,13 +22,16 @@ fn problem(message: impl Into<String>, remedy: Option<&str>, seen: &Observed) ->
 pub fn problems(seen: &Observed) -> Vec<Problem> {
     match seen.maker() {
         Maker::Ctl => all(seen),
-        Maker::Karmadactl if !seen.is_running() => vec![problem("the install is gone, and has left its data", None, seen)],
+        Maker::Karmadactl if !seen.is_running() => {
+            vec![problem("the install is gone, and has left its data", None, seen)]
+        }
         // The remedies are for ctl's own planes.
         Maker::Karmadactl => all(seen).into_iter().map(|found| Problem { remedy: None, ..found }).collect(),
     }
 }
 
-fn all(seen: &Observed) -> Vec<Problem> { let (Some(record), Some(spec)) = (&seen.record, seen.spec()) else {
+fn all(seen: &Observed) -> Vec<Problem> {
+    let (Some(record), Some(spec)) = (&seen.record, seen.spec()) else {
         return vec![problem("the plane has no record; init makes one again from its claims", Some("init"), seen)];
     };
     let unfinished: Option<Problem> = unfinished(record, seen);
@@ -97,7 +100,12 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
     let has_quorum: bool = voters.is_empty() || voters.len() - ailing.len() > voters.len() / 2;
     let mut found: Vec<Problem> = Vec::new();
-    if !has_quorum {
+    // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
+    if !has_quorum
+        && !voters.iter().any(|ordinal| {
+            seen.etcd.silent.contains_key(ordinal) && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
+        })
+    {
         found.push(lost_quorum(&voters, &lost, seen));
     }
     for ordinal in ailing {
@@ -169,7 +177,9 @@ fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
                     seen,
                 ))
             }
-            Some(_) => (leaderless && wanted > 0).then(|| problem(format!("no pod of {name} holds its Lease"), None, seen)),
+            Some(_) => {
+                (leaderless && wanted > 0).then(|| problem(format!("no pod of {name} holds its Lease"), None, seen))
+            }
         }
     };
     let mut found: Vec<Problem> = spec.profile.deployments().filter_map(of).collect();

@@ -14,6 +14,8 @@ mod remove;
 mod serve;
 mod step;
 mod stop;
+#[cfg(test)]
+mod tests;
 
 use self::step::Stage;
 pub use self::{

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{ Action, Chore, Intent, Removal, Wait, claims,
+use super::{
+    Action, Chore, Intent, Removal, Wait, claims,
     fate::{self, Fate},
     step::{Stage, perform, save, until, until_gone},
     stop,
@@ -21,7 +22,7 @@ const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let record: &Record = &intent.opening;
     label(seen)?;
- stop::clients(seen)?;
+    stop::clients(seen)?;
     backup(seen)?;
     claims::stamp(record, seen)?;
     if fate::may_cascade(record, seen) {
@@ -48,7 +49,8 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
 /// What karmadactl made is known by its owners, and those go first.
 fn label(seen: &Observed) -> Stage {
     let label = |object: &Object| -> Action {
-        let patch = json!({"metadata": {"labels": {names::PLANE_ID: object.plane(), names::COMPONENT: object.component()}}});
+        let patch =
+            json!({"metadata": {"labels": {names::PLANE_ID: object.plane(), names::COMPONENT: object.component()}}});
         Action::Patch { target: object.handle(), patch, purpose: "labelling" }
     };
     perform(seen.objects.iter().filter(|object| object.label(karmadactl::UNLABELLED).is_some()).map(label))

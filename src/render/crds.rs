@@ -29,15 +29,23 @@ impl Crds {
         let mut unpacked: u64 = 0;
         for entry in tar.entries()? {
             let mut entry = entry.context("it is not a tar.gz archive")?;
-            let (path, kind): (PathBuf, tar::EntryType) = (entry.path()?.components().filter(|part| *part != Component::CurDir).collect(), entry.header().entry_type());
+            let (path, kind): (PathBuf, tar::EntryType) = (
+                entry.path()?.components().filter(|part| *part != Component::CurDir).collect(),
+                entry.header().entry_type(),
+            );
             if kind.is_pax_global_extensions() || (kind.is_dir() && path.as_os_str().is_empty()) {
                 continue;
             }
-            ensure!(path.starts_with("crds") && path.components().all(|part| matches!(part, Component::Normal(_))), "{} is outside crds/", path.display());
+            ensure!(
+                path.starts_with("crds") && path.components().all(|part| matches!(part, Component::Normal(_))),
+                "{} is outside crds/",
+                path.display()
+            );
             ensure!(kind.is_file() || kind.is_dir(), "{} is a link or a device, and not a file", path.display());
             unpacked = unpacked.saturating_add(entry.size()).saturating_add(512);
             ensure!(unpacked <= LARGEST_UNPACKED, "it unpacks to more than {} MiB", LARGEST_UNPACKED >> 20);
-            let is_manifest: bool = path.extension().is_some_and(|end| end == "yaml") && path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.'));
+            let is_manifest: bool = path.extension().is_some_and(|end| end == "yaml")
+                && path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.'));
             let shelf: &mut Vec<(PathBuf, String)> = match is_manifest {
                 true if path.starts_with("crds/bases") => &mut crds.bases,
                 true if path.starts_with("crds/patches") => &mut crds.patches,
@@ -53,18 +61,30 @@ impl Crds {
 
     /// Refuses an archive that could not be installed. `source` names it.
     pub fn check(archive: &[u8], source: &str) -> Result<(), Failure> {
-        let checked: Result<()> = Self::unpack(archive).and_then(|crds| crds.objects("namespace", "bundle")?.try_for_each(|object| object.map(drop)));
-        checked.map_err(|error| Failure::invalid(format!("{source} cannot be used for Karmada's CRDs: {error:#}")).hint("give --crds the crds.tar.gz of a Karmada release"))
+        let checked: Result<()> = Self::unpack(archive)
+            .and_then(|crds| crds.objects("namespace", "bundle")?.try_for_each(|object| object.map(drop)));
+        checked.map_err(|error| {
+            Failure::invalid(format!("{source} cannot be used for Karmada's CRDs: {error:#}"))
+                .hint("give --crds the crds.tar.gz of a Karmada release")
+        })
     }
 
     /// Each CRD with its patch, which points it to the webhook in `namespace`. `bundle` is the trust, in base64.
     pub fn objects(&self, namespace: &str, bundle: &str) -> Result<impl Iterator<Item = Result<Value>>> {
-        let fill = |text: &str| text.replace("{{name}}", "karmada-webhook").replace("{{namespace}}", namespace).replace("{{caBundle}}", bundle);
-        let patches: Vec<Value> = self.patches.iter().map(|(path, text)| parse(path, &fill(text))).collect::<Result<_>>()?;
+        let fill = |text: &str| {
+            text.replace("{{name}}", "karmada-webhook")
+                .replace("{{namespace}}", namespace)
+                .replace("{{caBundle}}", bundle)
+        };
+        let patches: Vec<Value> =
+            self.patches.iter().map(|(path, text)| parse(path, &fill(text))).collect::<Result<_>>()?;
         Ok(self.bases.iter().map(move |(path, text)| {
             let mut crd: Value = parse(path, text)?;
             let name: Value = crd["metadata"]["name"].clone();
-            patches.iter().filter(|patch| patch["metadata"]["name"] == name).for_each(|patch| json_patch::merge(&mut crd, patch));
+            patches
+                .iter()
+                .filter(|patch| patch["metadata"]["name"] == name)
+                .for_each(|patch| json_patch::merge(&mut crd, patch));
             Ok(crd)
         }))
     }
@@ -74,7 +94,10 @@ impl Crds {
 fn parse(path: &std::path::Path, text: &str) -> Result<Value> {
     let object: Value = serde_yaml::from_str(text).with_context(|| format!("{} is not YAML", path.display()))?;
     let is_name = |name: &str| -> bool { name.split('.').all(crate::spec::validate::is_dns_label) };
-    if object["apiVersion"] != "apiextensions.k8s.io/v1" || object["kind"] != "CustomResourceDefinition" || !object["metadata"]["name"].as_str().is_some_and(is_name) {
+    if object["apiVersion"] != "apiextensions.k8s.io/v1"
+        || object["kind"] != "CustomResourceDefinition"
+        || !object["metadata"]["name"].as_str().is_some_and(is_name)
+    {
         bail!("{} is not a CustomResourceDefinition", path.display());
     }
     Ok(object)

@@ -8,10 +8,10 @@ const FIRST_OWN_ETCD_IMAGE: Version = Version::new(3, 5, 23);
 
 pub fn of(component: &Component, spec: &Spec) -> String {
     let tag: String = match component.release {
-        
         Release::Etcd if spec.etcd.version < FIRST_OWN_ETCD_IMAGE => format!("{}-0", spec.etcd.version),
-        release => format!("v{}", spec.version(release)), };
- let kube: Option<&String> = spec.images.kube_registry.as_ref().filter(|_| component.release != Release::Karmada);
+        release => format!("v{}", spec.version(release)),
+    };
+    let kube: Option<&String> = spec.images.kube_registry.as_ref().filter(|_| component.release != Release::Karmada);
     spec.components
         .of(component)
         .image
@@ -35,7 +35,8 @@ pub fn all(spec: &Spec) -> Vec<String> {
     running.map(|component| of(component, spec)).chain([helper(spec)]).collect()
 }
 
-fn mirrored(image: &str, registry: Option<&String>) -> String { match registry {
+fn mirrored(image: &str, registry: Option<&String>) -> String {
+    match registry {
         Some(registry) => format!("{}/{}", registry.trim_end_matches('/'), image.rsplit('/').next().unwrap_or(image)),
         None => image.to_owned(),
     }

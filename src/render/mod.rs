@@ -6,6 +6,8 @@ mod etcd;
 mod helper;
 pub mod images;
 mod overlay;
+#[cfg(test)]
+mod tests;
 mod yaml;
 
 use anyhow::{Context, Result};
@@ -48,7 +50,9 @@ impl Renderer<'_> {
         let values: Value = json!({"service_port": self.spec.service_port(), "node_port": self.record.node_port()});
         let mut all: Vec<Manifest> =
             self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
-        if self.runs_etcd() { all.extend(self.etcd_services()?); }
+        if self.runs_etcd() {
+            all.extend(self.etcd_services()?);
+        }
         for component in self.running().filter(|component| component.tier == Tier::Extension) {
             all.extend(self.manifests("common/service.yaml", component, json!({}))?);
         }

@@ -23,12 +23,12 @@ pub struct Summary {
     pub namespace: String,
     pub id: Option<PlaneId>,
     pub maker: Maker,
- pub profile: Option<Profile>,
+    pub profile: Option<Profile>,
     /// `None` without a record.
     pub phase: Option<Phase>,
     pub kubernetes_version: Option<Version>,
     pub karmada_version: Option<Version>,
- pub etcd_version: Option<Version>,
+    pub etcd_version: Option<Version>,
     pub etcd_replicas: Option<u32>,
     pub storage: Option<Storage>,
     pub policy: Option<Policy>,
@@ -44,7 +44,7 @@ pub struct Status {
     pub healthy: bool,
     pub problems: Vec<Problem>,
     pub controllers_held: bool,
- pub address: Option<String>,
+    pub address: Option<String>,
     pub quota: Option<Size>,
     pub alarms: BTreeSet<Alarm>,
     pub members: Vec<MemberStatus>,
@@ -83,8 +83,8 @@ impl Summary {
             namespace: seen.scope.namespace.clone(),
             id: seen.id.clone(),
             maker: seen.maker(),
- profile: spec.map(|spec| spec.profile).or((seen.maker() == Maker::Karmadactl).then_some(Profile::Karmada)),
- karmada_version: spec.and_then(|spec| Some(spec.karmada.as_ref()?.version)),
+            profile: spec.map(|spec| spec.profile).or((seen.maker() == Maker::Karmadactl).then_some(Profile::Karmada)),
+            karmada_version: spec.and_then(|spec| Some(spec.karmada.as_ref()?.version)),
             phase: record.map(|record| record.phase),
             kubernetes_version: record
                 .and_then(|record| record.ran.kubernetes)
@@ -126,7 +126,9 @@ impl Status {
         Self {
             summary: Summary::of(seen),
             healthy: problems.is_empty(),
-            problems, controllers_held: running.is_some_and(|record| record.held), address: running.and_then(|record| {
+            problems,
+            controllers_held: running.is_some_and(|record| record.held),
+            address: running.and_then(|record| {
                 record.outside_url().or_else(|| Some(record.spec()?.inside_url(&seen.scope.namespace)))
             }),
             quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),

@@ -70,7 +70,7 @@ pub async fn back_up(observer: &Observer, seen: &Observed, sink: &Sink) -> Resul
         ran: data::ran(record, seen),
         spec: record.applied.as_ref().or(record.spec()).context("the plane has no settings")?.clone(),
         joined: observer.joined(seen).await?,
- keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
+        keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
     };
     let mut snapshot: Snapshot = promptly(host, client.snapshot()).await?;
     let (mut done, total): (u64, u64) = (0, snapshot.size + archive::TRAILER);

@@ -7,10 +7,11 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use crate::{
-    plan::prefix, etcd::{Client, Identity, Members},
+    etcd::{Client, Identity, Members},
     failure::Failure,
     host::{ApiError, Host, Mirror, inside::PlaneApi, karmadactl, unless_forbidden},
     pki::Keys,
+    plan::prefix,
     spec::Profile,
     state::{Claim, Deed, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names},
 };
@@ -37,8 +38,8 @@ pub struct Observer {
     mirror: Mirror,
     keys: Option<Keys>,
     lookalikes: Vec<Claim>,
- /// What karmadactl made, for as long as it lacks a plane's labels. No watch reports on it.
- adopted: Vec<Object>,
+    /// What karmadactl made, for as long as it lacks a plane's labels. No watch reports on it.
+    adopted: Vec<Object>,
     /// `None` once the host has said that the user may not read them.
     volumes: Option<Vec<Volume>>,
     asked_volumes: BTreeSet<String>,
@@ -58,7 +59,8 @@ impl Observer {
             members: None,
             plane: None,
             keys: None,
-            lookalikes: Vec::new(), adopted: Vec::new(),
+            lookalikes: Vec::new(),
+            adopted: Vec::new(),
             volumes: Some(Vec::new()),
             asked_volumes: BTreeSet::new(),
             namespace: None,
@@ -70,7 +72,9 @@ impl Observer {
     pub async fn refresh(&mut self) -> Result<(), Failure> {
         let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
         self.namespace = namespace;
-        let is_settled: bool = self.stored_record().is_some_and(|record| record.maker == Maker::Ctl && record.predecessor.is_none() && !record.is_retained());
+        let is_settled: bool = self
+            .stored_record()
+            .is_some_and(|record| record.maker == Maker::Ctl && record.predecessor.is_none() && !record.is_retained());
         self.adopted = if is_settled { Vec::new() } else { karmadactl::find(&self.host).await? };
         let seen: Observed = self.sort()?;
         let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST)
@@ -132,11 +136,20 @@ impl Observer {
         let mut attempts: u32 = 0;
         loop {
             let seen: Observed = self.look(depth).await?;
-            let mut members = seen.pods.iter().filter(|pod| pod.ready).filter_map(|pod| pod.ordinal);
+            attempts += 1;
+            // On a busy host a sound member can miss its readiness probe and one answer.
+            let mut members = seen
+                .pods
+                .iter()
+                .filter(|pod| pod.ready || (pod.running && pod.restarts == 0 && attempts < 3))
+                .filter_map(|pod| pod.ordinal);
             let doubt: bool = (self.members.is_some() && members.any(|ordinal| !seen.etcd.is_healthy(ordinal)))
                 || matches!(seen.inside, Some(Err(_)));
-            attempts += 1;
-            if !doubt || attempts == 10 || started.elapsed() > self.host.api.patience.min(Duration::from_secs(6)) {
+            if !doubt
+                || depth == Depth::Host
+                || attempts == 12
+                || started.elapsed() > self.host.api.patience.min(Duration::from_secs(20))
+            {
                 return Ok(seen);
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -145,15 +158,28 @@ impl Observer {
 
     /// Karmada's member clusters, as etcd has them. That needs no API server, and no quorum.
     pub async fn joined(&self, seen: &Observed) -> anyhow::Result<Vec<String>> {
-        let Some((spec, folder)) = seen.spec().and_then(|spec| Some((spec, spec.profile.member_clusters()?))) else { return Ok(Vec::new()) };
-        let ask = async { self.best_member(seen).await?.names_in(&format!("{}{folder}/", prefix::folder(&spec.etcd.key_prefix))).await };
+        let Some((spec, folder)) = seen.spec().and_then(|spec| Some((spec, spec.profile.member_clusters()?))) else {
+            return Ok(Vec::new());
+        };
+        let ask = async {
+            self.best_member(seen).await?.names_in(&format!("{}{folder}/", prefix::folder(&spec.etcd.key_prefix))).await
+        };
         tokio::time::timeout(self.host.api.patience.min(Duration::from_secs(10)), ask).await?
     }
 
     /// A connection of its own to the leader, which has every acknowledged write, or else to any member.
     pub async fn best_member(&self, seen: &Observed) -> anyhow::Result<Client> {
-        let best: Option<&Ordinal> = seen.etcd.reports.iter().max_by_key(|(_, report)| (report.healthy, report.leads)).map(|(ordinal, _)| ordinal);
-        let (members, pod) = self.members.as_ref().zip(best.and_then(|ordinal| seen.member_pod(*ordinal))).context("no etcd member answers")?;
+        let best: Option<&Ordinal> = seen
+            .etcd
+            .reports
+            .iter()
+            .max_by_key(|(_, report)| (report.healthy, report.leads))
+            .map(|(ordinal, _)| ordinal);
+        let (members, pod) = self
+            .members
+            .as_ref()
+            .zip(best.and_then(|ordinal| seen.member_pod(*ordinal)))
+            .context("no etcd member answers")?;
         members.dial(pod).await
     }
 
@@ -171,7 +197,12 @@ impl Observer {
 
     fn sort(&self) -> Result<Observed, Failure> {
         let mut objects: Vec<Object> = self.mirror.objects();
-        let unlabelled: Vec<Object> = self.adopted.iter().filter(|adopted| !objects.iter().any(|object| object.uid() == adopted.uid())).cloned().collect();
+        let unlabelled: Vec<Object> = self
+            .adopted
+            .iter()
+            .filter(|adopted| !objects.iter().any(|object| object.uid() == adopted.uid()))
+            .cloned()
+            .collect();
         objects.extend(unlabelled);
         Observed::new(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), objects)
     }
@@ -206,9 +237,9 @@ impl Observer {
             self.members = keys
                 .as_ref()
                 .and_then(|keys| match seen.maker() {
-                Maker::Ctl => Identity::of_plane(keys).ok(),
-                Maker::Karmadactl => Some(Identity::NONE),
-            })
+                    Maker::Ctl => Identity::of_plane(keys).ok(),
+                    Maker::Karmadactl => Some(Identity::NONE),
+                })
                 .map(|identity| Members::new(self.host.clone(), identity));
             (self.keys, self.plane) = (keys, None);
         }

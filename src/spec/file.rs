@@ -155,8 +155,6 @@ impl<'a> Node<'a> {
         Self { schema, ..self }
     }
 
-    
-
     fn kind(self) -> &'a str {
         let named: &Value = &self.schema["type"];
         named.as_str().or(named[0].as_str()).unwrap_or("string")

@@ -134,8 +134,14 @@ impl Request {
         let asked: Option<ServiceType> = self.named("service.type").and_then(|kind| kind.as_str()?.parse().ok());
         let names_port: bool = self.named("service.port").is_some_and(|port| !port.is_null());
         let mut implied: Layer = Layer::default();
-        for (component, setting) in [("etcd", "etcd.version"), ("apiserver", "kubernetesVersion"), ("karmada-controller-manager", "karmada.version")] {
-            let tagged: Option<Version> = self.named(&format!("components.{component}.image")).and_then(|image| Version::of_image(image.as_str()?));
+        for (component, setting) in [
+            ("etcd", "etcd.version"),
+            ("apiserver", "kubernetesVersion"),
+            ("karmada-controller-manager", "karmada.version"),
+        ] {
+            let tagged: Option<Version> = self
+                .named(&format!("components.{component}.image"))
+                .and_then(|image| Version::of_image(image.as_str()?));
             implied.set(setting, tagged.map(Version::supported_etcd));
         }
         if names_port && asked.is_none() && current != Some(ServiceType::LoadBalancer) {

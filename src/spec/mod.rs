@@ -47,8 +47,10 @@ pub struct Spec {
     /// The issuer of service account tokens. Fixed at install.
     pub token_issuer: String,
     /// For the karmada profile.
- #[serde(skip_serializing_if = "Option::is_none")] pub karmada: Option<Karmada>,
- pub etcd: Etcd, pub images: Images,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub karmada: Option<Karmada>,
+    pub etcd: Etcd,
+    pub images: Images,
     pub service: Service,
     pub certificates: Certificates,
     pub security: Security,
@@ -90,8 +92,8 @@ pub struct ExternalEtcd {
 pub struct Images {
     /// Every image becomes REGISTRY/NAME, unless it is named in full.
     pub registry: Option<String>,
-/// Another registry for the images of etcd and Kubernetes.
- pub kube_registry: Option<String>,
+    /// Another registry for the images of etcd and Kubernetes.
+    pub kube_registry: Option<String>,
     pub pull_policy: PullPolicy,
     pub pull_secrets: Vec<String>,
     /// An image with a shell, for work on etcd's volumes.
@@ -112,7 +114,9 @@ pub struct Service {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)] #[serde(rename_all = "camelCase", deny_unknown_fields)] pub struct Certificates {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Certificates {
     pub external_dns: Vec<String>,
     #[schemars(with = "Vec<String>")]
     pub external_ips: Vec<IpAddr>,
@@ -162,7 +166,9 @@ impl Spec {
             Profile::Kubernetes => (None, ServiceType::ClusterIp, Port::Auto),
             Profile::Karmada => (Some(Karmada::default()), ServiceType::NodePort, Port::Number(32443)),
         };
-        Self { profile, karmada,
+        Self {
+            profile,
+            karmada,
             protect: false,
             kubernetes_version: Version::new(1, 34, 3),
             service_cidr: IpNet::new_assert(IpAddr::from([10, 96, 0, 0]), 12),
@@ -178,19 +184,20 @@ impl Spec {
                 external: None,
             },
             images: Images {
-                registry: None, kube_registry: None, pull_policy: PullPolicy::IfNotPresent,
+                registry: None,
+                kube_registry: None,
+                pull_policy: PullPolicy::IfNotPresent,
                 pull_secrets: Vec::new(),
                 helper: None,
             },
-            service: Service {
-                kind, port,
-                advertise_address: None,
-                annotations: BTreeMap::new(),
-            },
+            service: Service { kind, port, advertise_address: None, annotations: BTreeMap::new() },
             certificates: Certificates {
                 external_dns: Vec::new(),
                 external_ips: Vec::new(),
-                validity: Span::days(365), ca_cert_file: None, ca_key_file: None },
+                validity: Span::days(365),
+                ca_cert_file: None,
+                ca_key_file: None,
+            },
             security: Security::default(),
             components: Components::defaults(profile),
         }

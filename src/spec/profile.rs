@@ -46,7 +46,10 @@ pub enum Test {
 /// Which version setting gives an image its tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {
-    Etcd, Kubernetes, Karmada, }
+    Etcd,
+    Kubernetes,
+    Karmada,
+}
 
 /// Keys that a component's pods are given. They get no others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -67,7 +70,8 @@ pub enum Grant {
     /// The key of the plane's authority, to answer signing requests.
     Signing,
     /// For the user `system:NAME`.
- Kubeconfig { group: Option<&'static str>,
+    Kubeconfig {
+        group: Option<&'static str>,
     },
 }
 
@@ -127,13 +131,7 @@ const CONTROLLER_MANAGER: Component = Component {
     repository: "registry.k8s.io/kube-controller-manager",
     release: Release::Kubernetes,
     port: 10257,
-    grants: &[
-        Grant::Trust,
-        Grant::Serving,
-        Grant::Tokens,
-        Grant::Signing,
-        Grant::Kubeconfig { group: None },
-    ],
+    grants: &[Grant::Trust, Grant::Serving, Grant::Tokens, Grant::Signing, Grant::Kubeconfig { group: None }],
     lease: Some("kube-controller-manager"),
     reaches_out: false,
 };
@@ -159,7 +157,8 @@ const KUBERNETES: Definition = Definition {
         of: Tier::Controller,
         path: "/api/v1/namespaces/default/serviceaccounts/default",
         test: Test::Exists,
-        what: "the controllers to make the default service account", }],
+        what: "the controllers to make the default service account",
+    }],
     member_clusters: None,
 };
 
@@ -210,7 +209,11 @@ const KARMADA: Definition = Definition {
             lease: None,
             reaches_out: false,
         },
-        Component { template: "karmada/kube-controller-manager.yaml", starts_after: Milestone::ApiServer, ..CONTROLLER_MANAGER },
+        Component {
+            template: "karmada/kube-controller-manager.yaml",
+            starts_after: Milestone::ApiServer,
+            ..CONTROLLER_MANAGER
+        },
         KARMADA_CONTROLLER,
         Component {
             name: "karmada-scheduler",
@@ -225,12 +228,19 @@ const KARMADA: Definition = Definition {
     ],
     setup: &["common/admins.yaml", "karmada/api.yaml", "karmada/admission.yaml", "karmada/access.yaml"],
     proofs: &[
-        Proof { of: Tier::Extension, path: "/apis/cluster.karmada.io/v1alpha1/clusters?limit=1", test: Test::Exists, what: "the Cluster API to be available" },
+        Proof {
+            of: Tier::Extension,
+            path: "/apis/cluster.karmada.io/v1alpha1/clusters?limit=1",
+            test: Test::Exists,
+            what: "the Cluster API to be available",
+        },
         Proof {
             of: Tier::Extension,
             path: "/apis/policy.karmada.io/v1alpha1/namespaces/default/propagationpolicies",
-            test: Test::Admits(r#"{"apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"generateName": "ctl-probe-"},
-                "spec": {"resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "ctl-probe"}]}}"#),
+            test: Test::Admits(
+                r#"{"apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"generateName": "ctl-probe-"},
+                "spec": {"resourceSelectors": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "ctl-probe"}]}}"#,
+            ),
             what: "the webhook to admit a policy",
         },
     ],
@@ -242,7 +252,8 @@ impl Profile {
 
     fn definition(self) -> &'static Definition {
         match self {
-            Self::Kubernetes => &KUBERNETES, Self::Karmada => &KARMADA,
+            Self::Kubernetes => &KUBERNETES,
+            Self::Karmada => &KARMADA,
         }
     }
 

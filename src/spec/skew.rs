@@ -39,8 +39,10 @@ pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
         ran.kubernetes.and_then(|from| {
             step_problem("Kubernetes", "--kubernetes-version", from, target.kubernetes_version, |_| None)
         }),
-        ran.karmada.and_then(|from| step_problem("Karmada", "--karmada-version", from, target.version(Release::Karmada), |_| None)),
- etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
+        ran.karmada.and_then(|from| {
+            step_problem("Karmada", "--karmada-version", from, target.version(Release::Karmada), |_| None)
+        }),
+        etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
     ]
     .into_iter()
     .flatten()

@@ -93,7 +93,10 @@ pub fn problems(spec: &Spec) -> Vec<String> {
         let known: bool = spec.profile.components().any(|component| component.key == key);
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
     }
-    found.require(spec.karmada.is_none() || spec.profile == Profile::Karmada, format!("the {} profile runs no Karmada; add --profile karmada, or leave its settings out", spec.profile));
+    found.require(
+        spec.karmada.is_none() || spec.profile == Profile::Karmada,
+        format!("the {} profile runs no Karmada; add --profile karmada, or leave its settings out", spec.profile),
+    );
     if let Some(external) = &spec.etcd.external {
         found.require(
             !external.servers.is_empty(),
@@ -116,7 +119,10 @@ pub fn values(spec: &Spec) -> Vec<String> {
         format!("etcd {etcd} is not supported; use 3.5.13 or a later 3.5, 3.6.5 or a later 3.6, or 3.7"),
     );
     let karmada: Version = spec.version(Release::Karmada);
-    found.require((Minor::OLDEST_KARMADA..=Minor(1, 18)).contains(&karmada.line), format!("Karmada {karmada} is not supported; use a release of 1.16 to 1.18"));
+    found.require(
+        (Minor::OLDEST_KARMADA..=Minor(1, 18)).contains(&karmada.line),
+        format!("Karmada {karmada} is not supported; use a release of 1.16 to 1.18"),
+    );
     let members: u32 = spec.components.of(&ETCD).replicas;
     found.require(
         [1, 3, 5, 7].contains(&members),
@@ -152,7 +158,8 @@ pub fn values(spec: &Spec) -> Vec<String> {
         "an address",
         "give an IP address or a DNS name, without a port",
     );
-    found.each(spec.images.registry.iter().chain(&spec.images.kube_registry),
+    found.each(
+        spec.images.registry.iter().chain(&spec.images.kube_registry),
         is_image,
         "a registry",
         "write one like registry.example.com/mirror, without a scheme",
@@ -231,7 +238,11 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
 }
 
 pub fn takes_argument(component: &Component, name: &str, value: &str) -> bool {
-    if *component == ETCD { etcd_args::to_config(name, value).is_ok() } else { is_label_part(name) && !RESERVED_ARGS.contains(&name) }
+    if *component == ETCD {
+        etcd_args::to_config(name, value).is_ok()
+    } else {
+        is_label_part(name) && !RESERVED_ARGS.contains(&name)
+    }
 }
 
 /// What the user should know about settings that are allowed.

@@ -29,13 +29,16 @@ impl Version {
 
     /// This release of etcd, or the first supported one of its line. Those read each other's data.
     pub fn supported_etcd(self) -> Self {
-        [Self::new(3, 5, 13), Self::new(3, 6, 5)].into_iter().find(|first| first.line == self.line).map_or(self, |first| self.max(first))
+        [Self::new(3, 5, 13), Self::new(3, 6, 5)]
+            .into_iter()
+            .find(|first| first.line == self.line)
+            .map_or(self, |first| self.max(first))
     }
 }
 
 impl Minor {
     pub const OLDEST_KARMADA: Self = Self(1, 16);
- pub const OLDEST_HOST: Self = Self(1, 21);
+    pub const OLDEST_HOST: Self = Self(1, 21);
     /// From here on, hosts honour `persistentVolumeClaimRetentionPolicy` unless its gate is turned off.
     pub const NATIVE_RETENTION: Self = Self(1, 27);
 

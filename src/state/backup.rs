@@ -21,8 +21,8 @@ pub struct Contents {
     pub ran: Ran,
     pub spec: Spec,
     /// The member clusters that were joined to it.
- pub joined: Vec<String>,
- pub keys: Keys,
+    pub joined: Vec<String>,
+    pub keys: Keys,
 }
 
 impl Contents {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid, Volume, karmadactl, names};
+    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid,
+    Volume, karmadactl, names,
+};
 use crate::{
     failure::Failure,
     spec::{Spec, Storage},
@@ -34,8 +36,8 @@ pub struct Observed {
     /// Why not, if no API server answers.
     pub inside: Option<Result<Inside, String>>,
     /// Karmada's member clusters, if etcd was asked and answered.
- pub joined: Option<Vec<String>>,
- pub deeds: BTreeSet<Deed>,
+    pub joined: Option<Vec<String>>,
+    pub deeds: BTreeSet<Deed>,
 }
 
 /// What this run has done that leaves nothing to observe. Each is safe to do again in the next run.
@@ -76,14 +78,17 @@ impl Observed {
             objects.into_iter().partition(|object| object.plane() == id);
         let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
         let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
-        let mut seen: Self = Self { record: stored.map(Record::read).transpose()?.flatten(),
+        let mut seen: Self = Self {
+            record: stored.map(Record::read).transpose()?.flatten(),
             claims: of(Kind::Claim).map(Claim::from).collect(),
             pods: of(Kind::Pod).map(Pod::from).collect(),
             scope,
             now,
             id,
             objects,
-            others, ..Self::default() };
+            others,
+            ..Self::default()
+        };
         if seen.record.is_none() && seen.id == Some(karmadactl::id()) {
             seen.record = Some(karmadactl::record(&seen));
         }
@@ -107,7 +112,8 @@ impl Observed {
     }
 
     pub fn keys(&self) -> Option<&Object> {
-        self.find(Kind::Secret, if self.maker() == Maker::Karmadactl { karmadactl::KEYS } else { names::KEYS }) }
+        self.find(Kind::Secret, if self.maker() == Maker::Karmadactl { karmadactl::KEYS } else { names::KEYS })
+    }
 
     pub fn stored_record(&self) -> Option<&Object> {
         self.find(Kind::ConfigMap, names::RECORD)
@@ -154,7 +160,9 @@ impl Observed {
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
         let storage: Storage = record.applied.as_ref().or(record.spec()).map_or(Storage::Claims, |spec| spec.storage());
         let is_lost = |ordinal: Ordinal, member: &Member| -> bool {
-            member.state == MemberState::Voting && record.maker == Maker::Ctl && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
+            member.state == MemberState::Voting
+                && record.maker == Maker::Ctl
+                && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
         };
         record
             .members

@@ -22,8 +22,8 @@ pub struct Record {
     pub format: u64,
     pub id: PlaneId,
     pub maker: Maker,
- pub phase: Phase,
- /// The last spec that served.
+    pub phase: Phase,
+    /// The last spec that served.
     pub applied: Option<Spec>,
     /// The spec being moved to.
     pub target: Option<Spec>,
@@ -41,8 +41,8 @@ pub struct Record {
     /// The claims whose destruction was confirmed and is not yet verified.
     pub doomed: BTreeMap<Uid, Doomed>,
     /// The controllers that act on member clusters stay stopped until the user says otherwise.
- pub held: bool,
- pub task: Option<Task>,
+    pub held: bool,
+    pub task: Option<Task>,
     pub origin: Option<Origin>,
     /// A retained plane whose claims and keys this one has yet to take into its care.
     pub predecessor: Option<Box<Record>>,
@@ -136,7 +136,10 @@ impl Record {
             doomed: BTreeMap::new(),
             founded: Life::default(),
             revision_floor: 0,
-            maker: Maker::Ctl, held: false, task: None, origin: None,
+            maker: Maker::Ctl,
+            held: false,
+            task: None,
+            origin: None,
             predecessor: None,
         }
     }

@@ -202,9 +202,9 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
         .field("profile", summary.profile)
         .field("made by", (summary.maker == Maker::Karmadactl).then_some("karmadactl"))
- .field("Karmada", summary.karmada_version)
- .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
- .field("Kubernetes", summary.kubernetes_version)
+        .field("Karmada", summary.karmada_version)
+        .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
+        .field("Kubernetes", summary.kubernetes_version)
         .field(
             "etcd",
             summary
@@ -242,7 +242,9 @@ pub fn planes(planes: &[Summary]) -> Page {
         let policy: String = if plane.protected { "protected".into() } else { policy };
         [
             plane.namespace.clone(),
-            if plane.maker == Maker::Karmadactl { "karmadactl".into() } else { cell(plane.profile) }, cell(plane.phase), cell(plane.karmada_version.or(plane.kubernetes_version)),
+            if plane.maker == Maker::Karmadactl { "karmadactl".into() } else { cell(plane.profile) },
+            cell(plane.phase),
+            cell(plane.karmada_version.or(plane.kubernetes_version)),
             cell(plane.etcd_version),
             plane.claim_count.to_string(),
             policy,
@@ -278,7 +280,10 @@ pub fn retained(seen: &Observed) -> Page {
         .field("claims", Some(names(&[Kind::Claim])).filter(|names| !names.is_empty()))
         .field("keys, record", Some(names(&[Kind::Secret, Kind::ConfigMap])))
         .gap()
-        .command("Start it again", seen.scope.command(if seen.maker() == Maker::Ctl { "init" } else { "init --from-backup FILE" }))
+        .command(
+            "Start it again",
+            seen.scope.command(if seen.maker() == Maker::Ctl { "init" } else { "init --from-backup FILE" }),
+        )
         .command("Destroy what was kept", seen.scope.purge_command())
         .gap()
 }

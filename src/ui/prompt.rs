@@ -5,7 +5,7 @@ use std::{
     sync::OnceLock,
 };
 
-use dialoguer::{Input, Select};
+use dialoguer::Select;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
 use super::{Ui, page::harmless, to_stderr};
@@ -34,6 +34,15 @@ impl Terminal {
             to_stderr("\x1b[?25h");
         }
     }
+}
+
+/// The terminal edits the line itself, so Ctrl-D ends it as it does everywhere else.
+fn read_line(prompt: &str) -> dialoguer::Result<String> {
+    to_stderr(&format!("{prompt}: "));
+    let mut line: String = String::new();
+    io::stdin().read_line(&mut line)?;
+    to_stderr(if line.ends_with('\n') { "" } else { "\n" });
+    Ok(line.trim().to_owned())
 }
 
 fn declined(why: &str) -> Failure {
@@ -75,14 +84,10 @@ impl Ui {
             Question::YesOrNo => "Go ahead? [y/N]".into(),
             Question::Typed { word, what } => format!("This destroys data. Type {what} ({word}) to go ahead"),
         };
-        let answer: String = self
-            .ask("--yes to confirm the plan above", move || {
-                Input::<String>::new().with_prompt(prompt).allow_empty(true).report(false).interact()
-            })
-            .await?;
+        let answer: String = self.ask("--yes to confirm the plan above", move || read_line(&prompt)).await?;
         match question {
-            Question::YesOrNo if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) => Ok(()),
-            Question::Typed { word, .. } if answer.trim() == word => Ok(()),
+            Question::YesOrNo if ["y", "yes"].contains(&answer.to_lowercase().as_str()) => Ok(()),
+            Question::Typed { word, .. } if answer == word => Ok(()),
             Question::Typed { word, .. } if !answer.is_empty() => Err(declined(&format!("{answer:?} is not {word}"))),
             _ => Err(declined("declined")),
         }

@@ -17,7 +17,7 @@ metadata: {name: "system:karmada:bootstrap-signer-clusterinfo", namespace: kube-
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "system:karmada:bootstrap-signer-clusterinfo"}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:anonymous"}
-{%- for role in [["view", ["get", "list", "watch"]], ["edit", ["create", "update", "patch", "delete", "deletecollection"]]] %}
+{%- for role in [["view", "get", "list", "watch"], ["edit", "create", "update", "patch", "delete", "deletecollection"]] %}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,13 +28,13 @@ metadata:
     {{ ("rbac.authorization.k8s.io/aggregate-to-" ~ role[0]) | json }}: "true"
 rules:
 {%- for part in [
-  ["autoscaling.karmada.io", ["cronfederatedhpas", "cronfederatedhpas/status", "federatedhpas", "federatedhpas/status"]],
-  ["multicluster.x-k8s.io", ["serviceexports", "serviceexports/status", "serviceimports", "serviceimports/status"]],
-  ["networking.karmada.io", ["multiclusteringresses", "multiclusteringresses/status", "multiclusterservices", "multiclusterservices/status"]],
-  ["policy.karmada.io", ["overridepolicies", "propagationpolicies"]],
-  ["work.karmada.io", ["resourcebindings", "resourcebindings/status", "works", "works/status"]]
+  ["autoscaling.karmada.io", "cronfederatedhpas", "cronfederatedhpas/status", "federatedhpas", "federatedhpas/status"],
+  ["multicluster.x-k8s.io", "serviceexports", "serviceexports/status", "serviceimports", "serviceimports/status"],
+  ["networking.karmada.io", "multiclusteringresses", "multiclusteringresses/status", "multiclusterservices", "multiclusterservices/status"],
+  ["policy.karmada.io", "overridepolicies", "propagationpolicies"],
+  ["work.karmada.io", "resourcebindings", "resourcebindings/status", "works", "works/status"]
 ] %}
-- {apiGroups: [{{ part[0] | json }}], resources: {{ part[1] | json }}, verbs: {{ role[1] | json }} }
+- {apiGroups: [{{ part[0] | json }}], resources: {{ part[1:] | json }}, verbs: {{ role[1:] | json }} }
 {%- endfor %}
 {%- endfor %}
 {%- for role in [

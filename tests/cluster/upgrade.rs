@@ -189,7 +189,7 @@ fn certificates_are_renewed_without_downtime_and_after_they_expired() {
     eventually("the certificates to expire", || jiff::Timestamp::now() > last);
     plane.kubectl("delete pod etcd-1");
     plane.ctl("status").exits(6).says("certs renew");
-    plane.ctl("certs renew --yes").ok();
+    plane.ctl("certs renew --cert-validity-period 20d --yes").ok();
     plane.assert_serves(3);
     assert_eq!(plane.get("secret ctl-keys")["data"], keys);
 }

@@ -1,5 +1,7 @@
 //! Running the built binary as a user would, cut off from the machine's own kubeconfig and home.
 
+pub mod crds;
+
 use std::{
     path::Path,
     process::{Command, Output, Stdio},

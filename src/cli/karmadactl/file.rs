@@ -12,7 +12,8 @@ use crate::{
 };
 
 pub fn is_config(text: &str) -> bool {
-    file::heading(text).is_ok_and(|heading| heading.kind.is_some_and(|kind| kind.eq_ignore_ascii_case("KarmadaInitConfig")))
+    file::heading(text)
+        .is_ok_and(|heading| heading.kind.is_some_and(|kind| kind.eq_ignore_ascii_case("KarmadaInitConfig")))
 }
 
 fn schema() -> Value {
@@ -28,7 +29,9 @@ fn schema() -> Value {
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
         let schema: Option<Value> = match &row.effect {
             Effect::Set(path) | Effect::Pairs(path) => file::schema_at(&own, path).cloned(),
-            Effect::Arguments(_) => Some(json!({"type": "array", "items": {"type": "object", "properties": {"name": text(), "value": text()}}})),
+            Effect::Arguments(_) => Some(
+                json!({"type": "array", "items": {"type": "object", "properties": {"name": text(), "value": text()}}}),
+            ),
             _ => None,
         };
         declare(&format!("spec.{}", row.field), schema.unwrap_or_else(text));
@@ -51,18 +54,28 @@ pub fn read_config(text: &str, session: &Session) -> Result<Layer, String> {
     layer.set("profile", Some(Profile::Karmada));
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
         let value: Value = match (&row.effect, field(&row.field)) {
-            (Effect::Arguments(_), Value::Array(arguments)) => {
-                arguments.iter().map(|argument| (argument["name"].as_str().unwrap_or_default().to_owned(), json!(argument["value"].as_str().unwrap_or_default()))).collect()
-            }
+            (Effect::Arguments(_), Value::Array(arguments)) => arguments
+                .iter()
+                .map(|argument| {
+                    (
+                        argument["name"].as_str().unwrap_or_default().to_owned(),
+                        json!(argument["value"].as_str().unwrap_or_default()),
+                    )
+                })
+                .collect(),
             (_, zero) if zero == "0" => Value::Null,
             (_, value) => value,
         };
         take_effect(&row.effect, &row.field, value, &mut layer, session).map_err(|failure| failure.message)?;
     }
     for (_, place, key) in COMPONENTS {
-        let part = |name: &str| -> Option<String> { field(&format!("{place}.{name}")).as_str().filter(|text| !text.is_empty()).map(str::to_owned) };
+        let part = |name: &str| -> Option<String> {
+            field(&format!("{place}.{name}")).as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+        };
         match (part("repository"), part("tag")) {
-            (Some(repository), Some(tag)) => layer.set(&format!("components.{key}.image"), Some(format!("{repository}:{tag}"))),
+            (Some(repository), Some(tag)) => {
+                layer.set(&format!("components.{key}.image"), Some(format!("{repository}:{tag}")))
+            }
             (None, None) => {}
             _ => session.warn(format!("{place} has a repository or a tag, which have no meaning without each other")),
         }

@@ -24,8 +24,15 @@ pub struct Flags(BTreeMap<String, Vec<String>>);
 impl Args for Flags {
     fn augment_args(command: Command) -> Command {
         TABLE.iter().filter(|row| !row.flag.is_empty()).fold(command, |command, row| {
-            let flag: Arg = Arg::new(&row.flag).long(&row.flag).value_name("VALUE").action(ArgAction::Append).help(row.effect.help());
-            let flag: Arg = flag.allow_hyphen_values(matches!(row.effect, Effect::Arguments(_))).help_heading("karmadactl's flags").hide_short_help(true);
+            let flag: Arg = Arg::new(&row.flag)
+                .long(&row.flag)
+                .value_name("VALUE")
+                .action(ArgAction::Append)
+                .help(row.effect.help());
+            let flag: Arg = flag
+                .allow_hyphen_values(matches!(row.effect, Effect::Arguments(_)))
+                .help_heading("karmadactl's flags")
+                .hide_short_help(true);
             command.arg(if row.flag == "karmada-data" { flag.short('d') } else { flag })
         })
     }
@@ -37,7 +44,8 @@ impl Args for Flags {
 
 impl FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |flag: &String| Some((flag.clone(), matches.try_get_many::<String>(flag).ok()??.cloned().collect()));
+        let given =
+            |flag: &String| Some((flag.clone(), matches.try_get_many::<String>(flag).ok()??.cloned().collect()));
         Ok(Self(TABLE.iter().filter_map(|row| given(&row.flag)).collect()))
     }
 
@@ -52,7 +60,11 @@ impl Flags {
             let last: &str = values.last().map_or("", String::as_str);
             let value: Value = match row.effect {
                 Effect::Arguments(_) => arguments(values),
-                Effect::Pairs(_) => last.split(',').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.to_owned(), json!(value))).collect(),
+                Effect::Pairs(_) => last
+                    .split(',')
+                    .filter_map(|pair| pair.split_once('='))
+                    .map(|(key, value)| (key.to_owned(), json!(value)))
+                    .collect(),
                 _ => json!(last),
             };
             take_effect(&row.effect, &format!("--{}", row.flag), value, layer, session)?;
@@ -63,34 +75,52 @@ impl Flags {
 
 /// Split at commas, where a piece without leading dashes belongs to the one before.
 fn arguments(values: &[String]) -> Value {
-    let each = values.iter().flat_map(|value| value.trim_start_matches('-').split(",--")).filter(|argument| !argument.is_empty());
-    each.map(|argument| argument.split_once('=').unwrap_or((argument, ""))).map(|(name, value)| (name.to_owned(), json!(value))).collect()
+    let each = values
+        .iter()
+        .flat_map(|value| value.trim_start_matches('-').split(",--"))
+        .filter(|argument| !argument.is_empty());
+    each.map(|argument| argument.split_once('=').unwrap_or((argument, "")))
+        .map(|(name, value)| (name.to_owned(), json!(value)))
+        .collect()
 }
 
 /// As in karmadactl, an empty value is one that was not given.
-fn take_effect(effect: &Effect, name: &str, mut value: Value, layer: &mut Layer, session: &Session) -> Result<(), Failure> {
+fn take_effect(
+    effect: &Effect,
+    name: &str,
+    mut value: Value,
+    layer: &mut Layer,
+    session: &Session,
+) -> Result<(), Failure> {
     if value.is_null() || value == "" {
         return Ok(());
     }
     let text: String = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let number = || text.parse::<u32>().map_err(|_| Failure::invalid(format!("{name} cannot be {text:?}; give a whole number")));
+    let number =
+        || text.parse::<u32>().map_err(|_| Failure::invalid(format!("{name} cannot be {text:?}; give a whole number")));
     let mut options = session.options.borrow_mut();
     match effect {
         Effect::Set(path) | Effect::Pairs(path) => layer.set(path, Some(value)),
         Effect::Count(path) => layer.set(path, Some(number()?).filter(|count| *count > 0)),
         Effect::Arguments(path) => {
-            layer.set("etcd.quota", value.as_object_mut().and_then(|arguments| arguments.remove("quota-backend-bytes")));
+            layer
+                .set("etcd.quota", value.as_object_mut().and_then(|arguments| arguments.remove("quota-backend-bytes")));
             layer.set(path, Some(value));
         }
         Effect::Domain => layer.set("tokenIssuer", Some(format!("https://kubernetes.default.svc.{text}"))),
-        Effect::Country if text == "cn" => layer.set("images.kubeRegistry", Some("registry.cn-hangzhou.aliyuncs.com/google_containers")),
+        Effect::Country if text == "cn" => {
+            layer.set("images.kubeRegistry", Some("registry.cn-hangzhou.aliyuncs.com/google_containers"))
+        }
         Effect::Country if text == "global" => layer.set("images.kubeRegistry", Some("registry.k8s.io")),
         Effect::Country => session.warn(format!("{name} {text} has no meaning: the mirrors are cn and global")),
         Effect::Timeout => {
-            let seconds: u64 = Some(number()?.into()).filter(|seconds| *seconds > 0).unwrap_or(Span::days(1).0.as_secs());
+            let seconds: u64 =
+                Some(number()?.into()).filter(|seconds| *seconds > 0).unwrap_or(Span::days(1).0.as_secs());
             options.timeout.get_or_insert(Span(Duration::from_secs(seconds)));
         }
-        Effect::Namespace => drop(options.namespace.get_or_insert(super::options::namespace(&text).map_err(|why| Failure::invalid(format!("{name}: {why}")))?)),
+        Effect::Namespace => drop(options.namespace.get_or_insert(
+            super::options::namespace(&text).map_err(|why| Failure::invalid(format!("{name}: {why}")))?,
+        )),
         Effect::Context => drop(options.context.get_or_insert(text)),
         Effect::Kubeconfig => drop(options.kubeconfig.get_or_insert(text.into())),
         Effect::Nothing(why) => session.warn(format!("{name} has no meaning here: {why}")),
@@ -112,7 +142,9 @@ pub fn respell(arguments: Vec<OsString>) -> Vec<OsString> {
                 respelt.push(word);
                 break;
             }
-            (flag @ ("--force" | "-f" | "--dry-run" | "--purge-namespace"), value @ ("true" | "false")) => respelt.extend((value == "true").then(|| flag.into())),
+            (flag @ ("--force" | "-f" | "--dry-run" | "--purge-namespace"), value @ ("true" | "false")) => {
+                respelt.extend((value == "true").then(|| flag.into()))
+            }
             ("-v" | "--v", level) if level.is_empty() || is_level(level) => respelt.push("-v".into()),
             (level, "") if takes_level && after_verbose && is_level(level) => {}
             _ => respelt.push(word),

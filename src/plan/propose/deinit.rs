@@ -9,7 +9,9 @@ use crate::{
     },
     spec::{Minor, Policy, Retention, Storage, Version},
     state::{
-        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task, karmadactl},
+        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task,
+        karmadactl,
+    },
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,8 +21,8 @@ pub struct Asked {
     pub backup: Option<String>,
     /// Other people's objects in the namespace, if it is to go.
     pub strangers: Vec<String>,
-/// The Deployments of Karmada's add-ons.
- pub add_ons: Vec<String>,
+    /// The Deployments of Karmada's add-ons.
+    pub add_ons: Vec<String>,
 }
 
 pub fn questions(asked: &Asked) -> Questions {
@@ -112,10 +114,15 @@ fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(I
             format!("or keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
         return Err(if fate::is_in_pods(seen) { failure } else { failure.and_hint(keep) });
     }
-    if data == Retention::Delete && !seen.claims.is_empty() && seen.others.iter().any(|other| other.kind == Kind::StatefulSet) {
-        return Err(Failure::refused("another install's etcd runs in the namespace, and has the plane's claims").hint("remove that install first"));
+    if data == Retention::Delete
+        && !seen.claims.is_empty()
+        && seen.others.iter().any(|other| other.kind == Kind::StatefulSet)
+    {
+        return Err(Failure::refused("another install's etcd runs in the namespace, and has the plane's claims")
+            .hint("remove that install first"));
     }
-    let mut opening: Record = seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
+    let mut opening: Record =
+        seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
     // The recorded members are still the old ones, and so the old versions are theirs.
     if opening.seed().is_some_and(|seed| !seed.planted) && opening.applied.is_some() {
         opening.target = None;
@@ -164,9 +171,15 @@ fn describe(asked: &Asked, ruling: Ruling, seen: &Observed) -> Preview {
         (None, Some(_)) if seen.is_running() => preview.warnings.push("member clusters may still be joined; etcd could not be asked".into()),
         _ => {}
     }
-    preview.warnings.extend(karmadactl::host_path(seen).map(|path| format!("etcd's data is in {path} on its node, and stays behind whatever the policy")));
-    preview.warnings.extend(asked.add_ons.iter().map(|name| format!("the add-on {name} stays behind, and loses its kubeconfig; remove it with karmadactl addons disable")));
-    if fate::is_in_pods(seen) { preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
+    preview.warnings.extend(
+        karmadactl::host_path(seen)
+            .map(|path| format!("etcd's data is in {path} on its node, and stays behind whatever the policy")),
+    );
+    preview.warnings.extend(asked.add_ons.iter().map(|name| {
+        format!("the add-on {name} stays behind, and loses its kubeconfig; remove it with karmadactl addons disable")
+    }));
+    if fate::is_in_pods(seen) {
+        preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
     }
     if let (None, Some(Task::Backup { path })) =
         (&asked.backup, seen.record.as_ref().and_then(|record| record.task.as_ref()))

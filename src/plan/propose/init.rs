@@ -27,7 +27,7 @@ pub struct Asked<'a> {
     pub supplied: Keys,
     /// The `upgrade` command with the same settings.
     pub as_upgrade: String,
- pub resume_controllers: bool,
+    pub resume_controllers: bool,
 }
 
 /// Whether there is data that no plane serves, so that the user has a choice to make.
@@ -45,7 +45,7 @@ pub fn draft(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Option<
         return start_over(asked.request.resolve(None)?, asked, fresh, seen).map(Some);
     }
     super::require_own(seen)?;
- let Some(record) = seen.record.as_ref().filter(|record| record.spec().is_some() || purging) else {
+    let Some(record) = seen.record.as_ref().filter(|record| record.spec().is_some() || purging) else {
         return unrecorded(asked, fresh, seen).map(Some);
     };
     match record.phase {
@@ -75,7 +75,10 @@ pub(super) fn describe(spec: &Spec) -> Vec<String> {
         ),
     };
     let servers: String = count(spec.components.of(spec.profile.api_server()).replicas, "API server");
-    let rest: String = spec.karmada.as_ref().map_or_else(|| "the controllers".into(), |karmada| format!("Karmada {}", karmada.version));
+    let rest: String = spec
+        .karmada
+        .as_ref()
+        .map_or_else(|| "the controllers".into(), |karmada| format!("Karmada {}", karmada.version));
     vec![store, format!("start {servers} of Kubernetes {}, and {rest}", spec.kubernetes_version)]
 }
 
@@ -155,7 +158,8 @@ fn restart(asked: &Asked<'_>, record: &Record, fresh: Fresh, seen: &Observed) ->
     Failure::all_of(Reason::CheckFailed, problems).map_err(|failure| {
         failure.hint("leave those settings out to keep the recorded ones, or add --discard-data to start empty")
     })?;
-    let keys: Keys = upgrade::with_supplied(seen.keys().map_or(fresh.keys, Keys::from), &asked.supplied, &spec, Some(seen))?;
+    let keys: Keys =
+        upgrade::with_supplied(seen.keys().map_or(fresh.keys, Keys::from), &asked.supplied, &spec, Some(seen))?;
     let summary: &str = if record.phase == Phase::Installing {
         "Finish starting the plane"
     } else {
@@ -199,7 +203,8 @@ fn installed(asked: &Asked<'_>, record: &Record, seen: &Observed) -> Result<Opti
         );
         return Err(Failure::refused(message).hint(format!("to change them, run: {}", asked.as_upgrade)));
     }
-    if health::problems(seen).is_empty() && !(record.held && asked.resume_controllers) { return Ok(None);
+    if health::problems(seen).is_empty() && !(record.held && asked.resume_controllers) {
+        return Ok(None);
     }
     data::require_quorum(record, seen)?;
     let mut draft: Draft = Draft::in_place("Bring the plane back to its recorded settings".into(), record, seen)?;

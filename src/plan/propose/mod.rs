@@ -54,7 +54,7 @@ impl Consent {
 
 /// The record of a plane that is to be changed, and not removed.
 fn recorded(seen: &Observed) -> Result<&Record, Failure> {
- require_own(seen)?;
+    require_own(seen)?;
     let record: Option<&Record> = seen.record.as_ref().filter(|record| record.spec().is_some());
     record.ok_or_else(|| {
         Failure::refused("the plane has no record")
@@ -85,9 +85,20 @@ fn require_own(seen: &Observed) -> Result<(), Failure> {
     }
     let bring_up: String = seen.scope.command("init --from-backup FILE");
     Err(match seen.is_running() {
-        true => Failure::refused(format!("namespace {} has an install that karmadactl made, which ctl can remove or move but not change", seen.scope.namespace))
-            .hint(format!("to move it, stop it with a backup: {}\nand bring that up: {bring_up}", seen.scope.command("deinit --backup FILE"))),
-        false => Failure::refused(format!("namespace {} has data that karmadactl left, which ctl cannot serve in place", seen.scope.namespace))
-            .hint(format!("bring up a backup of it: {bring_up}\nor add --discard-data to init, to destroy it and start empty")),
+        true => Failure::refused(format!(
+            "namespace {} has an install that karmadactl made, which ctl can remove or move but not change",
+            seen.scope.namespace
+        ))
+        .hint(format!(
+            "to move it, stop it with a backup: {}\nand bring that up: {bring_up}",
+            seen.scope.command("deinit --backup FILE")
+        )),
+        false => Failure::refused(format!(
+            "namespace {} has data that karmadactl left, which ctl cannot serve in place",
+            seen.scope.namespace
+        ))
+        .hint(format!(
+            "bring up a backup of it: {bring_up}\nor add --discard-data to init, to destroy it and start empty"
+        )),
     })
 }

@@ -11,7 +11,9 @@ use crate::{
         skew::{self, Ran},
     },
     state::{
-        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp, Task, karmadactl},
+        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp,
+        Task, karmadactl,
+    },
 };
 
 /// More writes than a plane makes between a backup and its restore.
@@ -33,11 +35,11 @@ fn sow(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, ran: 
 }
 
 /// Controllers that start from old data would undo on the member clusters whatever has changed since.
-fn hold(draft: &mut Draft, contents: &Contents) { draft.opening.held |= !contents.joined.is_empty();
+fn hold(draft: &mut Draft, contents: &Contents) {
+    draft.opening.held |= !contents.joined.is_empty();
     if draft.opening.held {
         draft.preview.notes.push(format!("The backup has joined member clusters: {}.", contents.joined.join(", ")));
     }
-    
 }
 
 fn require_claims(spec: &Spec) -> Result<(), Failure> {
@@ -91,7 +93,7 @@ pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
         [vec!["stop the controllers, the API servers and etcd".into()], steps("the backup", &draft.spec)].concat();
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until the next restore".into());
     draft.consent = Consent::to_destroy(seen);
- hold(&mut draft, contents);
+    hold(&mut draft, contents);
     Ok(draft)
 }
 
@@ -181,7 +183,11 @@ pub fn from_backup(
         Reason::CheckFailed,
         [skew::fixed_problems(&base, &spec), skew::version_problems(contents.ran, &spec)].concat(),
     )?;
-    let chosen: Keys = if authorities == Authorities::New { fresh.keys.with_belongings_of(&contents.keys) } else { contents.keys.clone() };
+    let chosen: Keys = if authorities == Authorities::New {
+        fresh.keys.with_belongings_of(&contents.keys)
+    } else {
+        contents.keys.clone()
+    };
     let keys: Keys = seen.keys().map_or(chosen, Keys::from);
     let origin: Origin = Origin { id: contents.id.clone(), snapshot: backup.snapshot.clone() };
     let new: Record = Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(fresh.id) };
@@ -198,7 +204,9 @@ pub fn from_backup(
         draft.preview.notes.push(note);
     }
     // The install that it came from is stopped, here, and so has no clusters to fight over.
-    let moves: bool = draft.inherited(seen).any(|object| object.is(Kind::Secret, karmadactl::KEYS) && Keys::from(object) == contents.keys);
+    let moves: bool = draft
+        .inherited(seen)
+        .any(|object| object.is(Kind::Secret, karmadactl::KEYS) && Keys::from(object) == contents.keys);
     if !moves && seen.record.is_none() {
         hold(&mut draft, contents);
     }

@@ -8,7 +8,7 @@ use crate::{
     pki::{self, Authority, Keys},
     plan::{Goal, Intent, OnTrouble, Serving, health},
     spec::{
-        Component, ETCD, Release, Spec, Storage,
+        Component, ETCD, Release, Span, Spec, Storage,
         layer::{Request, differences},
         skew::{self, Ran},
     },
@@ -41,8 +41,14 @@ pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draf
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(&current), &draft.spec);
     for component in draft.spec.profile.components() {
         let (image, version) = (&draft.spec.components.of(component).image, draft.spec.version(component.release));
-        if image.is_some() && *image == current.components.of(component).image && version != current.version(component.release) {
-            draft.preview.warnings.push(format!("{} does not move to {version}, because its image is named in full", component.name));
+        if image.is_some()
+            && *image == current.components.of(component).image
+            && version != current.version(component.release)
+        {
+            draft
+                .preview
+                .warnings
+                .push(format!("{} does not move to {version}, because its image is named in full", component.name));
         }
     }
     if draft.opening.enters_external_etcd() {
@@ -134,18 +140,34 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
             from.kubernetes_version != to.kubernetes_version,
             format!("move the API servers to {}, then the controllers", to.kubernetes_version),
         ),
-        (from.karmada != to.karmada, format!("move Karmada to {}: its CRDs, webhooks and RBAC, then its components", to.version(Release::Karmada))),
-(has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
+        (
+            from.karmada != to.karmada,
+            format!(
+                "move Karmada to {}: its CRDs, webhooks and RBAC, then its components",
+                to.version(Release::Karmada)
+            ),
+        ),
+        (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
         (true, "roll out what changed, and check that the plane works".into()),
     ];
     steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()
 }
 
 /// `served` is a plane whose keys are in use, and whose authority must therefore stay.
-pub(super) fn with_supplied(mut keys: Keys, supplied: &Keys, spec: &Spec, served: Option<&Observed>) -> Result<Keys, Failure> {
+pub(super) fn with_supplied(
+    mut keys: Keys,
+    supplied: &Keys,
+    spec: &Spec,
+    served: Option<&Observed>,
+) -> Result<Keys, Failure> {
     let authority = |keys: &Keys| keys.trust(Authority::Plane).map(pki::certificates).ok();
-    if served.is_some_and(|seen| seen.keys().is_some()) && authority(supplied).is_some_and(|given| Some(given) != authority(&keys)) {
-        return Err(Failure::refused("the plane has another authority than --ca-cert-file, and it is fixed at install").hint("leave that flag out"));
+    if served.is_some_and(|seen| seen.keys().is_some())
+        && authority(supplied).is_some_and(|given| Some(given) != authority(&keys))
+    {
+        return Err(Failure::refused(
+            "the plane has another authority than --ca-cert-file, and it is fixed at install",
+        )
+        .hint("leave that flag out"));
     }
     keys.0.extend(supplied.0.clone());
     let needed = [
@@ -163,12 +185,14 @@ pub(super) fn with_supplied(mut keys: Keys, supplied: &Keys, spec: &Spec, served
 }
 
 /// It asks for no healthy etcd, because expired certificates are what it mends.
-pub fn renew(seen: &Observed) -> Result<Draft, Failure> {
+pub fn renew(validity: Option<Span>, seen: &Observed) -> Result<Draft, Failure> {
     let record: &Record = recorded(seen)?;
     if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
         return Err(busy(record, seen));
     }
     let mut draft: Draft = Draft::in_place("Renew the plane's certificates".into(), record, seen)?;
+    draft.spec.certificates.validity = validity.unwrap_or(draft.spec.certificates.validity);
+    draft.opening.target = Some(draft.spec.clone());
     draft.opening.certificate_generation += 1;
     draft.preview.steps = vec![
         format!("issue new certificates for {} under the same authorities", draft.spec.certificates.validity),
@@ -180,7 +204,8 @@ pub fn renew(seen: &Observed) -> Result<Draft, Failure> {
 
 /// Whether data is about to meet other versions than those that wrote it.
 pub fn needs_backup(draft: &Draft, seen: &Observed) -> bool {
-    let versions = |spec: &Spec| [Release::Etcd, Release::Kubernetes, Release::Karmada].map(|release| spec.version(release));
+    let versions =
+        |spec: &Spec| [Release::Etcd, Release::Kubernetes, Release::Karmada].map(|release| spec.version(release));
     seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec))
         && !seen.etcd.reports.is_empty()
 }

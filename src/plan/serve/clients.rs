@@ -79,15 +79,27 @@ impl Plane<'_> {
 
     pub fn set_up(&self) -> Stage {
         let objects: Vec<Value> = self.renderer().setup(self.serving.keys.trust(Authority::Plane)?)?;
-        let crds: Option<Vec<u8>> = self.spec.karmada.as_ref().and_then(|karmada| self.serving.keys.crds(karmada.version));
-        let digest: String = digest(&json!([objects, crds.as_ref().map(|archive| hex::encode(ring::digest::digest(&ring::digest::SHA256, archive)))]));
-        perform((self.inside()?.setup.as_ref() != Some(&digest)).then_some(Action::SetUp(Setup { objects, crds, digest })))
+        let crds: Option<Vec<u8>> =
+            self.spec.karmada.as_ref().and_then(|karmada| self.serving.keys.crds(karmada.version));
+        let digest: String = digest(&json!([
+            objects,
+            crds.as_ref().map(|archive| hex::encode(ring::digest::digest(&ring::digest::SHA256, archive)))
+        ]));
+        perform((self.inside()?.setup.as_ref() != Some(&digest)).then_some(Action::SetUp(Setup {
+            objects,
+            crds,
+            digest,
+        })))
     }
 
     /// A held Lease shows more than a ready pod does: the controller has reached the API server.
     pub fn leases(&self) -> Stage {
         let inside: &Inside = self.inside()?;
-        let leased = || self.deployments().filter(|component| self.record.replicas(self.spec, component) > 0).filter_map(|component| Some((component, component.lease?)));
+        let leased = || {
+            self.deployments()
+                .filter(|component| self.record.replicas(self.spec, component) > 0)
+                .filter_map(|component| Some((component, component.lease?)))
+        };
         let holds = |held: &Leadership| -> bool { self.seen.pods.iter().any(|pod| pod.name() == held.holder) };
         let abandoned = |name: &'static str| -> Option<Action> {
             Some(Action::FreeLease { name, held: inside.leases.get(name).filter(|held| !holds(held))?.clone() })

@@ -56,7 +56,8 @@ impl Plane<'_> {
         let take = |object: &Object| -> Action {
             let component: &str = if object.kind == Kind::Claim { ETCD.name } else { "keys" };
             let mut patch: Value = json!({"metadata": {"labels": self.record.id.labels(component)}});
-            if object.is(Kind::Secret, names::KEYS) { patch["data"] = replacing(&object.body["data"], &own_keys);
+            if object.is(Kind::Secret, names::KEYS) {
+                patch["data"] = replacing(&object.body["data"], &own_keys);
             }
             Action::Patch { target: object.handle(), patch, purpose: "taking over" }
         };

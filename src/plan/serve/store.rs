@@ -239,6 +239,10 @@ impl Plane<'_> {
 
     /// Every voter is healthy here. The leader goes last, and hands over first.
     fn restart(&self, revision: Option<&str>) -> Stage {
+        // With emptyDir a restart is a replacement, and the last one must be back first.
+        if self.record.in_state(MemberState::Vacant).next().is_some() {
+            return Ok(());
+        }
         let leader: Option<Ordinal> = self.seen.etcd.leader();
         let outdated = self
             .record

@@ -61,6 +61,7 @@ hosts! {
     on_gateoff: "1.29.4", "StatefulSetAutoDeletePVC=false", false;
     on_beta: "1.29.4", "", true;
     on_new: "1.34.3", "", true;
+    on_crowded: "1.34.3", "", true;
 }
 
 /// The disposable cluster that was named, or else the testbed. Never the current kubeconfig.

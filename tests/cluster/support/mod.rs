@@ -1,5 +1,6 @@
 mod host;
 mod plane;
+pub mod proxy;
 mod writer;
 
 use std::time::{Duration, Instant};
@@ -24,4 +25,11 @@ macro_rules! on_hosts {
             $(#[test] #[ignore = "runs with --all"] fn $more() { super::$test($crate::support::$more()) })*
         }
     };
+}
+
+/// `scripts/test` takes it from the commit, so that each commit tries other faults and a run can be repeated.
+pub fn seed() -> u64 {
+    let seed = std::env::var("CTL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    println!("CTL_TEST_SEED={seed}");
+    seed
 }

@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# What the scripts share. They run from the top of the checkout.
+
+say() { echo "==> $*" >&2; }
+die() { echo "$*" >&2; exit 1; }
+testbed() { scripts/testbed/testbed "$@"; }
+
+# need PROGRAM: installs Debian's package of that name if it is missing.
+need() {
+  command -v "$1" >/dev/null && return
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then die "please install $1"; fi
+  say "installing $1"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null
+}
+
+need_rust() {
+  command -v cargo >/dev/null || die "please install Rust 1.95 or later"
+  { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || rustup component add clippy rustfmt
+}
+
+# stop_at_exit HOST...
+stop_at_exit() {
+  STARTED=("$@")
+  trap 'wait; for host in "${STARTED[@]}"; do testbed down "$host"; done' EXIT
+}
+
+# use_host NAME: points KUBECONFIG at the disposable cluster that was named, or else at a new testbed.
+use_host() {
+  if [[ -n ${CTL_TEST_KUBECONFIG:-} ]]; then
+    export KUBECONFIG=$CTL_TEST_KUBECONFIG
+    return
+  fi
+  stop_at_exit "$1"
+  testbed up "$1" >/dev/null
+  eval "$(testbed env "$1")"
+}

@@ -1,0 +1,94 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    spec::{Policy, Profile, Retention},
+    state::{Kind, MemberState, PlaneId},
+};
+
+fn site(native_retention: bool) -> Site {
+    Site { namespace: "plane".into(), native_retention, ids: None, node_address: None }
+}
+
+fn record(spec: &Spec) -> Record {
+    let mut record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("id".into())) };
+    record.found(spec.members());
+    record
+}
+
+fn rendered(spec: &Spec, native: bool) -> Vec<Manifest> {
+    Renderer { spec, record: &record(spec), site: &site(native) }.everything(|_| String::new()).unwrap()
+}
+
+fn with_text_everywhere(text: &str) -> Vec<Value> {
+    let mut spec = Spec::defaults(Profile::Karmada);
+    (spec.token_issuer, spec.etcd.key_prefix, spec.etcd.storage_class) = (text.into(), text.into(), Some(text.into()));
+    (spec.images.registry, spec.images.pull_secrets) = (Some(text.into()), vec![text.into()]);
+    spec.service.annotations.insert("note".into(), text.into());
+    for settings in spec.components.0.values_mut() {
+        settings.annotations.insert("note".into(), text.into());
+        settings.extra_args.insert("log-level".into(), text.into());
+    }
+    rendered(&spec, true).into_iter().map(|manifest| manifest.body).collect()
+}
+
+fn outline(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), outline(value))).collect(),
+        Value::Array(items) => items.iter().map(outline).collect(),
+        Value::String(_) => json!("text"),
+        other => other.clone(),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(48))]
+
+    #[test]
+    fn no_value_adds_a_field(text in r#"(\PC|[\x00-\x1f\x7f-\x9f\u{2028}\u{feff}]|\n *hostNetwork: true|\n---\n|\{\{ id \}\}|["'#:&*!|>%@`\\]|yes|~){1,12}"#) {
+        let manifests = with_text_everywhere(&text);
+        prop_assert_eq!(outline(&json!(manifests)), outline(&json!(with_text_everywhere("plain"))));
+        prop_assert_eq!(&manifests[0]["metadata"]["annotations"]["note"], &json!(text));
+        for manifest in manifests {
+            prop_assert_eq!(serde_yaml::from_str::<Value>(&yaml(&manifest)).unwrap(), manifest);
+        }
+    }
+}
+
+#[test]
+fn the_policy_is_on_the_set_only_where_the_host_takes_it_and_never_against_protection() {
+    let mut spec = Spec::defaults(Profile::Kubernetes);
+    spec.etcd.pvc_delete_policy = Policy { when_deleted: Retention::Delete, when_scaled: Retention::Retain };
+    let field = |spec: &Spec, native| {
+        rendered(spec, native).into_iter().find(|set| set.kind == Kind::StatefulSet).unwrap().body["spec"]["persistentVolumeClaimRetentionPolicy"].take()
+    };
+    assert_eq!(field(&spec, true), json!({"whenDeleted": "Delete", "whenScaled": "Retain"}));
+    assert_eq!(field(&spec, false), Value::Null);
+    spec.protect = true;
+    assert_eq!(field(&spec, true), json!({"whenDeleted": "Retain", "whenScaled": "Retain"}));
+}
+
+#[test]
+fn a_member_that_has_served_never_founds_a_cluster_and_its_file_suits_its_version() {
+    for (version, experimental) in [("3.5.33", true), ("3.6.14", false), ("3.7.1", false)] {
+        let mut spec = Spec::defaults(Profile::Kubernetes);
+        spec.etcd.version = version.parse().unwrap();
+        let record = record(&spec).with(|record| record.set_state(Ordinal(0), MemberState::Voting));
+        let config = Renderer { spec: &spec, record: &record, site: &site(true) }.etcd_config().unwrap();
+        let file = config.body["data"]["etcd-0"].as_str().unwrap();
+        assert!(file.contains("initial-cluster-state: existing"));
+        assert_eq!(file.contains("experimental-"), experimental, "{version}");
+    }
+}
+
+#[test]
+fn karmada_gets_all_of_its_hooks_and_pods_on_openshift_name_no_user() {
+    let spec = Spec::defaults(Profile::Karmada);
+    let setup = Renderer { spec: &spec, record: &record(&spec), site: &site(true) }.setup("trust").unwrap();
+    let hooks: Vec<&Value> = setup.iter().filter_map(|object| object["webhooks"].as_array()).flatten().collect();
+    assert_eq!(hooks.len(), 22);
+    assert!(hooks.iter().all(|hook| {
+        hook["clientConfig"]["url"].as_str().unwrap().starts_with("https://karmada-webhook.plane.svc:443/")
+    }));
+    assert!(rendered(&spec, true).iter().all(|manifest| !manifest.body.to_string().contains("runAsUser")));
+}

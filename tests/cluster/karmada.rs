@@ -1,0 +1,262 @@
+//! The karmada profile. `CTL_TEST_KARMADA_DIR` names a folder with Karmada 1.18.2's binaries and `crds.tar.gz`.
+
+use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
+
+use serde_json::json;
+
+use crate::{
+    binary::{self, Ran, words},
+    support::{Plane, eventually, on_new, testbed},
+};
+
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = PathBuf::from(std::env::var_os("CTL_TEST_KARMADA_DIR").expect("CTL_TEST_KARMADA_DIR is not set"));
+    for name in
+        ["aggregated-apiserver", "controller-manager", "scheduler", "webhook"].map(|name| format!("karmada-{name}"))
+    {
+        // The second tag stands in for another release.
+        let tags = format!("docker.io/karmada/{name}:v1.18.2,docker.io/karmada/{name}:v1.18.3");
+        testbed(&["load", &on_new().name, &tags, &format!("/bin/{name}={}", folder.join(&name).display())]);
+    }
+    folder
+});
+
+fn crds() -> String {
+    format!("--crds {}", FOLDER.join("crds.tar.gz").display())
+}
+
+fn karmadactl(plane: &Plane, line: &str) -> Ran {
+    let mut command = Command::new(FOLDER.join("karmadactl"));
+    command
+        .env_clear()
+        .env("HOME", plane.home.path())
+        .env("KUBECONFIG", &plane.host.kubeconfig)
+        .current_dir(plane.home.path());
+    // It asks an outside site for its address. This proxy is a closed port.
+    command.env("HTTPS_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "10.0.0.0/8");
+    binary::run(command.args(words(line)))
+}
+
+/// Joins the host itself, under the name of the plane's namespace.
+fn join(plane: &Plane, kubeconfig: &str) {
+    let name = &plane.namespace;
+    karmadactl(
+        plane,
+        &format!(
+            "--kubeconfig {kubeconfig} join {name} --cluster-namespace {name}-join --cluster-kubeconfig {}",
+            plane.host.kubeconfig.display()
+        ),
+    )
+    .ok();
+    plane.inside(&format!("wait --for=condition=Ready cluster/{name} --timeout=120s")).ok();
+    plane.inside(&format!("create namespace {name}-work")).ok();
+}
+
+fn propagate(plane: &Plane, name: &str) {
+    let policy = json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"name": name}, "spec": {
+        "resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": name}],
+        "placement": {"clusterAffinity": {"clusterNames": [plane.namespace]}},
+    }});
+    fs::write(plane.file("policy.json"), policy.to_string()).unwrap();
+    plane.inside(&format!("-n {}-work create -f policy.json", plane.namespace)).ok();
+    plane
+        .inside(&format!("-n {}-work create deployment {name} --image busybox:1.35.0 -- sleep 3600", plane.namespace))
+        .ok();
+}
+
+fn runs_on_the_host(plane: &Plane, name: &str) -> bool {
+    let ready = plane.host.try_kubectl(
+        &format!("-n {}-work get deployment {name} -o jsonpath={{.status.readyReplicas}}", plane.namespace),
+        "",
+    );
+    ready.is_ok_and(|ready| ready == "1")
+}
+
+fn assert_propagates(plane: &Plane, name: &str) {
+    propagate(plane, name);
+    eventually("the Deployment to run on the host", || runs_on_the_host(plane, name));
+}
+
+#[test]
+#[cfg_attr(not(karmada_binaries), ignore = "needs CTL_TEST_KARMADA_DIR")]
+fn it_propagates_across_deinit_upgrade_and_restore() {
+    let plane = Plane::new(on_new());
+    let reported = "--kube-image-registry=registry.k8s.io --storage-classes-name=standard --etcd-pvc-size='30Gi' --etcd-storage-mode='PVC' \
+                    --wait-component-ready-timeout=360 --etcd-replicas 3 --karmada-apiserver-replicas 3";
+    plane.ctl(&format!("init --profile karmada {reported} {}", crds())).ok().says(":32443");
+    plane.ctl("kubeconfig --file k").ok();
+    join(&plane, "k");
+    assert_propagates(&plane, "first");
+    karmadactl(&plane, "--kubeconfig k token create --print-register-command").ok().says("register");
+    eventually("get to reach the member", || {
+        karmadactl(&plane, &format!("--kubeconfig k get pods --operation-scope members -n {}-work", plane.namespace))
+            .stdout
+            .contains("first-")
+    });
+    plane.inside("get resourcebindings.v1alpha1.work.karmada.io -A").ok().says("first-deployment");
+
+    plane.ctl("deinit --yes").ok().says("member clusters are still joined");
+    plane.ctl("init --yes --etcd-replicas 1 --apiserver-replicas 1").ok();
+    assert_propagates(&plane, "second");
+
+    plane.ctl(&format!("upgrade --karmada-version 1.18.3 {} --yes", crds())).ok().says("before-upgrade");
+    assert_eq!(plane.status()["karmadaVersion"], "1.18.3");
+    plane.ctl("backup plane.tar").ok();
+    plane.ctl("restore plane.tar --yes").ok().says("--resume-controllers");
+    assert!(
+        plane
+            .uids("pods -l 'app.kubernetes.io/component in (karmada-controller-manager,karmada-scheduler)'")
+            .is_empty()
+    );
+    propagate(&plane, "third");
+    plane.ctl("certs renew --yes").ok();
+    assert!(!runs_on_the_host(&plane, "third"));
+    plane.ctl("upgrade --resume-controllers --yes").ok();
+    eventually("the Deployment to run on the host", || runs_on_the_host(&plane, "third"));
+
+    let drill = Plane::new(on_new());
+    drill
+        .ctl(&format!("init --from-backup {} --port auto --new-keys", plane.file("plane.tar").display()))
+        .ok()
+        .says("--resume-controllers");
+    drill.inside("get resourcebindings.v1alpha1.work.karmada.io -A").ok().says("second-deployment");
+    drop(drill);
+
+    let name = &plane.namespace;
+    karmadactl(
+        &plane,
+        &format!(
+            "--kubeconfig k unjoin {name} --cluster-namespace {name}-join --cluster-kubeconfig {}",
+            plane.host.kubeconfig.display()
+        ),
+    )
+    .ok();
+    plane.ctl("deinit --etcd-pvc-delete-policy Delete --force").ok().never_says("still joined");
+    assert_eq!(plane.objects(), [] as [String; 0]);
+    plane.host.kubectl(&format!("delete namespace {name}-work --ignore-not-found --wait=false"));
+}
+
+#[test]
+#[cfg_attr(not(karmada_binaries), ignore = "needs CTL_TEST_KARMADA_DIR")]
+fn an_install_of_karmadactl_moves_under_ctl() {
+    let plane = Plane::new(on_new());
+    let (name, etcd) = (&plane.namespace, plane.host.etcd_version.as_ref().unwrap());
+    let install = format!(
+        "init -n {name} {} --port 32444 --karmada-data data --karmada-pki pki --kube-image-tag v1.34.3 --etcd-image registry.k8s.io/etcd:v{etcd} \
+         --etcd-storage-mode PVC --storage-classes-name standard --wait-component-ready-timeout 300",
+        crds()
+    );
+    karmadactl(&plane, &install).ok();
+    let old = "data/karmada-apiserver.config";
+    join(&plane, old);
+    assert_propagates(&plane, "before");
+    let with_old = |line: &str| plane.host.kubectl(&format!("--kubeconfig {} {line}", plane.file(old).display()));
+    with_old("create serviceaccount robot");
+    let token = with_old("create token robot");
+
+    plane.ctl("status").ok().says("karmadactl").says("1.18.2");
+    plane.without_writes("upgrade --etcd-replicas 3 --yes").exits(3).says("deinit --backup");
+    let (claims, database) = (plane.uids("pvc"), plane.disk(0).join("member/snap/db"));
+    plane.ctl("deinit --backup plane.tar --yes").ok();
+    assert!(plane.uids("pods,deploy,sts,svc").is_empty() && plane.uids("secrets").contains_key("karmada-cert"));
+    let left = fs::read(&database).unwrap();
+
+    plane.ctl("init --from-backup plane.tar").ok().says(":32444");
+    assert!(plane.uids("pvc") == claims && fs::read(&database).unwrap() == left);
+    assert!(with_old("get clusters").contains(name));
+    fs::write(
+        plane.file("review.json"),
+        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token.trim()}})
+            .to_string(),
+    )
+    .unwrap();
+    assert_eq!(plane.inside("create -f review.json -o jsonpath={.status.authenticated}").ok().stdout, "true");
+    assert_propagates(&plane, "after");
+    plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes --purge-namespace").ok();
+    plane.host.kubectl(&format!("delete namespace {name}-work --wait=false"));
+}
+
+/// Objects shaped like those of karmadactl 1.12, whose pods only sleep.
+fn imitate_karmadactl(plane: &Plane) {
+    let marked = |name: &str, value: &str| json!({"name": name, "labels": {"karmada.io/bootstrapping": value}});
+    let workload = |kind: &str, name: &str, image: &str| {
+        let pod = json!({"terminationGracePeriodSeconds": 1, "containers": [{"name": name, "image": image, "command": ["sleep", "3600"]}]});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}});
+        json!({"apiVersion": "apps/v1", "kind": kind, "metadata": marked(name, "app-defaults"), "spec": spec})
+    };
+    let mut etcd = workload("StatefulSet", "etcd", "busybox:1.35.0");
+    let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "5Gi"}}});
+    etcd["spec"]["volumeClaimTemplates"] = json!([{"metadata": marked("etcd-data", "pvc-defaults"), "spec": storage}]);
+    plane.create(etcd);
+    plane.create(workload("Deployment", "karmada-apiserver", "registry.k8s.io/kube-apiserver:v1.31.3"));
+    plane.create(workload("Deployment", "karmada-scheduler", "docker.io/karmada/karmada-scheduler:v1.12.10"));
+    for secret in ["karmada-cert", "kubeconfig"] {
+        plane.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": marked(secret, "secret-defaults")}));
+    }
+    plane.kubectl("create deployment karmada-search --image busybox:1.35.0 --replicas 0");
+    eventually("its pods", || plane.uids("pods").len() == 3);
+}
+
+#[test]
+fn an_install_of_karmadactl_is_known_by_its_labels() {
+    let plane = Plane::in_namespace(on_new());
+    plane.foreign_claim("etcd-data-etcd-1", json!({"app": "etcd"}));
+    plane.ctl("deinit --force --etcd-pvc-delete-policy Delete").exits(4);
+    let helms = plane.uids("pvc");
+
+    imitate_karmadactl(&plane);
+    let claims = plane.uids("pvc");
+    plane.ctl("list").ok().says("karmadactl").says("1.12.10");
+    plane.without_writes("init --profile karmada").exits(3).says("karmadactl made");
+    plane.without_writes("deinit --backup plane.tar --force").exits(3).says("1.16 or later");
+    plane.without_writes("deinit --purge-namespace=true --force").exits(3).says("Delete");
+    plane.ctl("deinit --force -v=2").ok().says("karmada-search stays behind");
+    assert_eq!(
+        plane.uids("pods,deploy,sts,secrets").into_keys().collect::<Vec<_>>(),
+        ["karmada-cert", "karmada-search"]
+    );
+    assert_eq!(plane.uids("pvc"), claims);
+    plane.ctl("volumes list").ok().says("retained").never_says("etcd-data-etcd-1");
+
+    plane.ctl("deinit --force --etcd-pvc-delete-policy Delete").ok();
+    assert_eq!(plane.uids("pvc,secrets"), helms);
+}
+
+#[test]
+fn crds_are_downloaded_with_retries_through_a_proxy_and_then_cached() {
+    use std::io::{BufRead, BufReader, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (proxy, archive) = (format!("http://{}", listener.local_addr().unwrap()), binary::crds::archive(&[]));
+    let sum = hex::encode(ring::digest::digest(&ring::digest::SHA256, &archive));
+    // It plays both the proxy and the site behind it, and is gone after two requests.
+    let server = std::thread::spawn(move || {
+        for (status, client) in ["503 Busy", "200 OK"].into_iter().zip(listener.incoming()) {
+            let mut client = client.unwrap();
+            let head = |client: &std::net::TcpStream| {
+                BufReader::new(client)
+                    .lines()
+                    .map(Result::unwrap)
+                    .take_while(|line| !line.is_empty())
+                    .collect::<Vec<_>>()
+            };
+            assert!(head(&client)[0].starts_with("CONNECT releases.invalid:80"));
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            assert!(head(&client)[0].starts_with("GET /crds.tar.gz"));
+            let _ = client.write_all(
+                &[format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\n\r\n", archive.len()).as_bytes(), &archive]
+                    .concat(),
+            );
+        }
+    });
+    let plane = Plane::new(on_new());
+    let plan = |sum: &str| {
+        let line = format!(
+            "init --profile karmada --port auto --dry-run --crds http://releases.invalid/crds.tar.gz?token=hunter2 --crds-sha256 {sum}"
+        );
+        binary::run(plane.command(&line).env("HTTP_PROXY", &proxy)).never_says("hunter2")
+    };
+    plan(&sum).ok().says("downloading");
+    server.join().unwrap();
+    plan(&sum).ok().never_says("downloading");
+    plan("00").exits(1).says("cannot be downloaded");
+}

@@ -1,0 +1,129 @@
+//! Config files as people save them, and backups that are not whole.
+
+use std::io::Read;
+
+use proptest::prelude::*;
+
+use crate::{Home, find};
+
+const HEAD: &str = "apiVersion: ctl.internal/v1\nkind: Plane\n";
+const SETTINGS: &str = "protect: true
+etcd:
+  pvcDeletePolicy: Delete
+service:
+  annotations:
+    example.com/version: 1.30
+    example.com/owner: Zoë
+components:
+  etcd:
+    replicas: 3
+    labels: {team: a}
+  apiserver:
+    labels: {team: a}
+";
+
+#[test]
+fn every_way_of_saving_gives_the_clean_files_result() {
+    let clean = format!("{HEAD}{SETTINGS}");
+    let expected = Home::with("f", &clean).render("--config f");
+    assert_eq!(find(&expected, "Service", "kube-apiserver")["metadata"]["annotations"]["example.com/version"], "1.30");
+    let wide = |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<u8>>();
+    let json = r#"{"apiVersion": "ctl.internal/v1", "kind": "Plane", "protect": true, "etcd": {"pvcDeletePolicy": "Delete"},
+	"service": {"annotations": {"example.com/version": "1.30", "example.com/owner": "Zo\u00eb"}},
+	"components": {"etcd": {"replicas": 3, "labels": {"team": "a"}}, "apiserver": {"labels": {"team": "a"}}}}"#;
+    let variants: [Vec<u8>; 13] = [
+        clean.replace('\n', "\r\n").into(),
+        format!("\u{feff}{clean}").into(),
+        wide(&format!("\u{feff}{clean}").replace('\n', "\r\n"), u16::to_le_bytes),
+        wide(&format!("\u{feff}{clean}"), u16::to_be_bytes),
+        wide(&clean, u16::to_le_bytes),
+        format!("# A plane.\n---\n{}---\n", clean.replace(": 3", ": 3 # quorum")).into(),
+        clean.replacen("{team: a}", "&shared {team: a}", 1).replace(": {team: a}", ": *shared").into(),
+        format!("x-shared: &shared\n  labels: {{team: a}}\n{}", clean.replace("labels: {team: a}", "<<: *shared"))
+            .into(),
+        json.into(),
+        format!("{clean}images:\nkubernetesVersion:\nsecurity: {{}}\n").into(),
+        clean.replace("Delete\n", "dELETE\n").replace("true", "True").into(),
+        clean.replace(": 3", ": '3'").replace("true", "yes").into(),
+        clean.trim_end().into(),
+    ];
+    for (number, variant) in variants.iter().enumerate() {
+        assert_eq!(Home::with("f", variant).render("--config f"), expected, "variant {number}");
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place() {
+    let bomb: String = (1..12)
+        .map(|level| format!("x-{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(",")))
+        .collect();
+    let wide_bomb =
+        format!("x-t: &t {{key: k}}\ncomponents: {{etcd: {{tolerations: [{}]}}}}", vec!["*t"; 15_000].join(","));
+    for (settings, message) in [
+        ("etcd:\n  pvcSzie: 1Gi".to_owned(), "did you mean pvcSize?) at line 4"),
+        ("components:\n  apiserver:\n    resources: {request: {}}".into(), "did you mean requests?) at line 5"),
+        ("kubernetesVersion: 1.30".into(), "\"1.30\" lacks its patch number"),
+        ("protect: true\nprotect: false".into(), "given twice"),
+        ("protect: maybe".into(), "true or false at line 3"),
+        ("etcd:\n\tquota: 1Gi".into(), "line 4"),
+        ("components: {etcd: {extraArgs: {data-dir: /x}}}".into(), "data-dir"),
+        (format!("---\n{HEAD}"), "more than one document"),
+        (format!("#{}", " ".repeat(300_000)), "larger than 256 KiB"),
+        (format!("etcd: {}", "[".repeat(100_000)), "nested more than 32"),
+        (format!("x-0: &a0 x\n{bomb}images: {{pullSecrets: *a11}}"), "expected a single value"),
+        (wide_bomb, "aliases"),
+    ] {
+        Home::with("f", format!("{HEAD}{settings}\n")).ctl("render --config f").exits(2).says(message);
+    }
+    for (content, message) in [
+        (&b""[..], "empty"),
+        (b"- a", "not a mapping"),
+        (b"protect: true", "apiVersion: ctl.internal/v1"),
+        (b"kind: \xe9\xe9", "UTF-8"),
+    ] {
+        Home::with("f", content).ctl("render --config f").exits(2).says(message);
+    }
+    Home::new().ctl("render --config /dev/zero").exits(2).says("larger than");
+}
+
+fn backup() -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(&include_bytes!("../fixtures/format-1/backup.tar.gz")[..])
+        .read_to_end(&mut bytes)
+        .unwrap();
+    bytes
+}
+
+#[test]
+fn the_first_backup_format_opens_and_a_newer_one_is_refused() {
+    // The file is verified first, so to miss the kubeconfig is to have passed.
+    assert_eq!(Home::with("f", backup()).ctl("restore f -o json").json()["reason"], "BadKubeconfig");
+    let mut newer = backup();
+    let at = newer.windows(11).position(|bytes| bytes == b"\"format\": 1").unwrap();
+    newer[at + 10] = b'2';
+    Home::with("f", newer).ctl("restore f").exits(3).says("use a newer ctl");
+    Home::with("f", "notes").ctl("init --from-backup f").exits(2).says("not written by ctl backup");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_backup_that_is_cut_or_altered_anywhere_is_refused(at in any::<prop::sample::Index>(), cut in any::<bool>()) {
+        let mut bytes = backup();
+        // The zeros that pad a tar archive carry nothing.
+        let meaningful: Vec<usize> = (0..bytes.len()).filter(|at| cut || bytes[*at] != 0).collect();
+        let at = *at.get(&meaningful);
+        if cut { bytes.truncate(at) } else { bytes[at] ^= 0x40 }
+        Home::with("f", bytes).ctl("restore f").exits(2).says("is not a whole backup");
+    }
+
+    #[test]
+    fn no_edit_of_a_config_file_does_worse_than_a_message(at in any::<prop::sample::Index>(), edit in r#"[\[\]{}:,&*!|>'"%@`#\n -]{1,4}|\PC"#) {
+        let mut text: Vec<char> = format!("{HEAD}{SETTINGS}").chars().collect();
+        let at = at.index(text.len());
+        text.splice(at..=at, edit.chars());
+        let ran = Home::with("f", text.into_iter().collect::<String>()).ctl("images --config f");
+        prop_assert!(ran.code == Some(0) || (ran.code == Some(2) && ran.stderr.starts_with("error: ")), "{}", ran);
+    }
+}
