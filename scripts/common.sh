@@ -22,7 +22,12 @@ need_rust() {
 # stop_at_exit HOST...
 stop_at_exit() {
   STARTED=("$@")
-  trap 'wait; for host in "${STARTED[@]}"; do testbed down "$host"; done' EXIT
+  trap stop_hosts EXIT
+}
+
+stop_hosts() {
+  local host
+  for host in "${STARTED[@]}"; do testbed down "$host"; done
 }
 
 # use_host NAME: points KUBECONFIG at the disposable cluster that was named, or else at a new testbed.

@@ -39,7 +39,7 @@ pub enum Command {
     /// Bind a deleted namespace's volumes again, for init to serve
     #[command(after_help = "Examples:\n  ctl volumes recover -n team-a\n  ctl init -n team-a")]
     Recover {
-        /// Which plane's, where several left volumes
+        /// Which plane's, where several left volumes or they are from another namespace
         #[arg(long, value_name = "ID")]
         plane: Option<String>,
         #[command(flatten)]
@@ -228,10 +228,9 @@ async fn recover(
     let mut change: Change<'_> =
         Change::begin(session, "volumes recover", confirmation, stock.host.clone(), Depth::Host).await?;
     let namespace: &str = &stock.host.namespace;
-    let mut candidates: BTreeMap<PlaneId, Vec<Volume>> =
-        volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), &change.seen);
-    let wanted: Option<PlaneId> = plane.or(change.seen.id.clone().filter(|id| candidates.contains_key(id)));
-    candidates.retain(|id, _| wanted.as_ref().is_none_or(|wanted| wanted == id));
+    let named: Option<PlaneId> = plane.or(change.seen.id.clone());
+ let candidates: BTreeMap<PlaneId, Vec<Volume>> = volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen);
+    
     let choices: Vec<(String, (PlaneId, Vec<Volume>))> =
         candidates.into_iter().map(|(id, volumes)| (pages::candidate(&id, &volumes), (id, volumes))).collect();
     let labels: Vec<&str> = choices.iter().map(|(label, _)| label.as_str()).collect();

@@ -126,7 +126,8 @@ const CONTROLLER_MANAGER: Component = Component {
     name: "kube-controller-manager",
     key: "kube-controller-manager",
     tier: Tier::Controller,
-    starts_after: Milestone::Store,
+    // Started earlier, its first request fails, and the next comes seconds after the API server is ready.
+ starts_after: Milestone::ApiServer,
     template: "kubernetes/controller-manager.yaml",
     repository: "registry.k8s.io/kube-controller-manager",
     release: Release::Kubernetes,
@@ -211,7 +212,6 @@ const KARMADA: Definition = Definition {
         },
         Component {
             template: "karmada/kube-controller-manager.yaml",
-            starts_after: Milestone::ApiServer,
             ..CONTROLLER_MANAGER
         },
         KARMADA_CONTROLLER,

@@ -3,8 +3,7 @@
 //! that `CTL_TEST_SEED` chooses.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    collections::{BTreeMap, BTreeSet}, sync::{Arc, Mutex, OnceLock},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -14,29 +13,31 @@ use crate::{
     binary::Ran,
     support::{
         Host, Plane, on_new, on_old,
-        proxy::{Proxy, Treatment},
+        proxy::{Proxy, Request, Treatment},
         seed,
     },
     volumes::lose_the_namespace,
 };
 
-/// Says whether the command had an Nth write. If not, it has run to its end.
-fn kill_at(plane: &Plane, line: &str, nth: usize) -> bool {
+/// Says whether the command made a write that `is_fatal`. If not, it has run to its end.
+fn kill_at(plane: &Plane, line: &str, mut is_fatal: impl FnMut(&Request) -> bool + Send + 'static) -> bool {
     let process = Arc::new(OnceLock::<Pid>::new());
-    let (victim, mut writes) = (process.clone(), 0);
+    let (victim, mut dying) = (process.clone(), false);
     let proxy = Proxy::start(plane, move |request| {
-        writes += usize::from(request.is_write());
         let victim = victim.clone();
-        match writes {
-            _ if !request.is_write() || writes < nth => Treatment::Pass,
-            _ if writes > nth => Treatment::Silence,
-            _ => Treatment::LoseReply(Box::new(move || kill_process(*victim.wait(), Signal::KILL).unwrap())),
+        if request.is_write() && dying {
+            return Treatment::Silence;
         }
+        if !request.is_write() || !is_fatal(request) {
+            return Treatment::Pass;
+        }
+        dying = true;
+        Treatment::LoseReply(Box::new(move || kill_process(*victim.wait(), Signal::KILL).unwrap()))
     });
     let child = proxy.command(plane, line).spawn().unwrap();
     process.set(Pid::from_child(&child)).unwrap();
     let ran = Ran::from(child.wait_with_output().unwrap());
-    println!("$ ctl {line}, to be killed at write {nth}\n{ran}");
+    println!("$ ctl {line}, to be killed\n{ran}");
     if ran.code.is_some() {
         ran.ok();
         return false;
@@ -49,6 +50,8 @@ fn kill_at(plane: &Plane, line: &str, nth: usize) -> bool {
     true
 }
 
+const IN_TURN: usize = 0;
+
 struct Round<'a> {
     plane: &'a Plane,
     nth: usize,
@@ -58,15 +61,36 @@ struct Round<'a> {
 
 impl Round<'_> {
     fn cut_short(&mut self, line: &str) -> bool {
-        let killed = kill_at(self.plane, line, self.nth);
+        let mut left = self.nth;
+        let killed = kill_at(self.plane, line, move |_| {
+            left -= 1;
+            left == 0
+        });
         *self.kills.entry(line.to_owned()).or_default() += usize::from(killed);
         self.killed |= killed;
         killed
     }
 
     fn survive(&mut self, line: &str) {
-        if self.cut_short(line) {
+        if self.nth == IN_TURN {
+            self.survive_every_kill(line);
+        } else if self.cut_short(line) {
             self.plane.ctl(line).ok();
+        }
+    }
+
+    /// Kills each run at the first write that no run before it made, until one gets to its end.
+    fn survive_every_kill(&mut self, line: &str) {
+        let made = Arc::new(Mutex::new(BTreeSet::new()));
+        loop {
+            let made = made.clone();
+            let is_new = move |request: &Request| !request.path.contains("/leases") && made.lock().unwrap().insert(request.gist());
+            if !kill_at(self.plane, line, is_new) {
+                return;
+            }
+            let kills = self.kills.entry(line.to_owned()).or_default();
+            *kills += 1;
+            assert!(*kills < 200, "ctl {line} makes no progress");
         }
     }
 }
@@ -75,7 +99,9 @@ impl Round<'_> {
 enum Reach {
     /// One N, up to this.
     Sample(u64),
-    Every,
+ Every,
+ /// One round, in which the second run is killed too, a write further on, and so forth.
+ InTurn,
 }
 
 /// Someone else's claim stands by throughout, with the name of a member that the plane never has.
@@ -83,7 +109,7 @@ fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
     let (mut kills, mut bystander) = (BTreeMap::new(), None);
     let points = match reach {
         Reach::Sample(most) => (seed() % most + 1) as usize..(seed() % most + 2) as usize,
-        Reach::Every => 1..usize::MAX,
+        Reach::Every => 1..usize::MAX, Reach::InTurn => IN_TURN..IN_TURN + 1,
     };
     for nth in points {
         let mut this = Round { plane, nth, kills: &mut kills, killed: false };
@@ -228,24 +254,22 @@ fn recovering_volumes(host: &'static Host, reach: Reach) {
     plane.assert_serves(1);
 }
 
-macro_rules! at_every_write {
-    ($($scenario:ident $host:ident),*) => {
-        mod at_every_write {
-            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario(super::$host(), super::Reach::Every) })*
+macro_rules! exhaust {
+    ($name:ident, $reach:ident: $($scenario:ident $host:ident),*) => {
+        mod $name {
+            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario(super::$host(), super::Reach::$reach) })*
         }
     };
 }
 
-at_every_write!(
-    init_and_deleting_deinit on_old,
-    retaining_deinit_and_init on_new,
-    init_then_deinit on_new,
-    version_upgrade on_new,
-    upgrade_then_deinit on_old,
-    scaling_both_ways on_new,
-    replacing_a_member on_old,
-    restoring on_new,
-    recovering_volumes on_old
+exhaust!(at_every_write, Every:
+    init_and_deleting_deinit on_old, retaining_deinit_and_init on_new, init_then_deinit on_new, version_upgrade on_new,
+    upgrade_then_deinit on_old, scaling_both_ways on_new, replacing_a_member on_old, restoring on_new, recovering_volumes on_old
+);
+
+exhaust!(again_and_again, InTurn:
+    init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, version_upgrade on_old, scaling_both_ways on_old,
+    replacing_a_member on_new, restoring on_old, recovering_volumes on_new
 );
 
 #[test]

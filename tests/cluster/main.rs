@@ -9,6 +9,7 @@ mod install;
 mod karmada;
 mod kills;
 mod kubeconfigs;
+mod manual;
 mod permissions;
 mod portable;
 mod scale;

@@ -83,15 +83,16 @@ pub fn may_prune(volume: &Volume, older_than: Option<Span>, planes: &[Observed],
 }
 
 /// For each plane that left any, the volumes that held its members' data last. Those that an earlier
-/// run bound again count too.
-pub fn recoverable(volumes: &[Volume], seen: &Observed) -> BTreeMap<PlaneId, Vec<Volume>> {
+/// run bound again count too. Volumes of another namespace count only for the plane that is `named`.
+pub fn recoverable(volumes: &[Volume], named: Option<&PlaneId>, seen: &Observed) -> BTreeMap<PlaneId, Vec<Volume>> {
     let is_free = |volume: &Volume| {
         volume.released || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name))
     };
-    let mut current: Vec<(&Volume, &Stamp)> = volumes
+    let is_meant = |stamp: &Stamp| -> bool { named.map_or(stamp.namespace == seen.scope.namespace, |id| *id == stamp.id) };
+ let mut current: Vec<(&Volume, &Stamp)> = volumes
         .iter()
         .filter(|volume| is_free(volume))
-        .filter_map(|volume| Some((volume, volume.stamp.as_ref().filter(|stamp| stamp.current)?)))
+        .filter_map(|volume| Some((volume, volume.stamp.as_ref().filter(|stamp| stamp.current && is_meant(stamp))?)))
         .collect();
     current.sort_by_key(|(_, stamp)| std::cmp::Reverse(stamp.life()));
     let mut planes: BTreeMap<PlaneId, (&Stamp, BTreeMap<Ordinal, Volume>)> = BTreeMap::new();

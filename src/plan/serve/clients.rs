@@ -17,10 +17,7 @@ impl Plane<'_> {
     /// Starts each component that does not run yet and needs no more than `reached`.
     pub fn launch(&self, reached: Milestone) -> Stage {
         let is_due = |component: &&Component| -> bool {
-            // Beside an API server that may be older, a controller waits for its turn.
-            let early: bool =
-                component.tier == Tier::Controller && reached < Milestone::ApiServer && !self.is_starting();
-            component.starts_after <= reached && !early && self.seen.find(Kind::Deployment, component.name).is_none()
+            component.starts_after <= reached && self.seen.find(Kind::Deployment, component.name).is_none()
         };
         self.deploy(&self.deployments().filter(is_due).collect::<Vec<&Component>>())
     }

@@ -18,7 +18,7 @@ use crate::{
     failure::Failure,
     render::Renderer,
     spec::{Milestone, Spec, Tier},
-    state::{Observed, Phase, Pod, Record, Trouble, names},
+    state::{Observed, Pod, Record, Trouble, names},
 };
 
 #[derive(Clone, Copy)]
@@ -97,8 +97,5 @@ impl<'a> Plane<'a> {
         Wait { hopeless, ..Wait::new(what).on_pods(fresh) }
     }
 
-    /// Whether the plane is being started, as opposed to changed while it serves.
-    fn is_starting(&self) -> bool {
-        self.record.phase == Phase::Installing
-    }
+    
 }

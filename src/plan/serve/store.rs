@@ -14,7 +14,7 @@ use crate::{
         stop,
     },
     render,
-    spec::{ETCD, Policy, Retention, Size, Storage},
+    spec::{ETCD, Milestone, Policy, Retention, Size, Storage},
     state::{Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
 };
 
@@ -168,6 +168,11 @@ impl Plane<'_> {
     /// Once the first members serve, none of them may ever start a cluster again.
     fn found(&self) -> Stage {
         let founders: Vec<Ordinal> = self.record.in_state(MemberState::Founding).collect();
+        // An API server takes longer to start than running members take to elect a leader.
+        if !founders.is_empty() && founders.iter().all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.running && !pod.terminating)) {
+            self.address()?;
+            self.launch(Milestone::Store)?;
+        }
         self.until_healthy("etcd", &founders)?;
         save(self.record, |record| {
             for ordinal in founders {
