@@ -60,7 +60,18 @@ impl<'a> Change<'a> {
     ) -> Result<Self, Failure> {
         let abandoned: Option<Object> = if confirmation.dry_run { None } else { Lock::vacancy(&host).await? };
         let mut observer: Observer = session.observer(host);
-        let seen: Observed = observer.examine(depth).await?;
+        let seen: Observed = match observer.examine(depth).await {
+            Ok(seen) => seen,
+            Err(failure) if failure.reason != Reason::Failed => return Err(failure),
+            Err(failure) => {
+                let denied = survey::denied(&observer.host, &[checks::to_read(), checks::to_remove()].concat())
+                    .await
+                    .unwrap_or_default();
+                return Err(Failure::all_of(Reason::CheckFailed, checks::denials(&denied.unwrap_or_default()))
+                    .err()
+                    .unwrap_or(failure));
+            }
+        };
         Ok(Self {
             session,
             confirmation,
@@ -184,9 +195,12 @@ impl<'a> Change<'a> {
             let mut run: Run<'_> =
                 Run { observer: &mut self.observer, lock: &lock, files: &self.files, timeout: self.session.timeout() };
             run.vet(intent, &last).await?;
-            run.open(intent, basis.as_ref()).await?;
-            last = match run.drive(intent).await {
+            last = match run.pursue(intent, basis.as_ref()).await {
                 Ok(seen) => seen,
+                // Refused before its first write.
+                Err(failure) if self.observer.stored_record() == basis && failure.reason.exit_code() != 1 => {
+                    return Err(failure);
+                }
                 Err(failure) => return Err(self.retreat(intent, &lock, failure).await),
             };
             basis = last.record.clone();
@@ -203,7 +217,7 @@ impl<'a> Change<'a> {
             None => failure,
         };
         if failed.serving().is_none()
-            || matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Interrupted)
+            || matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Locked)
         {
             return with_backup(failure.or_hint(again), &self.safety, &self.seen.scope);
         }
@@ -223,8 +237,7 @@ impl<'a> Change<'a> {
         };
         self.session.ui.tell(Event::Stall(failure.message.lines().take(2).collect::<Vec<&str>>().join("\n")));
         self.session.ui.tell(Event::Doing("putting the last working state back".into()));
-        let returned: Result<Observed, Failure> =
-            async { run.open(&back, now.record.as_ref()).await.map(|()| run.drive(&back))?.await }.await;
+        let returned: Result<Observed, Failure> = run.pursue(&back, now.record.as_ref()).await;
         let failure: Failure = match returned {
             Ok(seen) => {
                 let reason: Reason =

@@ -229,8 +229,9 @@ async fn recover(
         Change::begin(session, "volumes recover", confirmation, stock.host.clone(), Depth::Host).await?;
     let namespace: &str = &stock.host.namespace;
     let named: Option<PlaneId> = plane.or(change.seen.id.clone());
- let candidates: BTreeMap<PlaneId, Vec<Volume>> = volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen);
-    
+    let candidates: BTreeMap<PlaneId, Vec<Volume>> =
+        volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen);
+
     let choices: Vec<(String, (PlaneId, Vec<Volume>))> =
         candidates.into_iter().map(|(id, volumes)| (pages::candidate(&id, &volumes), (id, volumes))).collect();
     let labels: Vec<&str> = choices.iter().map(|(label, _)| label.as_str()).collect();

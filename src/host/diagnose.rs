@@ -38,12 +38,14 @@ pub async fn causes(host: &Host, seen: &Observed, suspects: &[Handle]) -> Vec<St
 pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<String> {
     for previous in [false, true] {
         let path: String = format!(
-            "{}/log?container={container}&tailLines={LOG_LINES}&limitBytes=16384&previous={previous}",
+            "{}/log?container={container}&tailLines=60&limitBytes=131072&previous={previous}",
             host.path(Kind::Pod, pod)
         );
         let Ok(log) = host.api.fetch(&Call::get(path), super::ApiError::may_pass).await else { continue };
         let lines: Vec<String> =
-            String::from_utf8_lossy(&log).lines().filter(|line| !line.trim().is_empty()).map(readable).collect();
+            String::from_utf8_lossy(&log).lines().take_while(|line| !line.starts_with("goroutine ")).filter(|line| !line.trim().is_empty()).map(readable).collect();
+ // A Go program that panics says why before its stack.
+ let lines: &[String] = &lines[lines.len().saturating_sub(LOG_LINES)..];
         if !lines.is_empty() {
             return Some(format!("the last lines of {pod}:\n  {}", lines.join("\n  ")));
         }

@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{ApiError, Host};
+use super::{ApiError, Host, unless_forbidden};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
@@ -54,7 +54,10 @@ fn now() -> String {
 impl Lock {
     /// Waits to learn whether the present holder, if any, is alive. Gives the Lease that a dead one left.
     pub async fn vacancy(host: &Host) -> Result<Option<Object>, Failure> {
-        let Some(first) = host.get(Kind::Lease, names::LOCK).await? else { return Ok(None) };
+        // A user who may not read it hears so from the checks, along with all else that is missing.
+        let Some(first) = unless_forbidden(host.get(Kind::Lease, names::LOCK).await)?.flatten() else {
+            return Ok(None);
+        };
         let since: Instant = Instant::now();
         (host.api.events)(Event::Waiting(format!(
             "a sign of life from the run that holds the lock, {}",
@@ -124,6 +127,18 @@ impl Lock {
         self.hold.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// Renewals are the one steady traffic, so they show how long the host has been silent.
+    pub async fn silence(&self) -> Failure {
+        let longest: Duration = self.host.api.patience.max(VALID_FOR);
+        while !matches!(self.hold(), Hold::Renewed(at) if at.elapsed() > longest) {
+            sleep(Duration::from_millis(100)).await;
+        }
+        Failure::new(
+            Reason::HostUnreachable,
+            format!("cannot reach {}: it has not renewed the lock for {}s", self.host.api.server, longest.as_secs()),
+        )
+    }
+
     /// Returns once it is safe to write.
     pub async fn held(&self) -> Result<(), Failure> {
         loop {
@@ -135,12 +150,6 @@ impl Lock {
                     ));
                 }
                 Hold::Renewed(at) if at.elapsed() < VALID_FOR => return Ok(()),
-                Hold::Renewed(at) if at.elapsed() > self.host.api.patience.max(LAPSE) => {
-                    return Err(Failure::new(
-                        Reason::HostUnreachable,
-                        format!("the lock cannot be renewed at {}", self.host.api.server),
-                    ));
-                }
                 Hold::Renewed(_) => sleep(Duration::from_millis(100)).await,
             }
         }
@@ -156,6 +165,7 @@ impl Lock {
     /// Stops renewing. A namespace that is being deleted takes the Lease with it.
     pub fn let_go(&self) {
         self.renewal.lock().unwrap_or_else(PoisonError::into_inner).abort_all();
+        set(&self.hold, Hold::Lost("nobody: it was given up".into()));
     }
 
     pub async fn release(&self, patience: Duration) -> Result<(), ApiError> {

@@ -23,7 +23,7 @@ pub struct Holding {
     pub size: Option<Size>,
     pub class: Option<String>,
     pub reclaim_policy: Option<Reclaim>,
-    pub state: Use,
+    pub state: Usage,
     pub since: Option<Timestamp>,
     /// What a `deinit` without a policy flag would do.
     pub on_deinit: Verb,
@@ -31,7 +31,7 @@ pub struct Holding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Use {
+pub enum Usage {
     InUse,
     Retained,
     ScaledDown,
@@ -49,11 +49,11 @@ impl Holding {
             (Some(record), Some(ordinal)) => record.members.contains_key(&ordinal),
             _ => claim.stamp.as_ref().is_none_or(|stamp| stamp.current),
         };
-        let state: Use = match (claim.ordinal, is_member) {
-            (None, _) => Use::Detached,
-            (Some(_), false) if seen.spec().is_some_and(|spec| spec.members() > 0) => Use::ScaledDown,
-            (Some(_), true) if seen.set().is_some() => Use::InUse,
-            (Some(_), _) => Use::Retained,
+        let state: Usage = match (claim.ordinal, is_member) {
+            (None, _) => Usage::Detached,
+            (Some(_), false) if seen.spec().is_some_and(|spec| spec.members() > 0) => Usage::ScaledDown,
+            (Some(_), true) if seen.set().is_some() => Usage::InUse,
+            (Some(_), _) => Usage::Retained,
         };
         Self {
             namespace: seen.scope.namespace.clone(),
@@ -65,7 +65,7 @@ impl Holding {
             class: claim.class.clone(),
             reclaim_policy: seen.volume_of(claim).map(|volume| volume.reclaim),
             state,
-            since: if state == Use::InUse { claim.created } else { claim.unused_since },
+            since: if state == Usage::InUse { claim.created } else { claim.unused_since },
             on_deinit: match fate::fate(claim, fate::ruling(Occasion::Removal, None, seen).retention, seen) {
                 Fate::Delete => Verb::Delete,
                 Fate::Shared(_) => Verb::Leave,
@@ -84,7 +84,7 @@ impl Holding {
             size: volume.size,
             class: volume.class.clone(),
             reclaim_policy: Some(volume.reclaim),
-            state: Use::Released,
+            state: Usage::Released,
             since: volume.unused_since.or(volume.phase_since),
             on_deinit: Verb::Keep,
         }

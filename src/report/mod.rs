@@ -6,7 +6,7 @@ mod status;
 use serde::Serialize;
 
 pub use self::{
-    holding::{Holding, Outliving, Use, outliving},
+    holding::{Holding, Outliving, Usage, outliving},
     status::{Status, Summary},
 };
 

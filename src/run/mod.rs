@@ -76,7 +76,7 @@ impl Run<'_> {
     }
 
     /// Stores the intent, unless the record is no longer the `basis` that the plan was made from.
-    pub async fn open(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<(), Failure> {
+    async fn open(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<(), Failure> {
         if self.observer.id.replace(intent.id().clone()).is_some_and(|before| before != *intent.id()) {
             self.observer.refresh().await?;
         }
@@ -106,7 +106,15 @@ impl Run<'_> {
     }
 
     /// Gives the last look, on which the goal was seen to be reached.
-    pub async fn drive(&mut self, intent: &Intent) -> Result<Observed, Failure> {
+    pub async fn pursue(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<Observed, Failure> {
+        let lock: &Lock = self.lock;
+        tokio::select! {
+            failure = lock.silence() => Err(failure),
+            reached = async { self.open(intent, basis).await?; self.drive(intent).await } => reached,
+        }
+    }
+
+    async fn drive(&mut self, intent: &Intent) -> Result<Observed, Failure> {
         let depth: Depth = if intent.looks_inside() { Depth::Plane } else { Depth::Host };
         let mut waits: Waits = Waits::new(self.observer.host.clone(), self.timeout);
         let mut fresh: bool = false;
@@ -133,6 +141,7 @@ impl Run<'_> {
     }
 
     async fn wait(&mut self, seen: &Observed, wait: &Wait, waits: &mut Waits) -> Result<(), Failure> {
+        // A namespace that is being deleted has taken the lock with it.
         if seen.namespace.as_ref().is_none_or(|namespace| !namespace.is_terminating()) {
             self.lock.held().await?;
         }

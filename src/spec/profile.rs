@@ -127,7 +127,7 @@ const CONTROLLER_MANAGER: Component = Component {
     key: "kube-controller-manager",
     tier: Tier::Controller,
     // Started earlier, its first request fails, and the next comes seconds after the API server is ready.
- starts_after: Milestone::ApiServer,
+    starts_after: Milestone::ApiServer,
     template: "kubernetes/controller-manager.yaml",
     repository: "registry.k8s.io/kube-controller-manager",
     release: Release::Kubernetes,
@@ -210,10 +210,7 @@ const KARMADA: Definition = Definition {
             lease: None,
             reaches_out: false,
         },
-        Component {
-            template: "karmada/kube-controller-manager.yaml",
-            ..CONTROLLER_MANAGER
-        },
+        Component { template: "karmada/kube-controller-manager.yaml", ..CONTROLLER_MANAGER },
         KARMADA_CONTROLLER,
         Component {
             name: "karmada-scheduler",

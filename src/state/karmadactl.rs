@@ -9,7 +9,7 @@ use super::{Kind, Maker, Member, MemberState, Object, Observed, Ordinal, Phase, 
 use crate::{
     pki,
     render::images,
-    spec::{Component, ETCD, ExternalEtcd, Port, Profile, Release, Spec, StorageMode, Version, validate},
+    spec::{Component, ETCD, ExternalEtcd, Port, Profile, Release, Spec, StorageMode, Version, skew::Ran, validate},
 };
 
 pub const LABEL: &str = "karmada.io/bootstrapping";
@@ -105,6 +105,11 @@ pub fn record(seen: &Observed) -> Record {
     Record {
         maker: Maker::Karmadactl,
         phase: if seen.is_running() { Phase::Ready } else { Phase::Retained },
+        ran: spec.as_ref().map_or_else(Ran::default, |spec| Ran {
+            etcd: None,
+            kubernetes: Some(spec.kubernetes_version),
+            karmada: Some(spec.version(Release::Karmada)),
+        }),
         applied: spec,
         members: Ordinal::first(seen.set().map_or(0, |set| set.count("/spec/replicas"))).map(member).collect(),
         ..Record::new(id())

@@ -13,7 +13,7 @@ use crate::{
     host::Host,
     pki::Expiry,
     plan::propose::{ClaimPlan, Deleter, Preview, Verb},
-    report::{Holding, Outliving, Status, Summary, Use},
+    report::{Holding, Outliving, Status, Summary, Usage},
     state::{Kind, Maker, MemberState, Observed, PlaneId, Reclaim, Scope, Volume},
 };
 
@@ -132,11 +132,11 @@ fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestam
         |holding: &Holding| -> String { cell(holding.since.map(|since| roughly(now.duration_since(since).as_secs()))) };
     let claim = |holding: &Holding| -> Option<[String; 7]> {
         let state: &str = match holding.state {
-            Use::InUse => "in use",
-            Use::Retained => "retained",
-            Use::ScaledDown => "scaled down",
-            Use::Detached => "detached",
-            Use::Released => return None,
+            Usage::InUse => "in use",
+            Usage::Retained => "retained",
+            Usage::ScaledDown => "scaled down",
+            Usage::Detached => "detached",
+            Usage::Released => return None,
         };
         let name: String = if several {
             format!("{}/{}", holding.namespace, holding.claim.as_ref()?)
@@ -153,7 +153,7 @@ fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestam
             verb(holding.on_deinit).into(),
         ])
     };
-    let released = holdings.iter().filter(|holding| holding.state == Use::Released);
+    let released = holdings.iter().filter(|holding| holding.state == Usage::Released);
     let released = released.map(|holding| {
         [
             cell(holding.volume.as_ref()),

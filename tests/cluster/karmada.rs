@@ -89,12 +89,15 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
     assert_propagates(&plane, "first");
     karmadactl(&plane, "--kubeconfig k token create --print-register-command").ok().says("register");
     karmadactl(&plane, "--kubeconfig k get deployments -A").ok().says("first");
- // A member cluster decides for itself what a user may do, and knows only this group.
- plane.ctl("kubeconfig --file masters --user system:admin --group system:masters").ok();
- eventually("get to reach the member", || {
-        karmadactl(&plane, &format!("--kubeconfig masters get pods --operation-scope members -n {}-work", plane.namespace))
-            .stdout
-            .contains("first-")
+    // A member cluster decides for itself what a user may do, and knows only this group.
+    plane.ctl("kubeconfig --file masters --user system:admin --group system:masters").ok();
+    eventually("get to reach the member", || {
+        karmadactl(
+            &plane,
+            &format!("--kubeconfig masters get pods --operation-scope members -n {}-work", plane.namespace),
+        )
+        .stdout
+        .contains("first-")
     });
     plane.inside("get resourcebindings.v1alpha1.work.karmada.io -A").ok().says("first-deployment");
 

@@ -3,7 +3,8 @@
 //! that `CTL_TEST_SEED` chooses.
 
 use std::{
-    collections::{BTreeMap, BTreeSet}, sync::{Arc, Mutex, OnceLock},
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -84,7 +85,9 @@ impl Round<'_> {
         let made = Arc::new(Mutex::new(BTreeSet::new()));
         loop {
             let made = made.clone();
-            let is_new = move |request: &Request| !request.path.contains("/leases") && made.lock().unwrap().insert(request.gist());
+            let is_new = move |request: &Request| {
+                !request.path.contains("/leases") && made.lock().unwrap().insert(request.gist())
+            };
             if !kill_at(self.plane, line, is_new) {
                 return;
             }
@@ -99,9 +102,9 @@ impl Round<'_> {
 enum Reach {
     /// One N, up to this.
     Sample(u64),
- Every,
- /// One round, in which the second run is killed too, a write further on, and so forth.
- InTurn,
+    Every,
+    /// One round, in which the second run is killed too, a write further on, and so forth.
+    InTurn,
 }
 
 /// Someone else's claim stands by throughout, with the name of a member that the plane never has.
@@ -109,7 +112,8 @@ fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
     let (mut kills, mut bystander) = (BTreeMap::new(), None);
     let points = match reach {
         Reach::Sample(most) => (seed() % most + 1) as usize..(seed() % most + 2) as usize,
-        Reach::Every => 1..usize::MAX, Reach::InTurn => IN_TURN..IN_TURN + 1,
+        Reach::Every => 1..usize::MAX,
+        Reach::InTurn => IN_TURN..IN_TURN + 1,
     };
     for nth in points {
         let mut this = Round { plane, nth, kills: &mut kills, killed: false };

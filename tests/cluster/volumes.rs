@@ -57,7 +57,7 @@ fn recover_asks_which_of_several_planes() {
     eventually("both to be released", || states(&plane).len() == 2);
     plane.without_writes("volumes recover --yes").exits(3).says(&first);
     Plane::new(on_new()).without_writes("volumes recover --yes").exits(4);
- plane.ctl(&format!("volumes recover --plane {first} --yes")).ok();
+    plane.ctl(&format!("volumes recover --plane {first} --yes")).ok();
     plane.ctl("init --reuse-data").ok();
     plane.assert_serves(1);
 }

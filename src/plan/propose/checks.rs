@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Draft;
+use super::{Draft, draft::Aim};
 use crate::{
     render::{Renderer, Site},
     spec::{Minor, Spec, Storage},
@@ -15,6 +15,10 @@ fn to_hold_the_lock() -> Vec<Permission> {
         Permission::on(Kind::ConfigMap, None, &["get", "create", "update"]),
     ]
     .concat()
+}
+
+pub fn to_read() -> Vec<Permission> {
+    Kind::OF_A_PLANE.into_iter().flat_map(|kind| Permission::on(kind, None, &["get", "list"])).collect()
 }
 
 pub fn to_remove() -> Vec<Permission> {
@@ -109,6 +113,9 @@ pub fn problems(draft: &Draft, seen: &Observed, survey: &Survey) -> Vec<String> 
         ));
     }
     found.extend(denials(&survey.denied));
+    if draft.aim != Aim::Serve {
+        return found;
+    }
     if let Some(classes) = &survey.classes {
         found.extend(storage(draft, seen, classes));
     }

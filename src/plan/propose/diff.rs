@@ -75,7 +75,7 @@ pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
             shown += &format!("+ {manifest}\n");
             continue;
         };
-        let hunks: String = TextDiff::from_lines(&before, &text(manifest)).unified_diff().context_radius(0).to_string();
+        let hunks: String = TextDiff::from_lines(&before, text(manifest)).unified_diff().context_radius(0).to_string();
         if !hunks.is_empty() {
             shown += &format!("~ {manifest}\n");
             shown.extend(

@@ -25,9 +25,17 @@ pub struct Draft {
     pub consent: Consent,
     /// The removal that has to come first.
     pub purge: Option<Intent>,
-    pub goal: fn(Serving) -> Goal,
+    pub(super) aim: Aim,
     pub on_trouble: OnTrouble,
     pub take_over: bool,
+}
+
+/// Only `Serve` applies manifests, and so only it depends on what else is on the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Aim {
+    Serve,
+    Amend,
+    Defragment,
 }
 
 impl Draft {
@@ -44,7 +52,7 @@ impl Draft {
             preview: Preview::new(summary),
             consent: Consent::YesOrNo,
             purge: None,
-            goal: Goal::Serve,
+            aim: Aim::Serve,
             on_trouble,
             take_over: false,
         }
@@ -127,7 +135,9 @@ impl Draft {
 
     pub fn complete(mut self, seen: &Observed, survey: &Survey) -> Result<Proposal, Failure> {
         Failure::all_of(Reason::CheckFailed, checks::problems(&self, seen, survey))?;
-        if let Some((port, why)) = self.opening.assigned.node_port.zip(survey.port_refusal.as_ref()) {
+        if let Some((port, why)) =
+            self.opening.assigned.node_port.zip(survey.port_refusal.as_ref()).filter(|_| self.aim == Aim::Serve)
+        {
             self.preview
                 .warnings
                 .push(format!("the plane gets a new node port, because {port} cannot be had again ({why})"));
@@ -139,7 +149,8 @@ impl Draft {
             ids: survey.ids,
             node_address: survey.node_address.clone(),
         };
-        let overwrite: BTreeSet<(Kind, String)> = self.hand_edits(&site, seen)?;
+        let overwrite: BTreeSet<(Kind, String)> =
+            if self.aim == Aim::Serve { self.hand_edits(&site, seen)? } else { BTreeSet::new() };
         self.describe_changes(&site, seen)?;
         self.describe_claims(seen, survey);
         self.preview.skipped_checks.clone_from(&survey.skipped);
@@ -150,7 +161,12 @@ impl Draft {
         }
         let serving: Serving =
             Serving { site, keys: self.keys, overwrite, on_trouble: self.on_trouble, take_over: self.take_over };
-        let intent: Intent = Intent { goal: (self.goal)(serving), opening: self.opening };
+        let goal: Goal = match self.aim {
+            Aim::Serve => Goal::Serve(serving),
+            Aim::Amend => Goal::Amend(serving),
+            Aim::Defragment => Goal::Defragment(serving),
+        };
+        let intent: Intent = Intent { goal, opening: self.opening };
         if is_reached(&intent, seen) {
             return Ok(Proposal::default());
         }

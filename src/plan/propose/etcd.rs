@@ -1,10 +1,10 @@
 //! `etcd replace` and `etcd defrag`.
 
-use super::{Draft, busy, protected, recorded};
+use super::{Draft, busy, draft::Aim, protected, recorded};
 use crate::{
     failure::Failure,
     plan::{
-        Goal, OnTrouble,
+        OnTrouble,
         fate::{self, Fate},
         health,
     },
@@ -124,5 +124,5 @@ pub fn defragment(seen: &Observed) -> Result<Draft, Failure> {
         .preview
         .warnings
         .extend((record.members.len() == 1).then(|| "etcd has one member, so the plane pauses meanwhile".to_owned()));
-    Ok(Draft { goal: Goal::Defragment, opening: record.clone(), ..draft })
+    Ok(Draft { aim: Aim::Defragment, opening: record.clone(), ..draft })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Draft, busy, recorded};
+use super::{Draft, busy, draft::Aim, recorded};
 use crate::{
     failure::{Failure, Reason},
     pki::{self, Authority, Keys},
@@ -78,7 +78,7 @@ fn amend(record: &Record, spec: Spec, seen: &Observed) -> Draft {
         }
         record.doomed.retain(|_, _| record.task.is_some());
     });
-    Draft { goal: Goal::Amend, ..draft }
+    Draft { aim: Aim::Amend, ..draft }
 }
 
 /// Why the data that `record` describes cannot move to `spec`.

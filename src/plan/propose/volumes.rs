@@ -88,8 +88,9 @@ pub fn recoverable(volumes: &[Volume], named: Option<&PlaneId>, seen: &Observed)
     let is_free = |volume: &Volume| {
         volume.released || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name))
     };
-    let is_meant = |stamp: &Stamp| -> bool { named.map_or(stamp.namespace == seen.scope.namespace, |id| *id == stamp.id) };
- let mut current: Vec<(&Volume, &Stamp)> = volumes
+    let is_meant =
+        |stamp: &Stamp| -> bool { named.map_or(stamp.namespace == seen.scope.namespace, |id| *id == stamp.id) };
+    let mut current: Vec<(&Volume, &Stamp)> = volumes
         .iter()
         .filter(|volume| is_free(volume))
         .filter_map(|volume| Some((volume, volume.stamp.as_ref().filter(|stamp| stamp.current && is_meant(stamp))?)))

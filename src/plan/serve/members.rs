@@ -11,7 +11,7 @@ use crate::{
         Action, EtcdChange, Manner, Wait,
         step::{Stage, perform, save, until, until_gone},
     },
-    state::{Kind, Member, MemberState, Ordinal, Peer},
+    state::{Kind, Member, MemberState, Ordinal, Peer, Uid},
 };
 
 impl Plane<'_> {
@@ -84,14 +84,22 @@ impl Plane<'_> {
 
     pub fn join(&self) -> Stage {
         let Some(ordinal) = self.record.in_state(MemberState::Joining).next() else { return Ok(()) };
-        match self.seen.etcd.peer(ordinal) {
-            None => save(self.record, |record| record.set_state(ordinal, MemberState::Vacant)),
+        let store: Option<Uid> = self.seen.store(ordinal, self.spec.storage()).cloned();
+        if self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started) {
+            // etcd remembers how far it had got, so without its data it can only start over.
+            save(self.record, |record| match record.members.get_mut(&ordinal) {
+                Some(member) if member.store.is_none() => member.store.clone_from(&store),
+                Some(member) if member.store != store => member.state = MemberState::Leaving,
+                _ => {}
+            })?;
+        }
+        match self.seen.etcd.peer(ordinal) { None => save(self.record, |record| record.set_state(ordinal, MemberState::Vacant)),
             Some(peer) if !peer.started => Err(self.wait_for_members(&format!("{ordinal} to join"), &[ordinal]).into()),
             Some(peer) if peer.learner => self.ask(EtcdChange::Promote(ordinal, peer.id)),
             Some(_) => {
                 self.until_healthy(&format!("{ordinal} to join"), &[ordinal])?;
                 save(self.record, |record| {
-                    record.admit(ordinal, self.seen.store(ordinal, self.spec.storage()).cloned())
+                    record.admit(ordinal, store)
                 })
             }
         }

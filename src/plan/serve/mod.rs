@@ -96,6 +96,4 @@ impl<'a> Plane<'a> {
         let hopeless: bool = self.serving.on_trouble == OnTrouble::Stop && fresh.iter().any(failing);
         Wait { hopeless, ..Wait::new(what).on_pods(fresh) }
     }
-
-    
 }

@@ -113,8 +113,8 @@ impl Plane<'_> {
         let configured: Option<jiff::Timestamp> =
             self.seen.find(Kind::ConfigMap, names::ETCD_CONFIG).and_then(Object::written);
         let is_stuck = |ordinal: Ordinal, state: MemberState, pod: &Pod| -> bool {
-            let holds_data: bool =
-                self.spec.storage() == Storage::EmptyDir && state == MemberState::Voting && !pod.pending;
+            let has_joined: bool = state == MemberState::Voting || self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started) || (state == MemberState::Joining && pod.running);
+ let holds_data: bool = self.spec.storage() == Storage::EmptyDir && state != MemberState::Founding && has_joined && !pod.pending;
             let down: bool = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
             let unneeded: bool = !pod.running || state != MemberState::Voting || self.seen.etcd.roster.is_some();
             // A crashing pod backs off for minutes, although its configuration is right by now.
@@ -126,7 +126,7 @@ impl Plane<'_> {
                 pod.pending && self.spec.storage() == Storage::Claims && self.seen.claim(ordinal).is_none();
             !pod.terminating
                 && !holds_data
-                && (down || state == MemberState::Founding)
+                && (down || matches!(state, MemberState::Founding | MemberState::Vacant))
                 && unneeded
                 && (self.is_outdated(pod, revision) || misconfigured || claimless)
         };
@@ -169,7 +169,11 @@ impl Plane<'_> {
     fn found(&self) -> Stage {
         let founders: Vec<Ordinal> = self.record.in_state(MemberState::Founding).collect();
         // An API server takes longer to start than running members take to elect a leader.
-        if !founders.is_empty() && founders.iter().all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.running && !pod.terminating)) {
+        if !founders.is_empty()
+            && founders
+                .iter()
+                .all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.running && !pod.terminating))
+        {
             self.address()?;
             self.launch(Milestone::Store)?;
         }
