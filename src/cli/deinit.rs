@@ -129,7 +129,7 @@ impl Arguments {
         if change.seen.spec().is_none_or(|spec| spec.profile.member_clusters().is_none()) {
             return Ok(Vec::new());
         }
-        change.seen = change.observer.look(Depth::Plane).await?;
+        change.seen = change.observer.examine(Depth::Plane).await?;
         change.seen.joined = change.observer.joined(&change.seen).await.ok();
         Ok(karmadactl::add_ons(change.host()).await?)
     }

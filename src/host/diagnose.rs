@@ -42,10 +42,14 @@ pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<Strin
             host.path(Kind::Pod, pod)
         );
         let Ok(log) = host.api.fetch(&Call::get(path), super::ApiError::may_pass).await else { continue };
-        let lines: Vec<String> =
-            String::from_utf8_lossy(&log).lines().take_while(|line| !line.starts_with("goroutine ")).filter(|line| !line.trim().is_empty()).map(readable).collect();
- // A Go program that panics says why before its stack.
- let lines: &[String] = &lines[lines.len().saturating_sub(LOG_LINES)..];
+        let lines: Vec<String> = String::from_utf8_lossy(&log)
+            .lines()
+            .take_while(|line| !line.starts_with("goroutine "))
+            .filter(|line| !line.trim().is_empty())
+            .map(readable)
+            .collect();
+        // A Go program that panics says why before its stack.
+        let lines: &[String] = &lines[lines.len().saturating_sub(LOG_LINES)..];
         if !lines.is_empty() {
             return Some(format!("the last lines of {pod}:\n  {}", lines.join("\n  ")));
         }

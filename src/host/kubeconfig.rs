@@ -1,6 +1,6 @@
 //! Finds the host as kubectl would.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, net::IpAddr, path::PathBuf, time::Duration};
 
 use http::{HeaderValue, header};
 use kube::{
@@ -63,7 +63,8 @@ impl Target {
             let unreadable = |error: KubeconfigError| {
                 bad(format!("the kubeconfig {} cannot be read: {}", path.display(), summary(&error)))
             };
-            let next: Kubeconfig = Kubeconfig::read_from(path).map_err(unreadable)?;
+            let mut next: Kubeconfig = Kubeconfig::read_from(path).map_err(unreadable)?;
+            next.current_context.take_if(|name| name.is_empty());
             merged = Some(merged.unwrap_or_default().merge(next).map_err(unreadable)?);
         }
         let Some(merged) = merged.filter(|merged| !merged.contexts.is_empty()) else {
@@ -85,8 +86,22 @@ impl Target {
         };
         let options: KubeConfigOptions =
             KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+        let cluster: Option<&String> = merged
+            .contexts
+            .iter()
+            .find(|context| context.name == name)
+            .and_then(|context| Some(&context.context.as_ref()?.cluster));
+        let own_proxy: Option<String> = merged
+            .clusters
+            .iter()
+            .find(|named| Some(&named.name) == cluster)
+            .and_then(|named| named.cluster.as_ref()?.proxy_url.clone());
         match Config::from_custom_kubeconfig(merged, &options).await {
-            Ok(config) => Ok((name, config)),
+            Ok(mut config) => {
+                config.proxy_url = proxy(own_proxy, &config);
+                trim_token(&mut config);
+                Ok((name, config))
+            }
             Err(error) => Err(bad(format!("the context {name} cannot be used: {}", summary(&error)))),
         }
     }
@@ -97,6 +112,29 @@ impl Target {
             (None, Some(list)) => env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect(),
             (None, None) => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
         }
+    }
+}
+
+/// As in Go, and not as in kube: the cluster's own proxy ignores `NO_PROXY`, loopback ignores the
+/// environment's, an exception may name a port, and a proxy without a scheme is HTTP.
+fn proxy(own: Option<String>, config: &Config) -> Option<http::Uri> {
+    let host: &str = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local: bool = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let exceptions: String = env::var("NO_PROXY").or(env::var("no_proxy")).unwrap_or_default();
+    let is_excepted: bool = exceptions
+        .split(',')
+        .any(|entry| config.cluster_url.authority().is_some_and(|server| *server == *entry.trim()));
+    let inherited: Option<String> =
+        config.proxy_url.as_ref().filter(|_| !is_local && !is_excepted).map(ToString::to_string);
+    let chosen: String = own.filter(|url| !url.is_empty()).or(inherited)?;
+    if chosen.contains("://") { chosen } else { format!("http://{chosen}") }.parse().ok()
+}
+
+/// kube would send a token file's last line break along. Any other file stays one, to be read again as it rotates.
+fn trim_token(config: &mut Config) {
+    let text: Option<String> = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    if let Some(text) = text.filter(|text| text.trim() != text) {
+        (config.auth_info.token, config.auth_info.token_file) = (Some(text.trim().into()), None);
     }
 }
 

@@ -118,7 +118,7 @@ impl Lock {
             }
         };
         set(&self.hold, Hold::Renewed(sent));
-        let host: Host = Host { api: self.host.api.with_patience(RENEW_EVERY), ..self.host.clone() };
+        let host: Host = Host { api: self.host.api.with_patience(VALID_FOR), ..self.host.clone() };
         self.renewal.lock().unwrap_or_else(PoisonError::into_inner).spawn(renew(host, lease, self.hold.clone()));
         Ok(())
     }

@@ -38,7 +38,9 @@ fn to_deleting(intent: &Intent, seen: &Observed, target: &Handle, manner: Manner
         (Kind::Claim, _) if would_take_volume(intent, seen, target) => {
             Some("its volume is to be set aside, and would go with it")
         }
-        (Kind::StatefulSet, _) if manner != Manner::Orphan && !fate::may_cascade(&intent.opening, seen) => {
+        (Kind::StatefulSet, names::ETCD_SET)
+            if manner != Manner::Orphan && !fate::may_cascade(&intent.opening, seen) =>
+        {
             Some("that could take a claim with it that is to stay")
         }
         (Kind::Pod, _) if kept().any(|claim| claim.is_owned_by(&target.uid)) => Some("it owns a claim that is to stay"),

@@ -5,8 +5,9 @@ use super::{
     step::{Stage, perform, until_gone},
 };
 use crate::{
+    render,
     spec::Tier,
-    state::{Kind, Object, Observed, Record, names},
+    state::{Deed, Kind, Object, Observed, Record, names},
 };
 
 pub const PROMPT_SECONDS: i64 = 1;
@@ -14,7 +15,11 @@ pub const PROMPT_SECONDS: i64 = 1;
 /// A helper that a killed run left would block its claim's deletion.
 pub fn helpers(seen: &Observed) -> Stage {
     let left = || seen.of(Kind::Pod).filter(|pod| pod.component() == names::HELPER);
-    pods(left(), "a helper pod to stop")
+    pods(left(), "a helper pod to stop")?;
+    delete_all(
+        seen.of(Kind::StatefulSet).filter(|set| set.component() == names::HELPER && set.is_synced()),
+        "a helper to go",
+    )
 }
 
 /// Stops everything that uses etcd or the API server.
@@ -63,7 +68,21 @@ pub fn cascade_set(seen: &Observed) -> Stage {
 pub fn etcd(record: &Record, seen: &Observed) -> Stage {
     release_set(record, seen)?;
     pods(seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Store), "etcd to stop")?;
-    delete_all(seen.of(Kind::ControllerRevision), "etcd's revisions to go")
+    revisions(record, seen)
+}
+
+/// A namespace's admin may not delete these, but may have the garbage collector do it.
+fn revisions(record: &Record, seen: &Observed) -> Stage {
+    const WHAT: &str = "etcd's revisions to go";
+    if !seen.deeds.contains(&Deed::DeniedRevisions) {
+        return delete_all(seen.of(Kind::ControllerRevision), WHAT);
+    }
+    if seen.of(Kind::ControllerRevision).any(|revision| revision.owners().is_empty())
+        && seen.of(Kind::StatefulSet).next().is_none()
+    {
+        return perform([Action::Create(render::sweeper(&record.id)?)]);
+    }
+    until_gone(WHAT, seen.of(Kind::ControllerRevision))
 }
 
 pub fn delete_all<'a>(objects: impl Iterator<Item = &'a Object>, what: &str) -> Stage {

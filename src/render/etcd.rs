@@ -99,3 +99,10 @@ pub fn claim(
     let values: Value = json!({"name": name, "labels": id.labels(ETCD.name), "annotations": annotations, "size": size, "class": class, "volume": volume});
     Ok(Manifest::new(engine::document("etcd/claim.yaml", &values)?)?)
 }
+
+pub fn sweeper(id: &PlaneId) -> Result<Manifest> {
+    Ok(Manifest::new(engine::document(
+        "etcd/sweeper.yaml",
+        &json!({"labels": id.labels(names::HELPER), "etcd": id.labels(ETCD.name)}),
+    )?)?)
+}

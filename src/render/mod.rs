@@ -14,7 +14,11 @@ use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-pub use self::{etcd::claim, helper::Upload, yaml::yaml};
+pub use self::{
+    etcd::{claim, sweeper},
+    helper::Upload,
+    yaml::yaml,
+};
 use crate::{
     spec::{Component, ETCD, Spec, Storage, Tier},
     state::{Manifest, Ordinal, Record, digest, names},

@@ -67,9 +67,13 @@ pub async fn perform(
             }
             other => other?,
         },
-        Action::Delete(target, manner) => {
-            host.delete(target, *manner).await.or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?
-        }
+        Action::Delete(target, manner) => match host.delete(target, *manner).await {
+            Err(error) if error.code() == Some(403) && target.kind == Kind::ControllerRevision => {
+                return Ok(Some(Deed::DeniedRevisions));
+            }
+            Err(error) if error.is_stale() => {}
+            other => other?,
+        },
         Action::Etcd { via, change } => {
             let (members, pod) =
                 observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;

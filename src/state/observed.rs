@@ -48,6 +48,7 @@ pub enum Deed {
     GaveUp(String),
     /// The user may not edit volumes.
     DeniedVolumes,
+    DeniedRevisions,
     Planted,
     /// The claim's old data folders are gone.
     Tidied(Uid),

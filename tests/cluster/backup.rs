@@ -34,7 +34,7 @@ fn a_lost_quorum_is_recovered_and_a_backup_restored(host: &'static Host) {
     assert!(!plane.has("later") && revision(&plane) > before);
     assert_eq!(plane.claims(), claims);
 }
-on_hosts!(a_lost_quorum_is_recovered_and_a_backup_restored: on_new; on_old);
+on_hosts!(a_lost_quorum_is_recovered_and_a_backup_restored: ; on_old, on_new);
 
 fn a_bad_backup_stops_nothing(host: &'static Host) {
     let plane = Plane::install(host, "--helper-image example.com/missing:1");
@@ -67,6 +67,7 @@ fn a_bad_backup_stops_nothing(host: &'static Host) {
 on_hosts!(a_bad_backup_stops_nothing: on_old; on_new);
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_backup_comes_up_on_another_host_beside_retained_data() {
     let (original, copy) = (Plane::install(on_old(), "--etcd-pvc-delete-policy Delete"), Plane::install(on_new(), ""));
     original.mark("original");

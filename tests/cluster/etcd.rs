@@ -28,7 +28,7 @@ fn a_lost_member_is_replaced(host: &'static Host) {
     plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes").ok();
     assert!(plane.objects().is_empty() && !disk.exists());
 }
-on_hosts!(a_lost_member_is_replaced: on_old; on_new);
+on_hosts!(a_lost_member_is_replaced: ; on_old, on_new);
 
 #[test]
 #[ignore = "runs with --all"]

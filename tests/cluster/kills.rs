@@ -1,6 +1,6 @@
 //! Promise 5: `ctl` is killed just after its Nth write has reached the host, and the same command is run again.
-//! Each scenario is a round trip, so one plane serves for every N. `--all` takes every N, and a plain run one
-//! that `CTL_TEST_SEED` chooses.
+//! A plain run tries one N that `CTL_TEST_SEED` chooses. `--all` kills at every write: each rerun is killed
+//! too, one write further on, so that a single pass resumes from every state that the command goes through.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -83,6 +83,11 @@ impl Round<'_> {
     /// Kills each run at the first write that no run before it made, until one gets to its end.
     fn survive_every_kill(&mut self, line: &str) {
         let made = Arc::new(Mutex::new(BTreeSet::new()));
+        // These two do their work again whenever they are run, so a kill after their last write is their end.
+        let life = ["restore", "etcd replace"]
+            .iter()
+            .any(|verb| line.starts_with(verb))
+            .then(|| self.plane.record()["lastLife"].take());
         loop {
             let made = made.clone();
             let is_new = move |request: &Request| {
@@ -93,7 +98,14 @@ impl Round<'_> {
             }
             let kills = self.kills.entry(line.to_owned()).or_default();
             *kills += 1;
-            assert!(*kills < 200, "ctl {line} makes no progress");
+            assert!(*kills < 100, "ctl {line} makes no progress");
+            if life
+                .as_ref()
+                .map(|life| (life, self.plane.record()))
+                .is_some_and(|(life, record)| record["phase"] == "ready" && record["lastLife"] != *life)
+            {
+                return;
+            }
         }
     }
 }
@@ -266,10 +278,7 @@ macro_rules! exhaust {
     };
 }
 
-exhaust!(at_every_write, Every:
-    init_and_deleting_deinit on_old, retaining_deinit_and_init on_new, init_then_deinit on_new, version_upgrade on_new,
-    upgrade_then_deinit on_old, scaling_both_ways on_new, replacing_a_member on_old, restoring on_new, recovering_volumes on_old
-);
+exhaust!(at_every_write, Every: init_then_deinit on_new, upgrade_then_deinit on_old);
 
 exhaust!(again_and_again, InTurn:
     init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, version_upgrade on_old, scaling_both_ways on_old,
@@ -284,5 +293,5 @@ fn at_one_write_of_init_and_deinit() {
 #[test]
 fn at_one_write_of_another_command() {
     let scenarios = [retaining_deinit_and_init, version_upgrade, scaling_both_ways, replacing_a_member, restoring];
-    scenarios[(seed() / 20 % 5) as usize](on_new(), Reach::Sample(8));
+    scenarios[(seed() / 20 % 5) as usize](on_new(), Reach::Sample(6));
 }

@@ -58,6 +58,7 @@ fn no_acknowledged_write_is_lost() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn what_the_data_cannot_take_is_refused_and_a_failure_is_rolled_back() {
     let plane = Plane::install(on_new(), "--kubernetes-version 1.33.4");
     for (flags, why) in [
@@ -95,6 +96,7 @@ fn what_the_data_cannot_take_is_refused_and_a_failure_is_rolled_back() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_file_is_the_whole_truth_and_certificates_follow_it() {
     let plane = Plane::in_namespace(on_new());
     plane.kubectl("create configmap extra");

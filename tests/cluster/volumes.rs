@@ -44,7 +44,7 @@ fn a_deleted_namespace_is_recovered(host: &'static Host) {
     plane.ctl("volumes prune --yes").ok();
     assert!(!disks[0].exists());
 }
-on_hosts!(a_deleted_namespace_is_recovered: on_new; on_old);
+on_hosts!(a_deleted_namespace_is_recovered: ; on_old, on_new);
 
 #[test]
 #[ignore = "runs with --all"]

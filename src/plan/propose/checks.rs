@@ -23,7 +23,7 @@ pub fn to_read() -> Vec<Permission> {
 
 pub fn to_remove() -> Vec<Permission> {
     let deleting = Kind::OF_A_PLANE.into_iter().flat_map(|kind| Permission::on(kind, None, &["delete"]));
-    // Whoever may delete a workload has the garbage collector delete what it made.
+    // Those can be left to the garbage collector.
     let deleting = deleting.filter(|needed| needed.kind != Kind::ControllerRevision);
     to_hold_the_lock().into_iter().chain(deleting).chain(Permission::on(Kind::Claim, None, &["patch"])).collect()
 }

@@ -93,14 +93,13 @@ impl Plane<'_> {
                 _ => {}
             })?;
         }
-        match self.seen.etcd.peer(ordinal) { None => save(self.record, |record| record.set_state(ordinal, MemberState::Vacant)),
+        match self.seen.etcd.peer(ordinal) {
+            None => save(self.record, |record| record.set_state(ordinal, MemberState::Vacant)),
             Some(peer) if !peer.started => Err(self.wait_for_members(&format!("{ordinal} to join"), &[ordinal]).into()),
             Some(peer) if peer.learner => self.ask(EtcdChange::Promote(ordinal, peer.id)),
             Some(_) => {
                 self.until_healthy(&format!("{ordinal} to join"), &[ordinal])?;
-                save(self.record, |record| {
-                    record.admit(ordinal, store)
-                })
+                save(self.record, |record| record.admit(ordinal, store))
             }
         }
     }

@@ -113,8 +113,13 @@ impl Plane<'_> {
         let configured: Option<jiff::Timestamp> =
             self.seen.find(Kind::ConfigMap, names::ETCD_CONFIG).and_then(Object::written);
         let is_stuck = |ordinal: Ordinal, state: MemberState, pod: &Pod| -> bool {
-            let has_joined: bool = state == MemberState::Voting || self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started) || (state == MemberState::Joining && pod.running);
- let holds_data: bool = self.spec.storage() == Storage::EmptyDir && state != MemberState::Founding && has_joined && !pod.pending;
+            let has_joined: bool = state == MemberState::Voting
+                || self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started)
+                || (state == MemberState::Joining && pod.running);
+            let holds_data: bool = self.spec.storage() == Storage::EmptyDir
+                && state != MemberState::Founding
+                && has_joined
+                && !pod.pending;
             let down: bool = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
             let unneeded: bool = !pod.running || state != MemberState::Voting || self.seen.etcd.roster.is_some();
             // A crashing pod backs off for minutes, although its configuration is right by now.
