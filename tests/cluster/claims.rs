@@ -10,7 +10,7 @@ use crate::{
 const NOTHING: [String; 0] = [];
 
 fn assert_safe_order(plane: &Plane) {
-    let log = plane.host.audit(&plane.namespace);
+    let log = plane.host.audit(plane.began, &plane.namespace);
     let deletes = |resource: &str, name: &str| -> Vec<usize> {
         let is_it = |entry: &serde_json::Value| {
             entry["verb"] == "delete"

@@ -93,9 +93,9 @@ fn other_peoples_objects_cost_nothing_on_crowded() {
         assert!(requests <= before && memory < 25_000);
     }
     // How often a real run looks while it waits depends on the clock, so its reads are checked by their shape.
-    let start = host.audit("ctl/").len();
+    let start = host.audit_length();
     assert!(cost(&plane, "deinit --yes").1 < 25_000);
-    for entry in host.audit("ctl/").split_off(start) {
+    for entry in host.audit(start, "ctl/") {
         let uri = entry["requestURI"].as_str().unwrap();
         assert!(!["list", "watch"].contains(&entry["verb"].as_str().unwrap()) || uri.contains("Selector="), "{uri}");
     }

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::LazyLock,
@@ -108,9 +108,17 @@ impl Host {
         self.kubeconfig.with_file_name("volumes").join(Path::new(&path).file_name().unwrap())
     }
 
-    /// The requests whose line holds `needle`, in the order in which they ended.
-    pub fn audit(&self, needle: &str) -> Vec<Value> {
-        let log = std::fs::File::open(self.kubeconfig.with_file_name("log").join("audit.log")).unwrap();
+    fn audit_log(&self) -> PathBuf {
+        self.kubeconfig.with_file_name("log").join("audit.log")
+    }
+
+    pub fn audit_length(&self) -> u64 {
+        self.audit_log().metadata().map_or(0, |log| log.len())
+    }
+
+    /// The requests since the log had the length `from` whose line holds `needle`, in the order in which they ended.
+    pub fn audit(&self, from: u64, needle: &str) -> Vec<Value> { let mut log = std::fs::File::open(self.audit_log()).unwrap();
+ log.seek(SeekFrom::Start(from)).unwrap();
         BufReader::new(log)
             .lines()
             .map_while(Result::ok)
