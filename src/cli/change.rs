@@ -13,7 +13,8 @@ use crate::{
     pki::Keys,
     plan::{
         Intent,
-        propose::{Consent, Draft, Fresh, Preview, Proposal, checks, upgrade},
+        propose::{Consent, Draft, Fresh, Preview, Proposal, checks},
+        retreat,
     },
     report::{Status, Verdict},
     run::{Depth, Files, Observer, Run, chores},
@@ -201,7 +202,10 @@ impl<'a> Change<'a> {
                 Err(failure) if self.observer.stored_record() == basis && failure.reason.exit_code() != 1 => {
                     return Err(failure);
                 }
-                Err(failure) => return Err(self.retreat(intent, &lock, failure).await),
+                Err(failure) => {
+                    let failure: Failure = self.retreat(intent, &lock, failure).await;
+                    return Err(self.with_next_steps(failure));
+                }
             };
             basis = last.record.clone();
         }
@@ -210,56 +214,28 @@ impl<'a> Change<'a> {
 
     /// Puts the last working state back where that is safe, and says where things stand.
     async fn retreat(&mut self, failed: &Intent, lock: &Lock, failure: Failure) -> Failure {
-        let again: &str = "mend the cause, then run the same command again";
-        let with_backup = |failure: Failure, safety: &Option<PathBuf>, scope: &crate::state::Scope| match safety {
-            Some(path) => failure
-                .and_hint(format!("the backup from before: {}", scope.command(&format!("restore {}", path.display())))),
-            None => failure,
-        };
-        if failed.serving().is_none()
-            || matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Locked)
-        {
-            return with_backup(failure.or_hint(again), &self.safety, &self.seen.scope);
+        if !retreat::is_possible(failed, &failure) {
+            return failure;
         }
         let mut run: Run<'_> =
             Run { observer: &mut self.observer, lock, files: &self.files, timeout: self.session.timeout() };
-        let Ok(now) = run.observer.look(Depth::Plane).await else { return failure.or_hint(again) };
-        let Some(back) = upgrade::way_back(failed, self.seen.keys().map(Keys::from), &now) else {
-            let standing: Option<String> = upgrade::standing(&now);
-            let reason: Reason = if failure.reason.exit_code() == 1 { failure.reason } else { Reason::Stuck };
-            let message: String =
-                [Some(failure.message), standing].into_iter().flatten().collect::<Vec<String>>().join("\n");
-            return with_backup(
-                Failure { reason, message, hint: failure.hint }.or_hint(again),
-                &self.safety,
-                &now.scope,
-            );
+        let Ok(now) = run.observer.look(Depth::Plane).await else { return failure };
+        let Some(back) = retreat::way_back(failed, self.seen.keys().map(Keys::from), &now) else {
+            return retreat::stranded(failure, &now);
         };
         self.session.ui.tell(Event::Stall(failure.message.lines().take(2).collect::<Vec<&str>>().join("\n")));
         self.session.ui.tell(Event::Doing("putting the last working state back".into()));
-        let returned: Result<Observed, Failure> = run.pursue(&back, now.record.as_ref()).await;
-        let failure: Failure = match returned {
-            Ok(seen) => {
-                let reason: Reason =
-                    if failure.reason == Reason::CheckFailed { Reason::CheckFailed } else { Reason::RolledBack };
-                Failure {
-                    reason,
-                    message: format!(
-                        "{}\nThe plane was put back, and serves {}.",
-                        failure.message,
-                        upgrade::versions(&seen)
-                    ),
-                    hint: failure.hint,
-                }
-                .or_hint(again)
-            }
-            Err(second) => {
-                let message: String =
-                    format!("{}\nPutting the plane back failed too: {}", failure.message, second.message);
-                Failure::stuck(message).hint(format!("see where it stands: {}", now.scope.command("status")))
-            }
+        retreat::retreated(failure, run.pursue(&back, now.record.as_ref()).await, &now)
+    }
+
+    fn with_next_steps(&self, failure: Failure) -> Failure {
+        let restore = |path: &PathBuf| {
+            format!("the backup from before: {}", self.seen.scope.command(&format!("restore {}", path.display())))
         };
-        with_backup(failure, &self.safety, &now.scope)
+        self.safety
+            .iter()
+            .map(restore)
+            .fold(failure.or_hint("mend the cause, then run the same command again"), Failure::and_hint)
     }
 
     pub async fn back_up(&self, sink: &crate::archive::Sink) -> Result<u64, Failure> {

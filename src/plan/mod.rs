@@ -11,6 +11,7 @@ pub mod prefix;
 pub mod propose;
 mod rebind;
 mod remove;
+pub mod retreat;
 mod serve;
 mod step;
 mod stop;

@@ -1,16 +1,14 @@
-//! `upgrade` and `certs renew`, and the way back from a change that failed.
-
-use std::collections::BTreeSet;
+//! `upgrade` and `certs renew`.
 
 use super::{Draft, busy, draft::Aim, recorded};
 use crate::{
     failure::{Failure, Reason},
     pki::{self, Authority, Keys},
-    plan::{Goal, Intent, OnTrouble, Serving, health},
+    plan::health,
     spec::{
-        Component, ETCD, Release, Span, Spec, Storage,
+        ETCD, Release, Span, Spec, Storage,
         layer::{Request, differences},
-        skew::{self, Ran},
+        skew,
     },
     state::{Observed, Phase, Record},
 };
@@ -208,68 +206,4 @@ pub fn needs_backup(draft: &Draft, seen: &Observed) -> bool {
         |spec: &Spec| [Release::Etcd, Release::Kubernetes, Release::Karmada].map(|release| spec.version(release));
     seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec))
         && !seen.etcd.reports.is_empty()
-}
-
-/// The versions that have the data now.
-pub fn versions(seen: &Observed) -> String {
-    let ran: Ran = seen.record.as_ref().map(|record| crate::plan::data::ran(record, seen)).unwrap_or_default();
-    let parts = [
-        ran.kubernetes.map(|version| format!("Kubernetes {version}")),
-        ran.etcd.map(|version| format!("etcd {version}")),
-    ];
-    parts.into_iter().flatten().collect::<Vec<String>>().join(" on ")
-}
-
-/// Where a change that failed, and was not taken back, has left the plane.
-pub fn standing(seen: &Observed) -> Option<String> {
-    let record: &Record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
-    let spec: &Spec = record.spec()?;
-    let state = |component: &Component| -> String {
-        let ready: BTreeSet<&str> =
-            seen.pods_of(component.name).filter(|pod| pod.ready).map(|pod| pod.image.as_str()).collect();
-        match ready.into_iter().collect::<Vec<&str>>().join(" and ") {
-            none if none.is_empty() => format!("- {} has no ready pod", component.name),
-            images => format!("- {} serves from {images}", component.name),
-        }
-    };
-    let ahead: bool = record
-        .applied
-        .as_ref()
-        .is_some_and(|applied| !skew::version_problems(crate::plan::data::ran(record, seen), applied).is_empty());
-    let why: &str = if ahead {
-        "It was not rolled back, because a newer version has had the data."
-    } else {
-        "The change is unfinished."
-    };
-    let lines: Vec<String> =
-        spec.profile.components().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
-    Some(format!("{why} Now:\n{}", lines.join("\n")))
-}
-
-/// The last state that served, as far as the data still allows it. `None` where going back is not safe.
-pub fn way_back(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> Option<Intent> {
-    let Goal::Serve(serving) = &failed.goal else { return None };
-    let record: &Record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
-    let (mut spec, target): (Spec, &Spec) = (record.applied.clone()?, record.target.as_ref()?);
-    let ran: Ran = crate::plan::data::ran(record, seen);
-    if !skew::version_problems(Ran { etcd: None, ..ran }, &spec).is_empty() {
-        return None;
-    }
-    if !skew::version_problems(ran, &spec).is_empty() {
-        spec.etcd.version = target.etcd.version;
-        spec.components.edit(&ETCD).image.clone_from(&target.components.of(&ETCD).image);
-    }
-    if seen.claims.iter().any(|claim| claim.size == Some(target.etcd.pvc_size)) {
-        spec.etcd.pvc_size = target.etcd.pvc_size;
-    }
-    let keys: Keys = keys_before.filter(|_| spec.storage() == target.storage()).unwrap_or_else(|| serving.keys.clone());
-    let unplanted: bool =
-        record.seed().is_some_and(|seed| !seed.planted) && crate::plan::data::require_quorum(record, seen).is_ok();
-    let differs: bool =
-        record.task.is_none() && serving.on_trouble == OnTrouble::Stop && (spec != *target || keys != serving.keys);
-    let opening: Record = Record { target: Some(spec), task: None, doomed: Default::default(), ran, ..record.clone() };
-    (differs || unplanted).then(|| Intent {
-        goal: Goal::Serve(Serving { keys, on_trouble: OnTrouble::KeepWaiting, ..serving.clone() }),
-        opening,
-    })
 }

@@ -162,8 +162,16 @@ impl Plane<'_> {
         // Repeated, because the kubelet may not have seen the new Secret the first time.
         let round: String = (self.seen.now.as_second() / 2).to_string();
         // One that started on expired certificates has no quorum, and so does not say what it has.
-        let is_mute = |pod: &&Pod| pod.ordinal.is_some_and(|ordinal| self.seen.etcd.silent.contains_key(&ordinal)) && pod.created < secret.and_then(Object::written);
-        let due = self.seen.pods.iter().filter(|pod| behind.contains(pod) || is_mute(pod)).filter(|pod| pod.refresh.as_ref() != Some(&round));
+        let is_mute = |pod: &&Pod| {
+            pod.ordinal.is_some_and(|ordinal| self.seen.etcd.silent.contains_key(&ordinal))
+                && pod.created < secret.and_then(Object::written)
+        };
+        let due = self
+            .seen
+            .pods
+            .iter()
+            .filter(|pod| behind.contains(pod) || is_mute(pod))
+            .filter(|pod| pod.refresh.as_ref() != Some(&round));
         perform(due.map(|pod| {
             Action::annotate(&pod.handle, json!({names::REFRESH: round}), "refreshing the certificates of")
         }))?;

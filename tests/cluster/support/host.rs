@@ -117,8 +117,9 @@ impl Host {
     }
 
     /// The requests since the log had the length `from` whose line holds `needle`, in the order in which they ended.
-    pub fn audit(&self, from: u64, needle: &str) -> Vec<Value> { let mut log = std::fs::File::open(self.audit_log()).unwrap();
- log.seek(SeekFrom::Start(from)).unwrap();
+    pub fn audit(&self, from: u64, needle: &str) -> Vec<Value> {
+        let mut log = std::fs::File::open(self.audit_log()).unwrap();
+        log.seek(SeekFrom::Start(from)).unwrap();
         BufReader::new(log)
             .lines()
             .map_while(Result::ok)

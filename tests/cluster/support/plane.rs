@@ -12,14 +12,20 @@ pub struct Plane {
     pub host: &'static Host,
     pub namespace: String,
     pub home: TempDir,
- /// The length of the audit log when the test began.
- pub began: u64, }
+    /// The length of the audit log when the test began.
+    pub began: u64,
+}
 
 impl Plane {
     /// Nothing exists yet, not even the namespace.
     pub fn new(host: &'static Host) -> Self {
         let home = tempfile::Builder::new().prefix("t").rand_bytes(10).tempdir().unwrap();
-        Self { host, namespace: home.path().file_name().unwrap().to_str().unwrap().to_lowercase(), home, began: host.audit_length() }
+        Self {
+            host,
+            namespace: home.path().file_name().unwrap().to_str().unwrap().to_lowercase(),
+            home,
+            began: host.audit_length(),
+        }
     }
 
     pub fn in_namespace(host: &'static Host) -> Self {
