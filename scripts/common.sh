@@ -27,6 +27,8 @@ stop_at_exit() {
 
 stop_hosts() {
   local host
+  # A host that is still starting would come up again after this.
+  wait
   for host in "${STARTED[@]}"; do testbed down "$host"; done
 }
 

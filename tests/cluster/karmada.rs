@@ -132,7 +132,7 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
     karmadactl(
         &plane,
         &format!(
-            "--kubeconfig k unjoin {name} --cluster-namespace {name}-join --cluster-kubeconfig {}",
+            "--kubeconfig k unjoin {name} --cluster-namespace {name}-join --cluster-context test-new --cluster-kubeconfig {}",
             plane.host.kubeconfig.display()
         ),
     )

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::support::{Plane, Writer, eventually, on_new, testbed};
 
 #[test]
+#[ignore = "runs with --all"]
 fn no_acknowledged_write_is_lost() {
     let host = on_new();
     let plane = Plane::install(
