@@ -11,8 +11,7 @@ const LOG_LINES: usize = 5;
 const LINE_LENGTH: usize = 400;
 
 pub async fn causes(host: &Host, seen: &Observed, suspects: &[Handle]) -> Vec<String> {
-    let host: Host =
-        Host { api: host.api.with_patience(Duration::from_secs(2).min(host.api.patience / 10)), ..host.clone() };
+    let host: Host = Host { api: host.api.with_patience(Duration::from_secs(6)), ..host.clone() };
     let about = async |suspect: &Handle| -> Option<String> {
         let trouble: Option<&Trouble> =
             seen.pods.iter().find(|pod| pod.handle.uid == suspect.uid).and_then(|pod| pod.trouble.as_ref());

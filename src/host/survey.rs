@@ -52,7 +52,14 @@ pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result
         classes,
         port_refusal: port.flatten(),
         denied: denied.unwrap_or_default(),
-        foreign: unused.iter().flatten().flatten().map(Object::handle).collect(),
+        // A controller may have made one of the plane's own since the look.
+        foreign: unused
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|found| seen.id.is_none() || found.plane() != seen.id)
+            .map(Object::handle)
+            .collect(),
         missing: questions
             .required
             .iter()
