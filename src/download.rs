@@ -1,21 +1,21 @@
 //! Karmada's CRDs, from a file or a URL. A URL is fetched once, and then read from the user's cache.
 
 use std::{
-    env,
     fs::{self, File},
-    io::{self, Read, Write},
-    path::{Path, PathBuf},
+    io::{self, Read},
+    path::PathBuf,
     time::Duration,
 };
 
-use ring::digest::{SHA256, digest};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::{
     event::{Event, Events},
     failure::{Failure, Reason},
+    files,
     render::crds::{self, Crds},
     spec::Version,
+    state::sha256,
 };
 
 const ATTEMPTS: u32 = 4;
@@ -23,17 +23,14 @@ const ATTEMPTS: u32 = 4;
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
     /// `None` is the release's own.
-    pub place: Option<String>,
-    pub sha256: Option<String>,
+    place: Option<String>,
+    sha256: Option<String>,
+    /// A file is read at once, so that a bad one needs no host.
+    local: Option<Vec<u8>>,
 }
 
 fn is_url(place: &str) -> bool {
     place.starts_with("http://") || place.starts_with("https://")
-}
-
-fn bounded(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes: Vec<u8> = Vec::new();
-    source.take(crds::LARGEST + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// A URL can carry a password, or a token in its query.
@@ -55,24 +52,28 @@ fn shown(place: &str) -> String {
 }
 
 impl Wanted {
-    /// The archive, if it is a local file.
-    pub fn local(&self) -> Result<Option<Vec<u8>>, Failure> {
-        let Some(path) = self.place.as_ref().filter(|place| !is_url(place)) else { return Ok(None) };
-        let archive: Vec<u8> = File::open(path)
-            .and_then(bounded)
-            .map_err(|error| Failure::invalid(format!("--crds {path} cannot be read: {error}")))?;
-        self.verified(archive, path).map(Some)
+    pub fn new(place: Option<String>, sha256: Option<String>) -> Result<Self, Failure> {
+        let mut wanted: Self = Self { place, sha256, local: None };
+        if let Some(path) = wanted.place.as_ref().filter(|place| !is_url(place)) {
+            let unreadable = |error: io::Error| Failure::invalid(format!("--crds {path} cannot be read: {error}"));
+            wanted.local = Some(wanted.verified(File::open(path).and_then(bounded).map_err(unreadable)?, path)?);
+        }
+        Ok(wanted)
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.place.is_some()
     }
 
     pub async fn get(&self, version: Version, events: &Events) -> Result<Vec<u8>, Failure> {
-        if let Some(archive) = self.local()? {
-            return Ok(archive);
+        if let Some(archive) = &self.local {
+            return Ok(archive.clone());
         }
         let url: String = self.place.clone().unwrap_or_else(|| {
             format!("https://github.com/karmada-io/karmada/releases/download/v{version}/crds.tar.gz")
         });
-        let cached: Option<PathBuf> = cache_folder()
-            .map(|folder| folder.join(format!("{}.tar.gz", hex::encode(digest(&SHA256, url.as_bytes())))));
+        let cached: Option<PathBuf> =
+            files::cache_folder().map(|folder| folder.join(format!("crds/{}.tar.gz", sha256(url.as_bytes()))));
         if let Some(archive) =
             cached.as_ref().and_then(|path| self.verified(File::open(path).and_then(bounded).ok()?, &url).ok())
         {
@@ -80,14 +81,16 @@ impl Wanted {
         }
         events(Event::Doing(format!("downloading {}", shown(&url))));
         let archive: Vec<u8> = self.verified(fetch(&url).await?, &url)?;
-        if let Some(Err(error)) = cached.map(|path| keep(&path, &archive)) {
+        let keep =
+            |path: PathBuf| fs::create_dir_all(files::folder_of(&path)).and_then(|()| files::replace(&path, &archive));
+        if let Some(Err(error)) = cached.map(keep) {
             events(Event::Detail(format!("the CRDs are not cached: {error}")));
         }
         Ok(archive)
     }
 
     fn verified(&self, archive: Vec<u8>, place: &str) -> Result<Vec<u8>, Failure> {
-        let found: String = hex::encode(digest(&SHA256, &archive));
+        let found: String = sha256(&archive);
         match &self.sha256 {
             Some(wanted) if !wanted.eq_ignore_ascii_case(&found) => {
                 Err(Failure::invalid(format!("{} has the SHA-256 {found}, and not {wanted}", shown(place))))
@@ -95,19 +98,6 @@ impl Wanted {
             _ => Crds::check(&archive, &shown(place)).map(|()| archive),
         }
     }
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let chosen: Option<PathBuf> = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or(env::home_dir().map(|home| home.join(".cache")))?.join("ctl/crds"))
-}
-
-fn keep(path: &Path, archive: &[u8]) -> io::Result<()> {
-    let folder: &Path = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file: tempfile::NamedTempFile = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(archive)?;
-    Ok(file.persist(path).map(drop)?)
 }
 
 /// The proxy comes from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
@@ -139,4 +129,8 @@ async fn fetch(url: &str) -> Result<Vec<u8>, Failure> {
             Err(_) => tokio::time::sleep(Duration::from_millis(250) * attempts * attempts).await,
         }
     }
+}
+
+fn bounded(source: impl Read) -> io::Result<Vec<u8>> {
+    files::read_bounded(source, crds::LARGEST)
 }

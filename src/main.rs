@@ -6,6 +6,7 @@ mod download;
 mod etcd;
 mod event;
 mod failure;
+mod files;
 mod host;
 mod pki;
 mod plan;
@@ -15,6 +16,7 @@ mod run;
 mod spec;
 mod state;
 mod ui;
+mod words;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {

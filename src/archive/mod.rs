@@ -4,7 +4,9 @@ mod read;
 mod shelf;
 mod write;
 
-use ring::digest::{Context, SHA256, digest};
+use ring::digest::{Context, SHA256};
+
+use crate::state::sha256;
 
 pub use self::{
     read::Archive,
@@ -19,7 +21,7 @@ const SUMS: &str = "SHA256SUMS";
 pub const TRAILER: u64 = 32;
 
 fn sums(contents: &[u8], snapshot: &str) -> String {
-    format!("{}  {CONTENTS}\n{snapshot}  {SNAPSHOT}\n", hex::encode(digest(&SHA256, contents)))
+    format!("{}  {CONTENTS}\n{snapshot}  {SNAPSHOT}\n", sha256(contents))
 }
 
 /// Checks etcd's own checksum, and gives that of the whole snapshot, in one pass.

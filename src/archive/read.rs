@@ -14,6 +14,7 @@ use super::{CONTENTS, Checksum, SNAPSHOT, SUMS, sums};
 use crate::{
     event::{Event, Events},
     failure::{Failure, Reason},
+    files,
     state::{Backup, Contents},
 };
 
@@ -75,10 +76,7 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
         ensure!(entry.raw_file_position().saturating_add(entry.size()).saturating_add(1024) <= length, SHORT);
         Ok(entry)
     };
-    let small = |entry: tar::Entry<'_, &File>| -> io::Result<Vec<u8>> {
-        let mut bytes: Vec<u8> = Vec::new();
-        entry.take(LARGEST_CONTENTS).read_to_end(&mut bytes).map(|_| bytes)
-    };
+    let small = |entry: tar::Entry<'_, &File>| -> io::Result<Vec<u8>> { files::read_bounded(entry, LARGEST_CONTENTS) };
     let contents: Vec<u8> = small(next(CONTENTS)?)?;
     let format: Option<u64> =
         serde_json::from_slice::<Value>(&contents).ok().and_then(|contents| contents["format"].as_u64());

@@ -1,7 +1,7 @@
 //! The backups that `upgrade` takes by itself.
 
 use std::{
-    env, fs, io,
+    fs, io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::Sink;
-use crate::{failure::Failure, state::PlaneId};
+use crate::{failure::Failure, files, state::PlaneId};
 
 const KEPT: usize = 3;
 
@@ -21,12 +21,9 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn new(folder: Option<&Path>, namespace: &str, id: &PlaneId) -> Result<Self, Failure> {
-        let state: Option<PathBuf> = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let default: Option<PathBuf> =
-            state.or(env::home_dir().map(|home| home.join(".local/state"))).map(|state| state.join("ctl/backups"));
         let folder: PathBuf = folder
             .map(Path::to_owned)
-            .or(default)
+            .or_else(|| Some(files::state_folder()?.join("backups")))
             .ok_or_else(|| Failure::invalid("there is no home folder for the backup; name one with --backup-dir"))?;
         Ok(Self { folder, stem: format!("{namespace}-{id}-before-upgrade-") })
     }

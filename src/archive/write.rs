@@ -13,6 +13,7 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use super::{CONTENTS, Checksum, SNAPSHOT, SUMS, sums};
 use crate::{
     failure::{Failure, Reason},
+    files,
     state::Contents,
 };
 
@@ -38,7 +39,7 @@ impl Sink {
     }
 
     fn folder(&self) -> PathBuf {
-        self.path().map_or_else(std::env::temp_dir, |path| Path::new(".").join(path.parent().unwrap_or(path)))
+        self.path().map_or_else(std::env::temp_dir, files::folder_of)
     }
 
     /// Has mode 0600.
@@ -104,7 +105,7 @@ impl Writer {
         let (file, scratch): (File, TempPath) = sink.scratch()?.into_parts();
         let mut writer: Self = Self {
             sink: sink.clone(),
-            file: BufWriter::with_capacity(1 << 20, file.into()),
+            file: BufWriter::with_capacity(256 << 10, file.into()),
             scratch,
             contents: serde_json::to_vec_pretty(contents)?,
             time: contents.taken.as_second().unsigned_abs(),

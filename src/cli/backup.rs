@@ -9,7 +9,7 @@ use crate::{
     archive::Sink,
     failure::Failure,
     report::Verdict,
-    run::{Depth, chores},
+    run::{Depth, snapshots},
     spec::Storage,
     ui::{Outcome, Page},
 };
@@ -45,16 +45,12 @@ impl Arguments {
             return Err(Failure::refused("the plane uses an external etcd").hint("back that up with its own tools"));
         }
         if seen.etcd.reports.is_empty() || seen.record.is_none() {
-            return Err(Failure::refused("no etcd member of the plane answers")
-                .hint(format!("see: {}", seen.scope.command("status"))));
+            return Err(Failure::refused("no etcd member of the plane answers").hint(seen.scope.see_status()));
         }
         if seen.etcd.roster.is_none() {
             session.warn("etcd has no quorum, so the backup is of one member, and may lack the last writes");
         }
-        let size: u64 = chores::persist(&observer.host, "taking the backup", async || {
-            chores::back_up(&observer, &seen, &sink).await
-        })
-        .await?;
+        let size: u64 = snapshots::back_up(&observer, &seen, &sink).await?;
         let page: Page = Page::new(format!(
             "The plane in {} is backed up to {} ({}, verified).",
             seen.scope.namespace,

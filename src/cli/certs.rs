@@ -14,6 +14,7 @@ use crate::{
 
 /// List or renew the plane's certificates
 #[derive(Subcommand)]
+#[command(after_help = "Examples:\n  ctl certs list")]
 pub enum Command {
     /// Show when each certificate ends
     #[command(after_help = "Examples:\n  ctl certs list --expires-within 30d")]
@@ -58,12 +59,7 @@ impl Command {
 async fn list(session: &Session, within: Option<Span>) -> Result<Outcome, Failure> {
     let (_, seen) = session.plane(Depth::Host).await?;
     let all: Vec<Expiry> = pki::expiries(&seen);
-    let due: Vec<&Expiry> = all
-        .iter()
-        .filter(|entry| {
-            entry.expires.duration_since(seen.now).as_secs() < within.map_or(0, |span| span.0.as_secs() as i64)
-        })
-        .collect();
+    let due: Vec<&Expiry> = all.iter().filter(|entry| entry.ends_within(within, seen.now)).collect();
     let mut page: Page = pages::certificates(&all, seen.now).gap();
     if due.iter().any(|entry| entry.renewable) {
         page = page.command(&format!("{} of them need renewing", due.len()), seen.scope.command("certs renew"));

@@ -9,7 +9,7 @@ use crate::{
     download::Wanted,
     event::Event,
     failure::{Failure, Reason},
-    host::{Host, Lock, Write, survey},
+    host::{Host, Lock, Write, access, survey, unless_stale},
     pki::Keys,
     plan::{
         Intent,
@@ -17,9 +17,10 @@ use crate::{
         retreat,
     },
     report::{Status, Verdict},
-    run::{Depth, Files, Observer, Run, chores},
+    run::{Depth, Files, Observer, Run},
     state::{Kind, Object, Observed, PlaneId, Record, Survey},
     ui::{Outcome, Page, Question, pages},
+    words::quoted_path,
 };
 
 /// What a command says besides its settings.
@@ -65,7 +66,7 @@ impl<'a> Change<'a> {
             Ok(seen) => seen,
             Err(failure) if failure.reason != Reason::Failed => return Err(failure),
             Err(failure) => {
-                let denied = survey::denied(&observer.host, &[checks::to_read(), checks::to_remove()].concat())
+                let denied = access::denied(&observer.host, &[checks::to_read(), checks::to_remove()].concat())
                     .await
                     .unwrap_or_default();
                 return Err(Failure::all_of(Reason::CheckFailed, checks::denials(&denied.unwrap_or_default()))
@@ -104,8 +105,7 @@ impl<'a> Change<'a> {
     pub async fn complete(&self, mut draft: Draft) -> Result<Proposal, Failure> {
         draft.take_over = self.extras.take_over;
         draft.opening.held &= !self.extras.resume_controllers;
-        let named =
-            draft.spec.karmada.as_ref().map(|karmada| karmada.version).filter(|_| self.extras.crds.place.is_some());
+        let named = draft.spec.karmada.as_ref().map(|karmada| karmada.version).filter(|_| self.extras.crds.is_named());
         if let Some(version) = named.or(draft.lacks_crds()) {
             draft.keys.set_crds(
                 version,
@@ -179,10 +179,7 @@ impl<'a> Change<'a> {
         if self.seen.namespace_is_absent {
             let namespace: Value =
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": host.namespace}});
-            host.create(Kind::Namespace, namespace, Write::Real)
-                .await
-                .map(drop)
-                .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
+            unless_stale(host.create(Kind::Namespace, namespace, Write::Real).await)?;
         }
         lock.acquire(id, self.abandoned.as_ref()).await.map(|()| lock)
     }
@@ -230,19 +227,15 @@ impl<'a> Change<'a> {
 
     fn with_next_steps(&self, failure: Failure) -> Failure {
         let restore = |path: &PathBuf| {
-            format!("the backup from before: {}", self.seen.scope.command(&format!("restore {}", path.display())))
+            format!("the backup from before: {}", self.seen.scope.command(&format!("restore {}", quoted_path(path))))
         };
+        // A plane that was put back has all of its data, and a restore would lose the writes since.
+        let is_needed: bool = failure.reason != Reason::RolledBack;
         self.safety
             .iter()
+            .filter(|_| is_needed)
             .map(restore)
             .fold(failure.or_hint("mend the cause, then run the same command again"), Failure::and_hint)
-    }
-
-    pub async fn back_up(&self, sink: &crate::archive::Sink) -> Result<u64, Failure> {
-        chores::persist(self.host(), "taking the backup", async || {
-            chores::back_up(&self.observer, &self.seen, sink).await
-        })
-        .await
     }
 
     /// From a draft to a plane that serves.
@@ -259,11 +252,12 @@ impl<'a> Change<'a> {
         let status: Status = Status::of(&after);
         let mut page: Page =
             Page::new(done).then(pages::outliving(&crate::report::outliving(&proposal.preview, &after), &after.scope));
+        if verdict == Verdict::Installed || status.address != Status::of(&self.seen).address {
+            page = page.field("address", status.address.as_ref());
+        }
         if verdict == Verdict::Installed {
-            page = page
-                .field("address", status.address.as_ref())
-                .gap()
-                .command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
+            page =
+                page.gap().command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
         }
         if status.controllers_held {
             page = page.command(

@@ -2,10 +2,17 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use super::Session;
-use crate::{failure::Failure, render, run::Depth, spec::file, ui::Outcome};
+use crate::{
+    failure::Failure,
+    render,
+    run::Depth,
+    spec::{file, schema},
+    ui::Outcome,
+};
 
 /// Print a plane's settings as a file for --config, or its schema
 #[derive(Subcommand)]
+#[command(after_help = "Examples:\n  ctl config show")]
 pub enum Command {
     /// Print the recorded settings, as --config takes them
     #[command(after_help = "Examples:\n  ctl config show > plane.yaml")]
@@ -18,7 +25,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let Self::Show = self else {
-            let schema: Value = file::schema();
+            let schema: Value = schema::schema();
             return Ok(Outcome::Document { text: format!("{schema:#}\n"), fields: json!({"schema": schema}) });
         };
         let (_, seen) = session.plane(Depth::Host).await?;

@@ -12,11 +12,11 @@ use rustix::process::Pid;
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use super::{Session, kubeconfig};
+use super::Session;
 use crate::{
     failure::{Failure, Reason},
     host::inside::PlaneApi,
-    pki::Keys,
+    pki::{Keys, access},
     run::Depth,
     spec::Span,
     ui::{Outcome, Page},
@@ -29,6 +29,8 @@ use crate::{
 #[derive(Args)]
 #[command(after_help = "Examples:\n  ctl connect -- kubectl get namespaces\n  ctl connect -n team-a")]
 pub struct Arguments {
+    #[arg(hide = true)]
+    misplaced: Vec<String>,
     /// What to run [default: $SHELL]
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -36,8 +38,14 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let (_tunnel, file): (PlaneApi, NamedTempFile) =
-            open(session).await.map_err(|failure| Failure { reason: Reason::ConnectFailed, ..failure })?;
+        if !self.misplaced.is_empty() {
+            return Err(Failure::invalid(format!("{:?} is not an option of connect", self.misplaced.join(" ")))
+                .hint("put -- before the command to run"));
+        }
+        let (_tunnel, file): (PlaneApi, NamedTempFile) = session
+            .unless_silent(open(session))
+            .await
+            .map_err(|failure| Failure { reason: Reason::ConnectFailed, ..failure })?;
         let shell: OsString = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "sh".into());
         if self.command.is_empty() {
             session.ui.show(&Page::new("In this shell, KUBECONFIG leads to the plane. Leave it with exit."));
@@ -73,7 +81,7 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
     let (observer, seen) = session.plane(Depth::Host).await?;
     let down = |why: &str| {
         Failure::refused(format!("the plane in {} cannot be reached: {why}", seen.scope.namespace))
-            .hint(format!("see: {}", seen.scope.command("status")))
+            .hint(seen.scope.see_status())
     };
     let ((id, spec), keys) =
         seen.id.as_ref().zip(seen.spec()).zip(seen.keys()).ok_or_else(|| down("its record or its keys are missing"))?;
@@ -82,10 +90,10 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
     }
     let plane: PlaneApi = PlaneApi::connect(&observer.host, id, spec.profile, &Keys::from(keys)).await?;
     plane.api.get("/version").await.map_err(|error| down(&plane.gateway.failure().unwrap_or(error.to_string())))?;
-    let config = kubeconfig::issue(
+    let config = access::issue(
         &seen,
         &format!("https://127.0.0.1:{}", plane.gateway.port),
-        &kubeconfig::admin(&seen),
+        &access::admin(&seen),
         Span::days(7),
     )?;
     let mut file: NamedTempFile =

@@ -7,15 +7,15 @@ use super::{Session, backup, change::Change, options::Confirmation};
 use crate::{
     archive::{Archive, Sink},
     failure::Failure,
-    host::{Host, karmadactl, survey},
+    host::{Host, inventory, karmadactl, survey},
     plan::propose::{
         Proposal,
-        deinit::{self, Asked},
+        deinit::{self, Asked, BackupDue, BackupFile},
     },
     report::{self, Holding, Verdict},
     run::Depth,
     spec::{Policy, Profile},
-    state::{Object, Observed, Survey, Task},
+    state::{Contents, Kind, Object, Observed, Survey},
     ui::{Outcome, Page, pages},
 };
 
@@ -76,11 +76,13 @@ impl Arguments {
         }
         let add_ons: Vec<String> = self.ask_karmada(&mut change).await?;
         change.files.sink = self.sink(session, &change.seen).await?;
+        let at_stake: &[Kind] = if self.purge_namespace { &deinit::VALUABLE } else { &[] };
         let asked: Asked = Asked {
             policy: self.etcd_pvc_delete_policy,
             purge_namespace: self.purge_namespace,
             backup: change.files.sink.as_ref().map(Sink::name),
-            strangers: self.strangers(&change).await?,
+            strangers: inventory::sample(change.host(), at_stake, |object| deinit::is_stranger(object, &change.seen))
+                .await?,
             add_ons,
         };
         let survey: Survey = survey::take(change.host(), &change.seen, &deinit::questions(&asked)).await?;
@@ -124,6 +126,30 @@ impl Arguments {
         Ok(())
     }
 
+    async fn sink(&self, session: &Session, seen: &Observed) -> Result<Option<Sink>, Failure> {
+        let Some(path) = &self.backup else { return Ok(None) };
+        let file: BackupFile = match (path.is_file(), self.overwrite) {
+            (false, _) => BackupFile::Absent,
+            (true, false) => BackupFile::Present,
+            (true, true) => BackupFile::Replaceable,
+        };
+        match deinit::backup_due(&std::path::absolute(path).unwrap_or_default().to_string_lossy(), file, seen) {
+            BackupDue::New => backup::sink(session, path, false).map(Some),
+            BackupDue::Again => backup::sink(session, path, true).map(Some),
+            BackupDue::Taken => {
+                let found: Contents = Archive::open(path, &session.ui.events()).await?.backup.contents;
+                if Some(&found.id) != seen.id.as_ref() {
+                    return Err(Failure::refused(format!(
+                        "{} exists already, and is of another plane",
+                        path.display()
+                    )));
+                }
+                session.warn(format!("no new backup is taken: {} is the one of {:.0}", path.display(), found.taken));
+                Ok(None)
+            }
+        }
+    }
+
     /// Finds the member clusters, and gives the add-ons.
     async fn ask_karmada(&self, change: &mut Change<'_>) -> Result<Vec<String>, Failure> {
         if change.seen.spec().is_none_or(|spec| spec.profile.member_clusters().is_none()) {
@@ -132,34 +158,5 @@ impl Arguments {
         change.seen = change.observer.examine(Depth::Plane).await?;
         change.seen.joined = change.observer.joined(&change.seen).await.ok();
         Ok(karmadactl::add_ons(change.host()).await?)
-    }
-
-    async fn sink(&self, session: &Session, seen: &Observed) -> Result<Option<Sink>, Failure> {
-        let Some(path) = &self.backup else { return Ok(None) };
-        if deinit::is_past_backup(seen) && path.is_file() && (seen.etcd.reports.is_empty() || !self.overwrite) {
-            // The data may go only if this is indeed its backup.
-            let archive: Archive = Archive::open(path, &session.ui.events()).await?;
-            if Some(&archive.backup.contents.id) != seen.id.as_ref() {
-                return Err(Failure::refused(format!("{} exists already, and is of another plane", path.display())));
-            }
-            session.warn(format!(
-                "no new backup is taken: {} is the one of {:.0}",
-                path.display(),
-                archive.backup.contents.taken
-            ));
-            return Ok(None);
-        }
-        let task: Option<&Task> = seen.record.as_ref().and_then(|record| record.task.as_ref());
-        let is_ours: bool = matches!(task, Some(Task::Backup { path: owed }) if *owed == std::path::absolute(path).unwrap_or_default().display().to_string());
-        backup::sink(session, path, self.overwrite || is_ours).map(Some)
-    }
-
-    async fn strangers(&self, change: &Change<'_>) -> Result<Vec<String>, Failure> {
-        if !self.purge_namespace {
-            return Ok(Vec::new());
-        }
-        let spared: &[String] = change.seen.spec().map_or(&[], |spec| &spec.images.pull_secrets);
-        let found: Vec<Object> = survey::strangers(change.host(), &change.seen, spared).await?;
-        Ok(found.iter().map(|object| object.handle().to_string()).collect())
     }
 }

@@ -15,6 +15,7 @@ use crate::{
 
 /// Replace a member, recover a lost quorum, or reclaim space
 #[derive(Subcommand)]
+#[command(after_help = "Examples:\n  ctl etcd replace 0")]
 pub enum Command {
     /// Give a member a fresh volume, filled from the others
     #[command(after_help = "Examples:\n  ctl etcd replace 0\n  ctl etcd replace 2 --keep-pvc")]

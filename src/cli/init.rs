@@ -5,8 +5,9 @@ use clap::Args;
 use super::{
     Session,
     change::{Change, fresh},
+    gather::Gathered,
     options::Confirmation,
-    settings::{Gathered, Settings},
+    settings::Settings,
 };
 use crate::{
     archive::Archive,

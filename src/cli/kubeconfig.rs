@@ -1,23 +1,22 @@
 use std::{
     fs,
-    io::Write,
     path::{Path, PathBuf},
 };
 
 use anyhow::Context;
 use clap::Args;
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
 use super::Session;
 use crate::{
     failure::Failure,
-    pki::{self, Authority, Keys, Subject},
+    files,
+    pki::{Subject, access},
     render,
     report::Verdict,
     run::Depth,
     spec::{Span, Spec},
-    state::{Maker, Observed, Record, names},
+    state::Record,
     ui::{Outcome, Page},
 };
 
@@ -53,33 +52,14 @@ fn server(text: &str) -> Result<http::Uri, String> {
         .ok_or_else(|| "write a URL like https://api.example.com:6443".to_owned())
 }
 
-pub fn admin(seen: &Observed) -> Subject {
-    match seen.maker() {
-        Maker::Ctl => Subject::client(names::ADMIN, Some(names::ADMINS)),
-        // It has no binding for ctl's administrators.
-        Maker::Karmadactl => Subject::client("system:admin", Some("system:masters")),
-    }
-}
-
-pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -> Result<Value, Failure> {
-    let keyless = || Failure::refused("the plane has no keys").hint(format!("see: {}", seen.scope.command("status")));
-    let keys: Keys = seen.keys().map(Keys::from).ok_or_else(keyless)?;
-    let pair = keys.issue(Authority::Plane, subject, seen.now, validity)?;
-    Ok(pki::kubeconfig(
-        &format!("ctl:{}", seen.scope.namespace),
-        server,
-        keys.trust(Authority::Plane)?,
-        &subject.name,
-        &pair,
-    ))
-}
-
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let (_, seen) = session.plane(Depth::Host).await?;
-        let (record, spec): (&Record, &Spec) = seen.record.as_ref().zip(seen.spec()).ok_or_else(|| {
-            Failure::refused("the plane has no record").hint(format!("see: {}", seen.scope.command("status")))
-        })?;
+        let (record, spec): (&Record, &Spec) = seen
+            .record
+            .as_ref()
+            .zip(seen.spec())
+            .ok_or_else(|| Failure::refused("the plane has no record").hint(seen.scope.see_status()))?;
         let chosen: Option<String> =
             self.server.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned()).or(record.outside_url());
         let server: String = chosen.unwrap_or_else(|| {
@@ -90,19 +70,10 @@ impl Arguments {
             spec.inside_url(&seen.scope.namespace)
         });
         let subject: Subject = match (self.user, self.group) {
-            (None, groups) if groups.is_empty() => admin(&seen),
+            (None, groups) if groups.is_empty() => access::admin(&seen),
             (user, groups) => Subject { name: user.unwrap_or_else(|| "user".into()), groups, hosts: Vec::new() },
         };
-        let mut config: Value = issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;
-        let named: Vec<String> = pki::serving_hosts(spec.profile.api_server(), spec, record, &seen.scope.namespace);
-        if self
-            .server
-            .as_ref()
-            .and_then(http::Uri::host)
-            .is_some_and(|host| !named.iter().any(|name| name == host.trim_matches(['[', ']'])))
-        {
-            config["clusters"][0]["cluster"]["tls-server-name"] = json!(spec.profile.api_server().name);
-        }
+        let config: Value = access::issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;
         let text: String = render::yaml(&config);
         let Some(path) = self.file else {
             return Ok(Outcome::Document { text, fields: json!({"kubeconfig": config}) });
@@ -120,22 +91,12 @@ fn write(path: &Path, text: &str) -> Result<(), Failure> {
             path.display()
         )));
     }
-    let present: Value =
-        fs::read_to_string(path).ok().and_then(|text| serde_yaml::from_str(&text).ok()).unwrap_or_default();
-    let mut contexts =
-        present["contexts"].as_array().into_iter().flatten().filter_map(|context| context["name"].as_str());
-    if let Some(other) = contexts.find(|name| !name.starts_with("ctl:")) {
+    if let Some(other) = fs::read_to_string(path).ok().and_then(|text| access::foreign_context(&text)) {
         return Err(Failure::refused(format!(
             "{} is a kubeconfig with the context {other}, which would be lost",
             path.display()
         ))
         .hint("name another file"));
     }
-    let replace = || -> std::io::Result<()> {
-        let mut file: NamedTempFile =
-            NamedTempFile::new_in(Path::new(".").join(path.parent().unwrap_or(path))).map_err(|error| error.kind())?;
-        file.write_all(text.as_bytes())?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    Ok(replace().with_context(|| format!("{} cannot be written", path.display()))?)
+    Ok(files::replace(path, text.as_bytes()).with_context(|| format!("{} cannot be written", path.display()))?)
 }

@@ -7,6 +7,7 @@ mod config;
 mod connect;
 mod deinit;
 mod etcd;
+mod gather;
 mod init;
 mod karmadactl;
 mod kubeconfig;
@@ -81,6 +82,14 @@ enum Command {
 }
 
 impl Command {
+    async fn run_watched(self, session: &Session) -> Result<Outcome, Failure> {
+        match self {
+            // The user's own program decides when it ends.
+            Self::Connect(_) => self.run(session).await,
+            _ => session.unless_silent(self.run(session)).await,
+        }
+    }
+
     async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         match self {
             Self::Init(command) => command.run(session).await,
@@ -104,6 +113,18 @@ impl Command {
     }
 }
 
+/// The help of the deepest command that a line names.
+fn help_command(program: &str, words: &[String]) -> String {
+    let root: clap::Command = Cli::command();
+    let (mut command, mut line): (&clap::Command, String) = (&root, program.to_owned());
+    for word in words.iter().skip(1) {
+        if let Some(inner) = command.find_subcommand(word) {
+            (command, line) = (inner, format!("{line} {word}"));
+        }
+    }
+    line + " --help"
+}
+
 /// Gives the exit code.
 pub async fn run(arguments: Vec<OsString>) -> u8 {
     let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -115,13 +136,16 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
         .and_then(|matches| Cli::from_arg_matches(&matches));
     let cli: Cli = match parsed {
         Ok(cli) => cli,
-        Err(error) => return Ui::new(options::format_among(&words), Verbosity::Normal).finish_parsing(&error),
+        Err(error) => {
+            return Ui::new(options::format_among(&words), Verbosity::Normal)
+                .finish_parsing(&error, &help_command(program, &words));
+        }
     };
     let session: Session = Session::new(cli.options, program, words);
     let ending: Result<Outcome, Failure> = tokio::select! {
         biased;
         failure = session.interruption() => Err(failure),
-        ending = Box::pin(cli.command.run(&session)) => ending,
+        ending = Box::pin(cli.command.run_watched(&session)) => ending,
     };
     session.release_lock(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.ui.finish(ending)

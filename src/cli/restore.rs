@@ -9,6 +9,7 @@ use crate::{
     plan::propose::{Draft, restore},
     report::Verdict,
     ui::Outcome,
+    words::quoted_path,
 };
 
 /// Put a backup back into the plane it came from
@@ -29,9 +30,11 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let archive: Archive = Archive::open(&self.file, &session.ui.events()).await?;
+        let namespace: String = session.namespace().unwrap_or_else(|| archive.backup.contents.namespace.clone());
+        let bring_up: String =
+            session.scope(&namespace).command(&format!("init --from-backup {}", quoted_path(&self.file)));
         let elsewhere = |failure: Failure| match failure.reason {
-            Reason::NotFound => failure
-                .hint(format!("bring the backup up as a new plane: ctl init --from-backup {}", self.file.display())),
+            Reason::NotFound => failure.hint(format!("bring the backup up as a new plane: {bring_up}")),
             _ => failure,
         };
         let mut change: Change<'_> =

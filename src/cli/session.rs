@@ -9,17 +9,21 @@ use std::{
 
 use futures::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::SetOnce,
+};
 
 use super::Options;
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    host::{Host, Lock, Target, inventory},
+    host::{Api, Host, Lock, Target, inventory},
     run::Observer,
     spec::Profile,
     state::{Observed, Scope},
     ui::Ui,
+    words::quoted,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -33,6 +37,8 @@ pub struct Session {
     /// A program that was started for the user, and that decides itself what a signal means.
     pub child: Cell<Option<Pid>>,
     program: &'static str,
+    /// The host's API, once it has answered.
+    api: SetOnce<Api>,
 }
 
 impl Session {
@@ -45,6 +51,7 @@ impl Session {
             lock: RefCell::default(),
             child: Cell::default(),
             program,
+            api: SetOnce::new(),
         }
     }
 
@@ -78,9 +85,20 @@ impl Session {
     /// The host, with all of its namespaces.
     pub async fn host(&self) -> Result<Host, Failure> {
         let options: Options = self.options.borrow().clone();
-        Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() }
-            .connect(self.ui.events())
-            .await
+        let target: Target =
+            Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() };
+        target.connect(self.ui.events()).await.inspect(|host| drop(self.api.set(host.api.clone())))
+    }
+
+    /// Each step of `work` has its own patience, and several in a row would outlast `--timeout`.
+    pub async fn unless_silent<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            ending = Box::pin(work) => ending,
+            error = async { self.api.wait().await.silence().await } => {
+                Err(Failure::from(error).hint("run the same command again once the host answers"))
+            }
+        }
     }
 
     /// The namespace that was named, else the one of the profiles' own that holds a plane, else that of `profile`.
@@ -182,9 +200,4 @@ impl Session {
             }
         }
     }
-}
-
-fn quoted(word: &str) -> String {
-    let is_plain: bool = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,@".contains(c));
-    if is_plain { word.to_owned() } else { shlex::try_quote(word).map(Into::into).unwrap_or_default() }
 }

@@ -1,27 +1,13 @@
-//! The settings of `init`, `upgrade`, `render` and `images`, gathered from flags, a file and the environment.
+//! The flags for the settings of `init`, `upgrade`, `render` and `images`.
 
-use std::{
-    env,
-    fs::File,
-    io::{self, Read},
-    net::IpAddr,
-    path::{Path, PathBuf},
-};
+use std::{net::IpAddr, path::PathBuf};
 
 use clap::Args;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Session, change::Extras, karmadactl};
-use crate::{
-    download::Wanted,
-    failure::Failure,
-    pki::{Authority, Keys},
-    spec::{
-        Policy, Port, Profile, PullPolicy, ServiceType, Size, Span, StorageMode, Version, file,
-        layer::{Layer, Request},
-    },
-};
+use super::karmadactl;
+use crate::spec::{Policy, Port, Profile, PullPolicy, ServiceType, Size, Span, StorageMode, Version, layer::Layer};
 
 const DATA: &str = "Data";
 const PLANE: &str = "Plane";
@@ -80,7 +66,7 @@ pub struct Settings {
     ///
     /// Flags win over it. `ctl config schema` describes it, and `-` is stdin.
     #[arg(long, value_name = "FILE", help_heading = PLANE)]
-    config: Option<PathBuf>,
+    pub(super) config: Option<PathBuf>,
 
     /// A node port, or auto
     ///
@@ -133,7 +119,7 @@ pub struct Settings {
     external_etcd_key_prefix: Option<String>,
     /// Serve what a plane that is gone left under the prefix
     #[arg(long, help_heading = EXTERNAL, hide_short_help = true)]
-    external_etcd_take_over: bool,
+    pub(super) external_etcd_take_over: bool,
 
     /// 1.16 to 1.18 [default: 1.18.2]
     #[arg(long, value_name = "X.Y.Z", help_heading = KARMADA, hide_short_help = true)]
@@ -146,16 +132,9 @@ pub struct Settings {
     crds_sha256: Option<String>,
     /// Let a restored or copied plane act on its member clusters
     #[arg(long, help_heading = KARMADA, hide_short_help = true)]
-    resume_controllers: bool,
+    pub(super) resume_controllers: bool,
     #[command(flatten)]
-    karmadactl: karmadactl::Flags,
-}
-
-pub struct Gathered {
-    pub request: Request,
-    /// The certificates and keys that the settings name by path.
-    pub supplied: Keys,
-    pub extras: Extras,
+    pub(super) karmadactl: karmadactl::Flags,
 }
 
 /// An empty value empties the list.
@@ -166,95 +145,8 @@ fn address(text: &str) -> Result<String, String> {
         .ok_or_else(|| "that is not an IP address; give names to --cert-external-dns".to_owned())
 }
 
-/// Reads no more than a settings file may have, so that an endless one is refused quickly.
-fn read_text(path: &Path) -> Result<String, String> {
-    let source: Box<dyn Read> = if path == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).map_err(|error| error.to_string())?)
-    };
-    let mut bytes: Vec<u8> = Vec::new();
-    source.take(file::LARGEST + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-    file::decode(&bytes)
-}
-
-fn environment() -> Result<Layer, Failure> {
-    let given = |name: &str| -> Option<String> { env::var(name).ok().filter(|value| !value.is_empty()) };
-    let mut layer: Layer = Layer::default();
-    for (name, path) in [("CTL_KUBERNETES_VERSION", "kubernetesVersion"), ("CTL_ETCD_VERSION", "etcd.version")] {
-        layer.set(
-            path,
-            given(name)
-                .map(|text| text.parse::<Version>())
-                .transpose()
-                .map_err(|problem| Failure::invalid(format!("{name}: {problem}")))?,
-        );
-    }
-    layer.set("images.registry", given("CTL_IMAGE_REGISTRY"));
-    Ok(layer)
-}
-
 impl Settings {
-    pub fn gather(&self, session: &Session) -> Result<Gathered, Failure> {
-        let mut request: Request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
-        self.karmadactl.lay_into(&mut request.flags, session)?;
-        if let Some(path) = &self.config {
-            let unusable = |problem: String| Failure::invalid(format!("{}: {problem}", path.display()));
-            request.file = read_text(path)
-                .and_then(|text| {
-                    if karmadactl::is_config(&text) {
-                        karmadactl::read_config(&text, session)
-                    } else {
-                        file::parse(&text)
-                    }
-                })
-                .map_err(unusable)?;
-        }
-        let mut supplied: Keys = Keys::default();
-        let beside_file: &Path = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        let (certificate, key): (String, String) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
-        for (setting, name) in [
-            ("certificates.caCertFile", certificate.as_str()),
-            ("certificates.caKeyFile", key.as_str()),
-            ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
-            ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE),
-            ("etcd.external.keyFile", Keys::EXTERNAL_KEY),
-        ] {
-            let in_file: Option<PathBuf> = request.file.take_text(setting).map(|path| beside_file.join(path));
-            if let Some(path) = request.flags.take_text(setting).map(PathBuf::from).or(in_file) {
-                let text: String = read_text(&path)
-                    .and_then(|text| {
-                        if text.contains("-----BEGIN ") { Ok(text) } else { Err("it is not in PEM format".into()) }
-                    })
-                    .map_err(|problem| Failure::invalid(format!("{}: {problem}", path.display())))?;
-                supplied.0.insert(name.to_owned(), text);
-            }
-        }
-        if (supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key))
-            && !supplied.can_sign(Authority::Plane)
-        {
-            return Err(Failure::invalid(
-                "--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key",
-            ));
-        }
-        let mut take = |setting: &str| -> Option<String> {
-            [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next()
-        };
-        let crds: Wanted = Wanted { place: take("karmada.crds"), sha256: take("karmada.crdsSha256") };
-        request.check()?;
-        crds.local()?;
-        Ok(Gathered {
-            request,
-            supplied,
-            extras: Extras {
-                crds,
-                take_over: self.external_etcd_take_over,
-                resume_controllers: self.resume_controllers,
-            },
-        })
-    }
-
-    fn flags(&self) -> Layer {
+    pub(super) fn flags(&self) -> Layer {
         let list = |values: &Option<Vec<String>>| -> Option<Vec<String>> {
             values.as_ref().map(|values| values.iter().filter(|value| !value.is_empty()).cloned().collect())
         };

@@ -36,6 +36,7 @@ fn describe(command: &Command, name: &str, settings: &mut BTreeSet<String>, page
     let is_shared = |argument: &clap::Arg| takes_settings && argument.get_help_heading() != Some("Confirmation");
     let rows: Vec<String> = command
         .get_arguments()
+        .filter(|argument| !argument.is_hide_set())
         .filter(|argument| !is_shared(argument) || settings.insert(argument.get_id().to_string()))
         .map(|argument| {
             let spellings = argument.get_short().map(|short| format!("-{short}")).into_iter().chain(
@@ -74,7 +75,7 @@ fn the_command_reference_is_current() {
 
 #[test]
 fn the_schema_is_current() {
-    assert_current("docs/plane.schema.json", &format!("{}\n", crate::spec::file::schema()));
+    assert_current("docs/plane.schema.json", &format!("{}\n", crate::spec::schema::schema()));
 }
 
 #[test]

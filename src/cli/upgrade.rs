@@ -2,31 +2,29 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{
-    Session,
-    change::Change,
-    init,
-    options::Confirmation,
-    settings::{Gathered, Settings},
-};
+use super::{Session, change::Change, gather::Gathered, init, options::Confirmation, settings::Settings};
 use crate::{
     archive::{Shelf, Sink},
     failure::Failure,
     host::Host,
     plan::propose::{Draft, Proposal, upgrade},
     report::Verdict,
-    run::Depth,
+    run::{Depth, snapshots},
     spec::layer::Unnamed,
-    state::Phase,
     ui::{Outcome, Page},
 };
 
 const UPGRADE: &str = "Upgrade";
 
-/// Change a plane's settings, versions or size
+/// Change a plane's settings; those not named stay as they are
 ///
-/// What is not named stays as recorded. A change that fails is rolled back where that is safe.
+/// A change that fails is rolled back where that is safe.
 #[derive(Args)]
+#[command(
+    mut_arg("profile", |flag| flag.hide_short_help(true)),
+    mut_arg("storage_class", |flag| flag.hide_short_help(true)),
+    mut_arg("etcd_version", |flag| flag.hide_short_help(false))
+)]
 #[command(after_help = "Examples:
   ctl upgrade --etcd-replicas 3
   ctl upgrade --install --reset --config plane.yaml --yes")]
@@ -59,8 +57,7 @@ impl Arguments {
         };
         let mut change: Change<'_> = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
         change.extras = gathered.extras.clone();
-        let is_installed: bool =
-            change.seen.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Ready | Phase::Changing));
+        let is_installed: bool = change.seen.record.as_ref().is_some_and(|record| record.is_installed());
         if self.install && !is_installed {
             return init::install(change, gathered, None).await;
         }
@@ -82,8 +79,7 @@ impl Arguments {
         if let Some((shelf, sink)) = shelf.zip(sink) {
             shelf.prepare()?;
             change.lock(&id).await?;
-            change
-                .back_up(&sink)
+            snapshots::back_up(&change.observer, &change.seen, &sink)
                 .await
                 .map_err(|failure| failure.or_hint("name another folder with --backup-dir, or add --skip-backup"))?;
             change.safety = Some(sink.name().into());

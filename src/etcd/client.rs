@@ -78,7 +78,7 @@ pub struct Reply {
 
 impl Client {
     pub async fn connect(tunnel: Tunnel, identity: &Identity, name: &str) -> Result<Self> {
-        const WINDOW: u32 = 4 << 20;
+        const WINDOW: u32 = 2 << 20;
         let Tunnel { stream, keeper } = tunnel;
         let (stream, certificate): (Box<dyn Stream>, Vec<u8>) = match &identity.0 {
             None => (stream, Vec::new()),

@@ -44,12 +44,7 @@ impl Members {
         Client::connect(tunnel::open(&self.host, pod.name(), ETCD.port).await?, &self.identity, "localhost").await
     }
 
-    pub async fn observe(&mut self, pods: &[Pod]) -> EtcdView {
-        let running: Vec<(Ordinal, &Pod)> = pods
-            .iter()
-            .filter(|pod| pod.running && !pod.terminating)
-            .filter_map(|pod| Some((pod.ordinal?, pod)))
-            .collect();
+    pub async fn observe(&mut self, running: Vec<(Ordinal, &Pod)>) -> EtcdView {
         let answers = join_all(running.iter().map(|(_, pod)| tokio::time::timeout(self.patience, self.ask(pod)))).await;
         let mut view: EtcdView = EtcdView::default();
         let patience: Duration = self.patience;

@@ -102,6 +102,20 @@ impl Api {
         Self { patience, ..self.clone() }
     }
 
+    /// Returns within the patience once the server has stopped answering, whatever else is under way.
+    pub async fn silence(&self) -> ApiError {
+        let pause: Duration = self.patience / 8;
+        let api: Self = self.with_patience(self.patience - pause);
+        loop {
+            sleep(pause).await;
+            if let Err(error @ ApiError::Unreachable { .. }) =
+                api.fetch(&Call::get("/version".into()), ApiError::may_pass).await
+            {
+                return error;
+            }
+        }
+    }
+
     pub async fn get(&self, path: &str) -> Result<Option<Value>, ApiError> {
         match self.call(Call::get(path.to_owned())).await {
             Err(error) if error.code() == Some(404) => Ok(None),

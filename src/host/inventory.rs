@@ -1,6 +1,9 @@
 //! Planes and their volumes across namespaces, in few requests and little memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use futures::future::try_join_all;
 use serde_json::json;
@@ -76,4 +79,13 @@ pub async fn mounted_claims(host: &Host) -> Result<BTreeSet<String>, ApiError> {
     };
     host.list_where(Kind::Pod, &[], collect).await?;
     Ok(mounted)
+}
+
+/// The names of the first few objects of each kind that `is_wanted`.
+pub async fn sample(host: &Host, kinds: &[Kind], is_wanted: impl Fn(&Object) -> bool) -> Result<Vec<String>, ApiError> {
+    let of = async |kind: &Kind| -> Result<Vec<Object>, ApiError> {
+        let mut room: Range<usize> = 0..5;
+        Ok(host.list_where(*kind, &[], |object| is_wanted(object) && room.next().is_some()).await?.0)
+    };
+    Ok(try_join_all(kinds.iter().map(of)).await?.iter().flatten().map(|object| object.handle().to_string()).collect())
 }

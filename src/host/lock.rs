@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{ApiError, Host, unless_forbidden};
+use super::{ApiError, Host, unless_forbidden, unless_stale};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
@@ -127,8 +127,8 @@ impl Lock {
         self.hold.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Renewals are the one steady traffic, so they show how long the host has been silent.
-    pub async fn silence(&self) -> Failure {
+    /// Returns once the lock has gone without a renewal for so long that waiting for one is of no use.
+    pub async fn starvation(&self) -> Failure {
         let longest: Duration = self.host.api.patience.max(VALID_FOR);
         while !matches!(self.hold(), Hold::Renewed(at) if at.elapsed() > longest) {
             sleep(Duration::from_millis(100)).await;
@@ -174,9 +174,7 @@ impl Lock {
         let own: Option<Object> =
             host.get(Kind::Lease, names::LOCK).await?.filter(|lease| holder_of(lease) == self.holder);
         let Some(lease) = own else { return Ok(()) };
-        host.delete(&lease.handle(), Manner::Cascade)
-            .await
-            .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
+        unless_stale(host.delete(&lease.handle(), Manner::Cascade).await)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The host's API.
 
+pub mod access;
 mod api;
 pub mod diagnose;
 mod helper;
@@ -116,4 +117,9 @@ pub fn unless_forbidden<T>(result: Result<T, ApiError>) -> Result<Option<T>, Api
 #[expect(deprecated, reason = "kube uses ring too, and the alternative would add a second cryptography library")]
 pub fn cryptography() -> Arc<CryptoProvider> {
     Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
+}
+
+/// For a write whose purpose is met, or gone, if the object has changed since it was read.
+pub fn unless_stale<T>(result: Result<T, ApiError>) -> Result<(), ApiError> {
+    result.map(drop).or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
 }

@@ -1,16 +1,13 @@
 //! Finds out what the checks before a change need. Nothing here stores anything.
 
-use std::collections::BTreeSet;
-
 use futures::future::try_join_all;
-use http::Method;
 use serde_json::{Value, json};
 
-use super::{ApiError, Call, Host, Write, unless_forbidden, with_query};
+use super::{ApiError, Call, Host, Write, access::denied, unless_forbidden, with_query};
 use crate::{
     render::Site,
     spec::Minor,
-    state::{Kind, Object, Observed, Permission, Questions, StorageClass, Survey},
+    state::{Kind, Object, Observed, Questions, StorageClass, Survey},
 };
 
 impl Host {
@@ -148,74 +145,4 @@ async fn port_refusal(host: &Host, port: Option<u16>) -> Result<Option<Option<St
         Ok(_) | Err(ApiError::Status { .. }) => Ok(users.map(|_| None)),
         Err(error) => Err(error),
     }
-}
-
-/// One request lists the rules that RBAC knows. Only what they do not cover is asked about singly.
-pub async fn denied(host: &Host, needed: &[Permission]) -> Result<Option<BTreeSet<Permission>>, ApiError> {
-    let review = async |kind: &str, spec: Value| -> Result<Option<Value>, ApiError> {
-        let path: String = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
-        let body: Value = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-        unless_forbidden(host.api.call(Call::send(Method::POST, path, body)).await)
-    };
-    let listed: Value =
-        review("SelfSubjectRulesReview", json!({"namespace": host.namespace})).await?.unwrap_or_default();
-    let rules = || {
-        listed["status"]["resourceRules"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|rule| rule["resourceNames"].is_null())
-    };
-    let names = |list: &Value, word: &str| -> bool {
-        list.as_array().into_iter().flatten().any(|entry| entry == word || entry == "*")
-    };
-    let is_listed = |needed: &Permission| -> bool {
-        let allows = |rule: &Value| {
-            names(&rule["verbs"], needed.verb)
-                && names(&rule["apiGroups"], needed.kind.resource().0)
-                && names(&rule["resources"], &needed.resource())
-        };
-        needed.kind.is_namespaced() && rules().any(allows)
-    };
-    let ask = async |needed: &Permission| -> Result<Option<Option<Permission>>, ApiError> {
-        let (group, resource): (&str, &str) = needed.kind.resource();
-        let namespace: Option<&str> =
-            (needed.kind.is_namespaced() || needed.verb == "delete").then_some(&host.namespace);
-        let name: Option<&str> = namespace.filter(|_| needed.kind == Kind::Namespace);
-        let attributes: Value = json!({"namespace": namespace, "name": name, "verb": needed.verb, "group": group, "resource": resource, "subresource": needed.subresource});
-        let answer: Option<Value> =
-            review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})).await?;
-        Ok(answer.map(|answer| (answer["status"]["allowed"] != true).then_some(*needed)))
-    };
-    let answers: Option<Vec<Option<Permission>>> =
-        try_join_all(needed.iter().filter(|needed| !is_listed(needed)).map(ask)).await?.into_iter().collect();
-    Ok(answers.map(|answers| answers.into_iter().flatten().collect()))
-}
-
-/// A few of the workloads, claims and Secrets in the namespace that are not the plane's.
-pub async fn strangers(host: &Host, seen: &Observed, spared: &[String]) -> Result<Vec<Object>, ApiError> {
-    const KINDS: [Kind; 10] = [
-        Kind::Deployment,
-        Kind::StatefulSet,
-        Kind::DaemonSet,
-        Kind::CronJob,
-        Kind::Job,
-        Kind::ReplicaSet,
-        Kind::ReplicationController,
-        Kind::Pod,
-        Kind::Claim,
-        Kind::Secret,
-    ];
-    let of = async |kind: Kind| -> Result<Vec<Object>, ApiError> {
-        let mut room: usize = 5;
-        let keep = |object: &mut Object| -> bool {
-            let own: bool = seen.objects.iter().any(|own| own.uid() == object.uid())
-                || (seen.id.is_some() && object.plane() == seen.id);
-            let token: bool = object.text("/type") == Some("kubernetes.io/service-account-token");
-            let minor: bool = kind == Kind::Secret && (token || spared.iter().any(|name| name == object.name()));
-            !own && !minor && room.checked_sub(1).map(|left| room = left).is_some()
-        };
-        Ok(host.list_where(kind, &[], keep).await?.0)
-    };
-    Ok(try_join_all(KINDS.map(of)).await?.concat())
 }

@@ -14,6 +14,9 @@ use crate::{
     state::{Manifest, Object, Ordinal, PlaneId, Record, digest, names},
 };
 
+/// Every serving certificate has these, for tunnels.
+pub const LOOPBACK: [&str; 2] = ["localhost", "127.0.0.1"];
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 enum Item {
     /// A file of the plane's keys, under a name of its own.
@@ -120,7 +123,7 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
         subject: Subject::client(name, None),
     };
     let server = |authority: Authority, hosts: Vec<String>| -> Item {
-        let hosts: Vec<String> = ["localhost".to_owned(), "127.0.0.1".to_owned()].into_iter().chain(hosts).collect();
+        let hosts: Vec<String> = LOOPBACK.map(str::to_owned).into_iter().chain(hosts).collect();
         Item::Leaf {
             stem: "tls",
             authority,

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{secret_files, x509::expiry};
-use crate::state::{Kind, Observed, names};
+use crate::{
+    spec::Span,
+    state::{Kind, Observed, names},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Expiry {
@@ -13,6 +16,13 @@ pub struct Expiry {
     pub expires: Timestamp,
     /// False for an authority, and for what the user supplied.
     pub renewable: bool,
+}
+
+impl Expiry {
+    /// Without a span, whether it has ended.
+    pub fn ends_within(&self, span: Option<Span>, now: Timestamp) -> bool {
+        self.expires.duration_since(now).as_secs() < span.map_or(0, |span| span.0.as_secs().cast_signed())
+    }
 }
 
 /// Soonest first. A component's copy of a certificate is listed once, with the keys.

@@ -1,5 +1,6 @@
 //! Authorities, certificates and kubeconfigs. No I/O: the caller gives the time.
 
+pub mod access;
 mod credentials;
 mod expiry;
 mod groups;
@@ -9,7 +10,7 @@ mod pkcs8;
 mod x509;
 
 pub use self::{
-    credentials::{Credentials, serving_hosts},
+    credentials::Credentials,
     expiry::{Expiry, expiries},
     keys::{Authority, Keys, Pair, Subject, secret_files},
     kubeconfig::kubeconfig,

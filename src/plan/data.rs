@@ -4,7 +4,7 @@ use crate::{
     failure::Failure,
     render::images,
     spec::{Component, Release, Spec, Version, skew::Ran},
-    state::{MemberState, Observed, Ordinal, Record},
+    state::{MemberState, Observed, Ordinal, Record, is_quorum},
 };
 
 /// The versions that have had the data by now.
@@ -32,7 +32,7 @@ pub fn ran(record: &Record, seen: &Observed) -> Ran {
 pub fn require_quorum(record: &Record, seen: &Observed) -> Result<(), Failure> {
     let lost: Vec<Ordinal> = seen.lost_members(record);
     let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
-    if lost.is_empty() || voters.len() - lost.len() > voters.len() / 2 {
+    if lost.is_empty() || is_quorum(voters.len() - lost.len(), voters.len()) {
         return Ok(());
     }
     let describe = |ordinal: &Ordinal| -> String {

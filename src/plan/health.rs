@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     pki,
     spec::{Component, Spec, Storage},
-    state::{Alarm, Kind, Maker, MemberState, Observed, Ordinal, Phase, Pod, Record, Source, Task},
+    state::{Alarm, Kind, Maker, MemberState, Observed, Ordinal, Phase, Pod, Record, Source, Task, is_quorum},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -35,7 +35,7 @@ fn all(seen: &Observed) -> Vec<Problem> {
         return vec![problem("the plane has no record; init makes one again from its claims", Some("init"), seen)];
     };
     let unfinished: Option<Problem> = unfinished(record, seen);
-    if !matches!(record.phase, Phase::Ready | Phase::Changing) {
+    if !record.is_installed() {
         return unfinished.into_iter().collect();
     }
     let keyless: Option<Problem> = seen.keys().is_none().then(|| {
@@ -98,7 +98,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     };
     let ailing: Vec<Ordinal> =
         voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
-    let has_quorum: bool = voters.is_empty() || voters.len() - ailing.len() > voters.len() / 2;
+    let has_quorum: bool = voters.is_empty() || is_quorum(voters.len() - ailing.len(), voters.len());
     let mut found: Vec<Problem> = Vec::new();
     // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
     if !has_quorum
@@ -197,4 +197,13 @@ fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
         None => {}
     }
     found
+}
+
+/// Whether something that should answer did not, so that one more look may show less trouble than this `nth`.
+pub fn is_in_doubt(seen: &Observed, nth: u32) -> bool {
+    // On a busy host a sound member can miss its readiness probe and one answer.
+    let should_answer = |pod: &&Pod| -> bool { pod.ready || (pod.running && pod.restarts == 0 && nth < 3) };
+    let mut members = seen.pods.iter().filter(should_answer).filter_map(|pod| pod.ordinal);
+    let were_asked: bool = !seen.etcd.reports.is_empty() || !seen.etcd.silent.is_empty();
+    (were_asked && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.inside, Some(Err(_)))
 }

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::{failure::Failure, state::PlaneId};
+use super::Serving;
+use crate::{
+    failure::Failure,
+    state::{PlaneId, Record},
+};
 
 pub const MARKERS: &str = "/ctl.internal/planes";
 
@@ -27,6 +31,16 @@ pub enum Expect {
     Copy,
     /// What another plane left.
     Anything,
+}
+
+impl Expect {
+    pub fn of(serving: &Serving, record: &Record) -> Self {
+        match (serving.take_over, record.members.is_empty()) {
+            (true, _) => Self::Anything,
+            (false, true) => Self::Nothing,
+            (false, false) => Self::Copy,
+        }
+    }
 }
 
 pub fn admit(id: &PlaneId, prefix: &str, tenants: &Tenants, expect: Expect) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     plan::{
-        fate::{self, Fate, Occasion},
+        fate::{self, Occasion},
         propose::{Preview, Verb},
     },
     spec::Size,
@@ -66,11 +66,7 @@ impl Holding {
             reclaim_policy: seen.volume_of(claim).map(|volume| volume.reclaim),
             state,
             since: if state == Usage::InUse { claim.created } else { claim.unused_since },
-            on_deinit: match fate::fate(claim, fate::ruling(Occasion::Removal, None, seen).retention, seen) {
-                Fate::Delete => Verb::Delete,
-                Fate::Shared(_) => Verb::Leave,
-                Fate::Keep | Fate::Protected => Verb::Keep,
-            },
+            on_deinit: fate::fate(claim, fate::ruling(Occasion::Removal, None, seen).retention, seen).into(),
         }
     }
 

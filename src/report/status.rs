@@ -77,7 +77,7 @@ pub struct ComponentStatus {
 impl Summary {
     pub fn of(seen: &Observed) -> Self {
         let record: Option<&Record> = seen.record.as_ref();
-        let spec: Option<&Spec> = record.and_then(|record| record.applied.as_ref().or(record.spec()));
+        let spec: Option<&Spec> = record.and_then(|record| record.present_spec());
         let own: Option<&Spec> = spec.filter(|spec| spec.members() > 0);
         Self {
             namespace: seen.scope.namespace.clone(),

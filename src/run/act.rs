@@ -2,11 +2,13 @@
 
 use anyhow::Context;
 
-use super::{Files, Observer, chores};
+use super::{
+    Files, Observer, chores, {external, snapshots},
+};
 use crate::{
     event::Event,
     failure::Failure,
-    host::{ApiError, Host, Write},
+    host::{ApiError, Host, Write, unless_stale},
     pki::{Authority, Keys},
     plan::{Action, Chore, EtcdChange, Intent},
     state::{Deed, Kind, Manifest, Observed},
@@ -71,8 +73,7 @@ pub async fn perform(
             Err(error) if error.code() == Some(403) && target.kind == Kind::ControllerRevision => {
                 return Ok(Some(Deed::DeniedRevisions));
             }
-            Err(error) if error.is_stale() => {}
-            other => other?,
+            other => unless_stale(other)?,
         },
         Action::Etcd { via, change } => {
             let (members, pod) =
@@ -105,13 +106,13 @@ async fn work(
     let host: &Host = &observer.host;
     let serving = || intent.serving().context("the plane is not being served");
     match chore {
-        Chore::Plant(pod) => chores::plant(host, pod, intent, files.archive.as_ref()).await.map(|()| Deed::Planted),
-        Chore::Backup => chores::back_up(observer, seen, files.sink.as_ref().context("no file was named")?)
+        Chore::Plant(pod) => snapshots::plant(host, pod, intent, files.archive.as_ref()).await.map(|()| Deed::Planted),
+        Chore::Backup => snapshots::try_to_back_up(observer, seen, files.sink.as_ref().context("no file was named")?)
             .await
             .map(|_| Deed::BackedUp),
-        Chore::Compare(relay) => chores::compare(observer, seen, relay, serving()?).await.map(|()| Deed::Compared),
+        Chore::Compare(relay) => external::compare(observer, seen, relay, serving()?).await.map(|()| Deed::Compared),
         Chore::MarkPrefix(relay) => {
-            chores::mark_prefix(host, relay, serving()?, &intent.opening).await.map(|()| Deed::MarkedPrefix)
+            external::mark_prefix(host, relay, serving()?, &intent.opening).await.map(|()| Deed::MarkedPrefix)
         }
         Chore::Tidy(claim, pod) => Ok(match chores::run_to_its_end(host, pod).await {
             Ok(()) => Deed::Tidied(claim.clone()),

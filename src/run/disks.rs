@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    host::Host,
+    host::{Host, unless_stale},
     state::{Kind, Reclaim, Volume},
 };
 
@@ -25,9 +25,7 @@ pub async fn delete(host: &Host, volume: &Volume, timeout: Duration) -> Result<(
         match (now.reclaim, &now.failure) {
             (Reclaim::Retain, _) => {
                 let patch = json!({"metadata": {"resourceVersion": now.handle.version}, "spec": {"persistentVolumeReclaimPolicy": Reclaim::Delete}});
-                host.patch(&now.handle, &patch)
-                    .await
-                    .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })?;
+                unless_stale(host.patch(&now.handle, &patch).await)?;
             }
             (Reclaim::Delete, Some(why)) => {
                 return Err(Failure::stuck(format!("the host cannot delete {}: {why}", now.handle))

@@ -3,7 +3,9 @@
 mod act;
 pub mod chores;
 pub mod disks;
+mod external;
 mod observer;
+pub mod snapshots;
 mod waits;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -52,7 +54,7 @@ impl Run<'_> {
         };
         if record.enters_external_etcd() {
             chores::persist(host, "checking the external etcd", async || {
-                chores::check_prefix(host, serving, record).await
+                external::check_prefix(host, serving, record).await
             })
             .await
             .map_err(refused)?;
@@ -109,7 +111,7 @@ impl Run<'_> {
     pub async fn pursue(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<Observed, Failure> {
         let lock: &Lock = self.lock;
         tokio::select! {
-            failure = lock.silence() => Err(failure),
+            failure = lock.starvation() => Err(failure),
             reached = async { self.open(intent, basis).await?; self.drive(intent).await } => reached,
         }
     }

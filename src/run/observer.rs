@@ -11,8 +11,7 @@ use crate::{
     failure::Failure,
     host::{ApiError, Host, Mirror, inside::PlaneApi, karmadactl, unless_forbidden},
     pki::Keys,
-    plan::prefix,
-    spec::Profile,
+    plan::{health, prefix},
     state::{Claim, Deed, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names},
 };
 
@@ -137,15 +136,7 @@ impl Observer {
         loop {
             let seen: Observed = self.look(depth).await?;
             attempts += 1;
-            // On a busy host a sound member can miss its readiness probe and one answer.
-            let mut members = seen
-                .pods
-                .iter()
-                .filter(|pod| pod.ready || (pod.running && pod.restarts == 0 && attempts < 3))
-                .filter_map(|pod| pod.ordinal);
-            let doubt: bool = (self.members.is_some() && members.any(|ordinal| !seen.etcd.is_healthy(ordinal)))
-                || matches!(seen.inside, Some(Err(_)));
-            if !doubt
+            if !health::is_in_doubt(&seen, attempts)
                 || depth == Depth::Host
                 || attempts == 12
                 || started.elapsed() > self.host.api.patience.min(Duration::from_secs(20))
@@ -243,19 +234,14 @@ impl Observer {
                 .map(|identity| Members::new(self.host.clone(), identity));
             (self.keys, self.plane) = (keys, None);
         }
-        let profile: Option<Profile> = seen.spec().map(|spec| spec.profile).filter(|_| seen.maker() == Maker::Ctl);
-        match (
-            profile.filter(|profile| seen.pods_of(profile.api_server().name).any(|pod| pod.ready)),
-            &self.keys,
-            &seen.id,
-        ) {
+        match (seen.askable_plane(), &self.keys, &seen.id) {
             (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => {
                 self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?)
             }
             (Some(_), ..) => {}
             (None, ..) => self.plane = None,
         }
-        let etcd = async { Some(self.members.as_mut()?.observe(&seen.pods).await) };
+        let etcd = async { Some(self.members.as_mut()?.observe(seen.askable_members()).await) };
         let inside = async { Some(self.plane.as_ref()?.observe().await) };
         let (etcd, inside) = tokio::join!(etcd, inside);
         (seen.etcd, seen.inside) = (etcd.unwrap_or_default(), inside);

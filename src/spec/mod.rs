@@ -2,10 +2,12 @@
 
 pub mod etcd_args;
 pub mod file;
+mod guided;
 mod keyword;
 pub mod layer;
 mod policy;
 mod profile;
+pub mod schema;
 pub mod skew;
 mod units;
 pub mod validate;
@@ -20,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use self::keyword::keywords;
+
 pub use self::{
     policy::{Policy, Retention},
     profile::{Component, ETCD, Grant, Milestone, Profile, Proof, Release, Test, Tier},
@@ -162,13 +165,13 @@ pub enum Storage {
 
 impl Spec {
     pub fn defaults(profile: Profile) -> Self {
-        let (karmada, kind, port): (Option<Karmada>, ServiceType, Port) = match profile {
-            Profile::Kubernetes => (None, ServiceType::ClusterIp, Port::Auto),
-            Profile::Karmada => (Some(Karmada::default()), ServiceType::NodePort, Port::Number(32443)),
+        let (kind, port): (ServiceType, Port) = match profile.default_node_port() {
+            Some(number) => (ServiceType::NodePort, Port::Number(number)),
+            None => (ServiceType::ClusterIp, Port::Auto),
         };
         Self {
             profile,
-            karmada,
+            karmada: profile.runs(Release::Karmada).then(Karmada::default),
             protect: false,
             kubernetes_version: Version::new(1, 34, 3),
             service_cidr: IpNet::new_assert(IpAddr::from([10, 96, 0, 0]), 12),

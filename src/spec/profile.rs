@@ -139,6 +139,8 @@ const CONTROLLER_MANAGER: Component = Component {
 
 struct Definition {
     namespace: &'static str,
+    /// With one, the API server's Service is a NodePort by default.
+    node_port: Option<u16>,
     api_server: &'static Component,
     /// Everything that is a client of the API server.
     clients: &'static [Component],
@@ -151,6 +153,7 @@ struct Definition {
 
 const KUBERNETES: Definition = Definition {
     namespace: "ctl-system",
+    node_port: None,
     api_server: &API_SERVER,
     clients: &[CONTROLLER_MANAGER],
     setup: &["common/admins.yaml"],
@@ -182,6 +185,7 @@ const KARMADA_KUBECONFIG: Grant = Grant::Kubeconfig { group: Some("system:master
 
 const KARMADA: Definition = Definition {
     namespace: "karmada-system",
+    node_port: Some(32443),
     api_server: &Component { name: "karmada-apiserver", template: "karmada/apiserver.yaml", port: 5443, ..API_SERVER },
     clients: &[
         Component {
@@ -256,6 +260,14 @@ impl Profile {
 
     pub fn default_namespace(self) -> &'static str {
         self.definition().namespace
+    }
+
+    pub fn default_node_port(self) -> Option<u16> {
+        self.definition().node_port
+    }
+
+    pub fn runs(self, release: Release) -> bool {
+        self.components().any(|component| component.release == release)
     }
 
     pub fn api_server(self) -> &'static Component {

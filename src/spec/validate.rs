@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{Component, ETCD, Minor, Profile, Release, Settings, Span, Spec, Storage, Version, etcd_args, quantity};
+use super::{Component, ETCD, Minor, Release, Settings, Span, Spec, Storage, Version, etcd_args, quantity};
 
 /// Arguments that `ctl` relies on, or that have a setting of their own.
 const RESERVED_ARGS: [&str; 12] = [
@@ -94,7 +94,7 @@ pub fn problems(spec: &Spec) -> Vec<String> {
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
     }
     found.require(
-        spec.karmada.is_none() || spec.profile == Profile::Karmada,
+        spec.karmada.is_none() || spec.profile.runs(Release::Karmada),
         format!("the {} profile runs no Karmada; add --profile karmada, or leave its settings out", spec.profile),
     );
     if let Some(external) = &spec.etcd.external {

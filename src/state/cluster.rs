@@ -86,3 +86,8 @@ pub struct Leadership {
     pub holder: String,
     pub version: String,
 }
+
+/// Whether `some` of a cluster's `voters` are enough for it to work.
+pub fn is_quorum(some: usize, voters: usize) -> bool {
+    some > voters / 2
+}

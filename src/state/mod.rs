@@ -16,9 +16,9 @@ mod task;
 pub use self::{
     backup::{Backup, Contents},
     claim::{Claim, Reclaim, Volume},
-    cluster::{Alarm, EtcdView, Inside, Leadership, MemberId, Peer, Report},
+    cluster::{Alarm, EtcdView, Inside, Leadership, MemberId, Peer, Report, is_quorum},
     names::{Ordinal, PlaneId, Scope, Uid},
-    object::{Handle, Kind, Manifest, Object, digest},
+    object::{Handle, Kind, Manifest, Object, digest, sha256},
     observed::{Deed, Observed},
     pod::{Pod, Trouble},
     record::{Doomed, Life, Maker, Member, MemberState, Phase, Record},

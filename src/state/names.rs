@@ -104,7 +104,19 @@ pub struct Scope {
 
 impl Scope {
     pub fn command(&self, words: &str) -> String {
-        format!("{} {words} -n {}{}", self.program, self.namespace, self.host_flags)
+        let namespace: &str = &self.namespace;
+        let reach: String = if namespace.is_empty() { "-A".into() } else { format!("-n {namespace}") };
+        format!("{} {words} {reach}{}", self.program, self.host_flags)
+    }
+
+    /// Another namespace of the same host, or with an empty name all of them.
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..self.clone() }
+    }
+
+    /// The hint where there is no better one.
+    pub fn see_status(&self) -> String {
+        format!("see: {}", self.command("status"))
     }
 
     pub fn purge_command(&self) -> String {

@@ -260,6 +260,11 @@ impl fmt::Debug for Manifest {
     }
 }
 
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+}
+
+/// Short enough for an annotation that people read.
 pub fn digest(value: &Value) -> String {
-    hex::encode(&ring::digest::digest(&ring::digest::SHA256, value.to_string().as_bytes()).as_ref()[..8])
+    sha256(value.to_string().as_bytes()).chars().take(16).collect()
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Uid,
-    Volume, karmadactl, names,
+    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Stamp,
+    Uid, Volume, karmadactl, names,
 };
 use crate::{
     failure::Failure,
-    spec::{Spec, Storage},
+    spec::{Profile, Spec, Storage},
 };
 
 #[derive(Clone, Default)]
@@ -96,6 +96,14 @@ impl Observed {
         Ok(seen)
     }
 
+    /// The record, or else as much of it as the claims can tell.
+    pub fn best_record(&self, id: &PlaneId) -> Record {
+        self.record
+            .clone()
+            .or_else(|| Stamp::rebuild_record(id, &self.claims))
+            .unwrap_or_else(|| Record::new(id.clone()))
+    }
+
     pub fn maker(&self) -> Maker {
         self.record.as_ref().map(|record| record.maker).unwrap_or_default()
     }
@@ -145,6 +153,25 @@ impl Observed {
         self.pods.iter().find(|pod| pod.ordinal == Some(ordinal))
     }
 
+    /// The members that can answer. A founder takes connections long before it does, and would hold up every look.
+    pub fn askable_members(&self) -> Vec<(Ordinal, &Pod)> {
+        let is_founder = |ordinal: Ordinal| -> bool {
+            self.record.iter().any(|record| record.in_state(MemberState::Founding).any(|founder| founder == ordinal))
+        };
+        let running = self.pods.iter().filter(|pod| pod.running && !pod.terminating);
+        running
+            .filter_map(|pod| Some((pod.ordinal?, pod)))
+            .filter(|(ordinal, pod)| pod.ready || !is_founder(*ordinal))
+            .collect()
+    }
+
+    /// The profile, if an API server can answer. Without its etcd one stays ready for a while, and hangs.
+    pub fn askable_plane(&self) -> Option<Profile> {
+        let spec: &Spec = self.spec().filter(|_| self.maker() == Maker::Ctl)?;
+        let has_store: bool = spec.members() == 0 || !self.askable_members().is_empty();
+        (has_store && self.pods_of(spec.profile.api_server().name).any(|pod| pod.ready)).then_some(spec.profile)
+    }
+
     pub fn pods_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Pod> {
         self.pods.iter().filter(move |pod| pod.component == component)
     }
@@ -159,7 +186,7 @@ impl Observed {
 
     /// Voters whose claim, or emptyDir pod, is not the one that held their data.
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
-        let storage: Storage = record.applied.as_ref().or(record.spec()).map_or(Storage::Claims, |spec| spec.storage());
+        let storage: Storage = record.present_spec().map_or(Storage::Claims, |spec| spec.storage());
         let is_lost = |ordinal: Ordinal, member: &Member| -> bool {
             member.state == MemberState::Voting
                 && record.maker == Maker::Ctl

@@ -177,6 +177,16 @@ impl Record {
         self.target.as_ref().or(self.applied.as_ref())
     }
 
+    /// The spec that last served, or before any has the first one.
+    pub fn present_spec(&self) -> Option<&Spec> {
+        self.applied.as_ref().or(self.target.as_ref())
+    }
+
+    /// Whether the plane has served, and has not been stopped since.
+    pub fn is_installed(&self) -> bool {
+        matches!(self.phase, Phase::Ready | Phase::Changing)
+    }
+
     /// Where clients outside the host reach the plane, if they can.
     pub fn outside_url(&self) -> Option<String> {
         let spec: &Spec = self.spec()?;

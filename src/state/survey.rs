@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::{Handle, Kind};
 use crate::spec::Minor;
 
@@ -43,6 +45,18 @@ pub struct Permission {
 impl Permission {
     pub fn on(kind: Kind, subresource: Option<&'static str>, verbs: &[&'static str]) -> Vec<Self> {
         verbs.iter().map(|verb| Self { kind, subresource, verb }).collect()
+    }
+
+    /// `rule` is one that the host lists for the user in a namespace.
+    pub fn is_granted_by(&self, rule: &Value) -> bool {
+        let names = |list: &str, word: &str| -> bool {
+            rule[list].as_array().into_iter().flatten().any(|entry| entry == word || entry == "*")
+        };
+        self.kind.is_namespaced()
+            && rule["resourceNames"].is_null()
+            && names("verbs", self.verb)
+            && names("apiGroups", self.kind.resource().0)
+            && names("resources", &self.resource())
     }
 
     /// As RBAC writes it.

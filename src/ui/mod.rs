@@ -6,6 +6,7 @@ mod progress;
 mod prompt;
 
 use std::{
+    error::Error,
     io::{self, IsTerminal, Read, Write},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -13,14 +14,18 @@ use std::{
     },
 };
 
-use clap::ValueEnum;
+use clap::{
+    ValueEnum,
+    error::{ContextKind, ContextValue},
+};
 use serde_json::{Value, json};
 
 use self::{page::Canvas, progress::Progress, prompt::Terminal};
+
 pub use self::{page::Page, prompt::Question};
 use crate::{
     event::{Event, Events},
-    failure::Failure,
+    failure::{Failure, Reason},
     render,
     report::{FORMAT_VERSION, Verdict},
 };
@@ -123,6 +128,10 @@ impl Ui {
     pub fn finish(&self, ending: Result<Outcome, Failure>) -> u8 {
         self.tell(Event::Idle);
         self.terminal.restore();
+        // The terminal has echoed ^C, and no line break.
+        if ending.as_ref().is_err_and(|failure| failure.reason == Reason::Interrupted) && self.can_ask() {
+            to_stderr("\n");
+        }
         let (code, result): (u8, String) = match (ending, self.format) {
             (Ok(Outcome::Exit(code)), _) => (code, String::new()),
             (Ok(Outcome::Document { fields, .. }), Format::Json) => {
@@ -163,18 +172,26 @@ impl Ui {
     }
 
     /// For help, and for mistakes on the command line, which clap words and colours itself.
-    pub fn finish_parsing(&self, error: &clap::Error) -> u8 {
+    pub fn finish_parsing(&self, error: &clap::Error, help: &str) -> u8 {
         if !error.use_stderr() || error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
             let _ = error.print();
             return error.exit_code().unsigned_abs() as u8;
         }
-        let text: String = error.render().to_string();
-        let (message, hint): (&str, &str) =
-            text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
-        let hint: Vec<&str> =
-            hint.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("Usage:")).collect();
-        self.finish(Err(Failure::invalid(message.trim()).hint(hint.join("\n"))))
+        self.finish(Err(reworded(error, help)))
     }
+}
+
+/// `help` is the command that shows the help.
+fn reworded(error: &clap::Error, help: &str) -> Failure {
+    let text: String = error.render().to_string();
+    let (message, rest): (&str, &str) = text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
+    // Most of ctl's own parsers quote the value, and clap would quote it again.
+    let own = |(flag, why): (&ContextValue, String)| why.starts_with('"').then(|| format!("{flag}: {why}"));
+    let own: Option<String> =
+        error.get(ContextKind::InvalidArg).zip(error.source().map(ToString::to_string)).and_then(own);
+    let tips = rest.lines().filter_map(|line| line.trim().strip_prefix("tip: ")).map(str::to_owned);
+    tips.chain([format!("see: {help}")])
+        .fold(Failure::invalid(own.unwrap_or_else(|| message.trim().to_owned())), Failure::and_hint)
 }
 
 fn encode(reason: Value, mut value: Value, format: Format) -> String {

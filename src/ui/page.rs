@@ -4,7 +4,9 @@
 use std::fmt::Display;
 
 use comfy_table::{ContentArrangement, Table, presets};
-use console::{Style, Term};
+use console::{
+    Style, Term, {Alignment, measure_text_width, pad_str},
+};
 
 #[derive(Default)]
 pub struct Page(Vec<Block>);
@@ -136,19 +138,39 @@ impl Block {
                 let folded: String = text.lines().map(fold).collect::<Vec<String>>().join("\n");
                 styled(style, lead) + &folded.replace('\n', &format!("\n{}", " ".repeat(lead.len())))
             }
-            Self::Table(rows) => {
-                let mut table: Table = Table::new();
-                table.load_style(presets::NOTHING).add_rows(rows);
-                if let Some(width) = canvas.width {
-                    table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width as u16);
-                }
-                for column in table.column_iter_mut() {
-                    column.set_padding((0, 2));
-                }
-                table.trim_fmt()
-            }
+            Self::Table(rows) => table(rows, canvas.width),
         }
     }
+}
+
+fn table(rows: &[Vec<String>], width: Option<usize>) -> String {
+    const GAP: u16 = 2;
+    let draw = |rows: &[Vec<String>], width: Option<usize>| -> String {
+        let mut table: Table = Table::new();
+        table.load_style(presets::NOTHING).add_rows(rows);
+        if let Some(width) = width {
+            table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width as u16);
+        }
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, GAP)));
+        table.trim_fmt()
+    };
+    let rest: Vec<Vec<String>> = rows.iter().map(|row| row.iter().skip(1).cloned().collect()).collect();
+    let rest: String = draw(&rest, None);
+    let taken: usize = rest.lines().map(measure_text_width).max().unwrap_or_default() + usize::from(GAP);
+    let room: usize = width.map_or(usize::MAX, |width| width.saturating_sub(taken));
+    let names: Vec<&str> = rows.iter().filter_map(|row| row.first().map(String::as_str)).collect();
+    if rest.lines().count() != rows.len() || names.first().is_some_and(|head| head.len() > room) {
+        return draw(rows, width);
+    }
+    // A name must stay whole to be copied, so one that has no room gets a line of its own.
+    let column: usize =
+        names.iter().map(|name| measure_text_width(name)).filter(|needs| *needs <= room).max().unwrap_or_default();
+    let row = |(name, rest): (&&str, &str)| -> String {
+        let (above, beside): (String, &str) =
+            if measure_text_width(name) > column { (format!("{name}\n"), "") } else { (String::new(), name) };
+        format!("{above}{}{rest}", pad_str(beside, column + usize::from(GAP), Alignment::Left, None))
+    };
+    names.iter().zip(rest.lines()).map(row).collect::<Vec<String>>().join("\n")
 }
 
 #[cfg(test)]
@@ -164,5 +186,19 @@ mod tests {
             let painted = page.paint(Canvas { width, colours: false });
             prop_assert!(!painted.contains(|c: char| c.is_control() && c != '\n'));
         }
+    }
+
+    #[test]
+    fn a_name_is_never_broken_to_fit() {
+        let rows =
+            ["etcd-0", "etcd-data-etcd-1-detached-db1c3c47"].map(|name| [name.to_owned(), "retained".to_owned()]);
+        let paint =
+            |width| Page::default().table(["CLAIM", "CLASS"], rows.clone()).paint(Canvas { width, colours: false });
+        assert_eq!(
+            paint(Some(40)),
+            "CLAIM   CLASS\netcd-0  retained\netcd-data-etcd-1-detached-db1c3c47\n        retained\n"
+        );
+        assert_eq!(paint(Some(44)).lines().count(), 3);
+        assert_eq!(paint(None), paint(Some(44)));
     }
 }

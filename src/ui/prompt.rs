@@ -82,7 +82,7 @@ impl Ui {
     pub async fn confirm(&self, question: Question) -> Result<(), Failure> {
         let prompt: String = match &question {
             Question::YesOrNo => "Go ahead? [y/N]".into(),
-            Question::Typed { word, what } => format!("This destroys data. Type {what} ({word}) to go ahead"),
+            Question::Typed { word, what } => format!("This destroys data.\nType {what} ({word}) to go ahead"),
         };
         let answer: String = self.ask("--yes to confirm the plan above", move || read_line(&prompt)).await?;
         match question {

@@ -27,6 +27,8 @@ fn bad_input_names_the_value_and_the_fix_before_any_host_is_needed() {
         assert_eq!(Home::new().ctl(&format!("init {flags} -o json")).json()["reason"], "InvalidInput");
     }
     Home::new().ctl("render --etcd-storage-mode emptyDir --etcd-pvc-delete-policy Delete").exits(2).says("no claims");
+    Home::new().ctl("-n x etcd replace 9").exits(2).says("0 to 6").says("ctl etcd replace --help");
+    Home::new().ctl("connect kubectl get pods").exits(2).says("put -- before");
     Home::new().ctl("init --storage-class '\u{1b}[2J'").exits(2).never_says("\u{1b}");
 }
 
@@ -100,6 +102,7 @@ fn help_fits_a_screen_and_shows_examples() {
         "kubeconfig",
         "backup",
         "restore",
+        "volumes",
         "volumes prune",
         "etcd replace",
         "certs list",

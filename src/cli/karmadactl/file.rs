@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cli::Session,
-    spec::{Profile, file, layer::Layer},
+    spec::{Profile, file, layer::Layer, schema},
 };
 
 pub fn is_config(text: &str) -> bool {
@@ -17,7 +17,7 @@ pub fn is_config(text: &str) -> bool {
 }
 
 fn schema() -> Value {
-    let own: Value = file::schema();
+    let own: Value = schema::schema();
     let text = || json!({"type": "string"});
     let mut root: Value = json!({"$defs": own["$defs"], "type": "object"});
     let mut declare = |field: &str, schema: Value| {
@@ -28,7 +28,7 @@ fn schema() -> Value {
     };
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
         let schema: Option<Value> = match &row.effect {
-            Effect::Set(path) | Effect::Pairs(path) => file::schema_at(&own, path).cloned(),
+            Effect::Set(path) | Effect::Pairs(path) => schema::schema_at(&own, path).cloned(),
             Effect::Arguments(_) => Some(
                 json!({"type": "array", "items": {"type": "object", "properties": {"name": text(), "value": text()}}}),
             ),

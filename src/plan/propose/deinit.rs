@@ -1,6 +1,6 @@
 //! `deinit`.
 
-use super::{ClaimPlan, Consent, Deleter, Preview, Proposal, Verb, checks, draft::why_not_native, protected};
+use super::{ClaimPlan, Consent, Deleter, Preview, Proposal, Verb, checks, describe::why_ctl_deletes, protected};
 use crate::{
     failure::{Failure, Reason},
     plan::{
@@ -9,8 +9,7 @@ use crate::{
     },
     spec::{Minor, Policy, Retention, Storage, Version},
     state::{
-        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Stamp, Survey, Task,
-        karmadactl,
+        Claim, Doomed, Kind, Object, Observed, Permission, Phase, Questions, Reclaim, Record, Survey, Task, karmadactl,
     },
 };
 
@@ -31,8 +30,60 @@ pub fn questions(asked: &Asked) -> Questions {
     Questions { permissions: [checks::to_remove(), namespace].concat(), ..Questions::default() }
 }
 
+/// What `--purge-namespace` must not take from anyone else.
+pub const VALUABLE: [Kind; 10] = [
+    Kind::Deployment,
+    Kind::StatefulSet,
+    Kind::DaemonSet,
+    Kind::CronJob,
+    Kind::Job,
+    Kind::ReplicaSet,
+    Kind::ReplicationController,
+    Kind::Pod,
+    Kind::Claim,
+    Kind::Secret,
+];
+
+/// The plane's pull secrets, and service accounts' tokens, are of no use without it.
+pub fn is_stranger(object: &Object, seen: &Observed) -> bool {
+    let is_own: bool =
+        seen.objects.iter().any(|own| own.uid() == object.uid()) || (seen.id.is_some() && object.plane() == seen.id);
+    let is_token: bool = object.text("/type") == Some("kubernetes.io/service-account-token");
+    let pulls: bool = seen.spec().is_some_and(|spec| spec.images.pull_secrets.iter().any(|name| name == object.name()));
+    !is_own && !(object.kind == Kind::Secret && (is_token || pulls))
+}
+
+/// What `--backup` comes to, after what earlier runs have done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackupDue {
+    New,
+    /// The file may be replaced: the user said so, or a run that was cut off wrote it.
+    Again,
+    /// The file that is there has to be this plane's backup, because no new one can be taken.
+    Taken,
+}
+
+pub fn backup_due(path: &str, file: BackupFile, seen: &Observed) -> BackupDue {
+    let task: Option<&Task> = seen.record.as_ref().and_then(|record| record.task.as_ref());
+    match file {
+        BackupFile::Absent => BackupDue::New,
+        _ if is_past_backup(seen) && (seen.etcd.reports.is_empty() || file == BackupFile::Present) => BackupDue::Taken,
+        BackupFile::Replaceable => BackupDue::Again,
+        BackupFile::Present if matches!(task, Some(Task::Backup { path: owed }) if owed == path) => BackupDue::Again,
+        BackupFile::Present => BackupDue::New,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackupFile {
+    Absent,
+    Present,
+    /// Present, with `--overwrite`.
+    Replaceable,
+}
+
 /// Whether an earlier run has got beyond the point at which a backup is taken.
-pub fn is_past_backup(seen: &Observed) -> bool {
+fn is_past_backup(seen: &Observed) -> bool {
     seen.record.as_ref().map_or(!seen.is_running(), |record| {
         (record.is_retained() || record.phase == Phase::Purging) && record.task.is_none()
     })
@@ -82,7 +133,7 @@ pub fn propose(asked: &Asked, seen: &Observed, survey: &Survey) -> Result<Propos
     let mut preview: Preview =
         Preview { claims, skipped_checks: survey.skipped.clone(), ..describe(asked, ruling, seen) };
     if !survey.native_retention && preview.claims.iter().any(|claim| claim.fate == Verb::Delete) {
-        preview.notes.push(format!("{}, so ctl deletes the claims itself.", why_not_native(survey)));
+        preview.notes.push(why_ctl_deletes(survey));
     }
     let destroys: bool = deletes
         && (!seen.claims.is_empty()
@@ -121,8 +172,7 @@ fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(I
         return Err(Failure::refused("another install's etcd runs in the namespace, and has the plane's claims")
             .hint("remove that install first"));
     }
-    let mut opening: Record =
-        seen.record.clone().or_else(|| Stamp::rebuild_record(&id, &seen.claims)).unwrap_or_else(|| Record::new(id));
+    let mut opening: Record = seen.best_record(&id);
     // The recorded members are still the old ones, and so the old versions are theirs.
     if opening.seed().is_some_and(|seed| !seed.planted) && opening.applied.is_some() {
         opening.target = None;
@@ -132,11 +182,7 @@ fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(I
     // Those that are gone stay named, so that their volumes are still reported.
     opening.doomed.retain(|uid, _| data == Retention::Delete && !seen.claims.iter().any(|claim| claim.uid() == uid));
     let mut plan = |claim: &Claim| -> ClaimPlan {
-        let verb: Verb = match fate::fate(claim, data, seen) {
-            Fate::Delete => Verb::Delete,
-            Fate::Shared(_) => Verb::Leave,
-            Fate::Keep | Fate::Protected => Verb::Keep,
-        };
+        let verb: Verb = fate::fate(claim, data, seen).into();
         opening.doomed.extend((verb == Verb::Delete).then(|| Doomed::entry(claim)));
         ClaimPlan::of(claim, verb, seen)
     };

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeSet;
 
-use super::{ClaimPlan, Consent, Deleter, Preview, Proposal, Verb, checks, diff};
+use super::{Consent, Preview, Proposal, checks};
 use crate::{
     failure::{Failure, Reason},
-    pki::{Credentials, Keys},
+    pki::Keys,
     plan::{
         self, Goal, Intent, OnTrouble, Serving, Step,
         fate::{self, Fate, Occasion},
     },
-    render::{Renderer, Site},
-    spec::{Minor, Policy, Retention, Spec, Storage, Version, layer::Request, validate},
-    state::{Claim, Doomed, Kind, Manifest, Object, Observed, Ordinal, Phase, Record, Survey, Task},
+    render::Site,
+    spec::{Policy, Retention, Spec, Storage, Version, layer::Request},
+    state::{Claim, Doomed, Kind, Object, Observed, Ordinal, Phase, Record, Survey, Task},
 };
 
 #[derive(Clone, Debug)]
@@ -41,8 +41,7 @@ pub(super) enum Aim {
 impl Draft {
     /// Heads for `spec` from `record`. Destruction that an earlier run confirmed stays confirmed.
     pub(super) fn new(summary: String, record: &Record, spec: Spec, keys: Keys) -> Self {
-        let phase: Phase =
-            if matches!(record.phase, Phase::Ready | Phase::Changing) { Phase::Changing } else { Phase::Installing };
+        let phase: Phase = if record.is_installed() { Phase::Changing } else { Phase::Installing };
         let opening: Record = Record { phase, target: Some(spec.clone()), ..record.clone() };
         let on_trouble: OnTrouble = if phase == Phase::Changing { OnTrouble::Stop } else { OnTrouble::KeepWaiting };
         Self {
@@ -60,8 +59,7 @@ impl Draft {
 
     /// A change that keeps the settings.
     pub(super) fn in_place(summary: String, record: &Record, seen: &Observed) -> Result<Self, Failure> {
-        let keyless =
-            || Failure::refused("the plane's keys are missing").hint(format!("see: {}", seen.scope.command("status")));
+        let keyless = || Failure::refused("the plane's keys are missing").hint(seen.scope.see_status());
         let spec: Spec = record.spec().ok_or_else(keyless)?.clone();
         let mut draft: Self = Self::new(summary, record, spec, seen.keys().map(Keys::from).ok_or_else(keyless)?);
         draft.respect_hand(&Request::default(), seen);
@@ -174,127 +172,6 @@ impl Draft {
             && !matches!(intent.opening.task, Some(Task::Replace { aside: Some(_), .. }));
         let consent: Consent = if destroys { Consent::to_destroy(seen) } else { self.consent };
         Ok(Proposal { intents: self.purge.into_iter().chain([intent]).collect(), preview: self.preview, consent })
-    }
-
-    fn manifests(&self, spec: &Spec, record: &Record, site: &Site) -> anyhow::Result<Vec<Manifest>> {
-        Renderer { spec, record, site }.everything(|component| {
-            Credentials::new(component, spec, record, &site.namespace, &self.keys).revision().to_owned()
-        })
-    }
-
-    fn hand_edits(&mut self, site: &Site, seen: &Observed) -> anyhow::Result<BTreeSet<(Kind, String)>> {
-        let Some((record, spec)) = seen.record.as_ref().zip(seen.spec()).filter(|_| self.purge.is_none()) else {
-            return Ok(BTreeSet::new());
-        };
-        let mut edited: BTreeSet<(Kind, String)> = BTreeSet::new();
-        for manifest in self.manifests(spec, record, site)? {
-            let mut fields: Vec<String> = seen
-                .find(manifest.kind, &manifest.name)
-                .map(|live| diff::hand_edits(&manifest, live))
-                .unwrap_or_default();
-            fields.retain(|field| {
-                !field.contains("RetentionPolicy") || self.spec.etcd.pvc_delete_policy == spec.etcd.pvc_delete_policy
-            });
-            if !fields.is_empty() {
-                self.preview
-                    .warnings
-                    .push(format!("{manifest} was edited by hand, and this overwrites {}", fields.join(", ")));
-                edited.insert((manifest.kind, manifest.name));
-            }
-        }
-        Ok(edited)
-    }
-
-    fn describe_changes(&mut self, site: &Site, seen: &Observed) -> anyhow::Result<()> {
-        let before: Option<&Spec> = self.opening.applied.as_ref();
-        let known: Vec<String> = before.map(validate::warnings).unwrap_or_default();
-        self.preview.warnings.extend(
-            validate::warnings(&self.spec).into_iter().filter(|warning| !known.contains(warning) || !seen.is_running()),
-        );
-        let Some(before) = before else { return Ok(()) };
-        self.preview.settings = diff::settings(before, &self.spec);
-        let settled = |spec: &Spec| {
-            self.opening.with(|record| {
-                record.found(spec.members());
-                record.target = Some(spec.clone());
-            })
-        };
-        if seen.is_running() {
-            self.preview.diff = diff::manifests(
-                &self.manifests(before, &settled(before), site)?,
-                &self.manifests(&self.spec, &settled(&self.spec), site)?,
-            );
-        }
-        let policy: Policy = self.spec.enforced_policy();
-        let lacks_field: bool = seen
-            .set()
-            .is_some_and(|set| !fate::has_policy_of_ours(set) && !fate::is_retained_by_hand(Occasion::Removal, seen));
-        if lacks_field && site.native_retention && self.spec.storage() == Storage::Claims {
-            let effect: &str = if policy == Policy::RETAIN {
-                "which changes nothing"
-            } else {
-                "so from now on kubectl delete or kubectl scale on etcd can destroy data too"
-            };
-            self.preview
-                .notes
-                .push(format!("The host now takes the retention policy. The StatefulSet gets {policy}, {effect}."));
-        }
-        Ok(())
-    }
-
-    fn describe_claims(&mut self, seen: &Observed, survey: &Survey) {
-        let collected: bool = survey.native_retention && self.opening.task.is_none();
-        let plan = |claim: &Claim| -> ClaimPlan {
-            match &self.opening.task {
-                Some(Task::Replace { aside: Some(aside), .. }) if aside.from == *claim.uid() => {
-                    ClaimPlan::of(claim, Verb::SetAside, seen)
-                }
-                _ if self.opening.dooms(claim) => ClaimPlan {
-                    deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
-                    ..ClaimPlan::of(claim, Verb::Delete, seen)
-                },
-                _ if self.growing(seen).any(|growing| growing == claim) => ClaimPlan::of(claim, Verb::Grow, seen),
-                _ => ClaimPlan::of(claim, Verb::Keep, seen),
-            }
-        };
-        let inherited: Vec<Claim> =
-            self.inherited(seen).filter(|object| object.kind == Kind::Claim).map(Claim::from).collect();
-        let present: Vec<&Claim> = seen.claims.iter().filter(|_| self.purge.is_none()).chain(&inherited).collect();
-        let default: Option<String> =
-            survey.classes.iter().flatten().find(|class| class.default).map(|class| class.name.clone());
-        let is_new = |ordinal: &Ordinal| {
-            !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.opening.dooms(claim))
-        };
-        let new = Ordinal::first(self.spec.members())
-            .filter(|ordinal| self.spec.storage() == Storage::Claims && is_new(ordinal));
-        let new = new.map(|ordinal| {
-            ClaimPlan::create(
-                ordinal.claim(),
-                Some(self.spec.etcd.pvc_size),
-                self.spec.etcd.storage_class.clone().or(default.clone()),
-            )
-        });
-        let plans: Vec<ClaimPlan> = present.iter().map(|claim| plan(claim)).chain(new).collect();
-        self.preview.claims.extend(plans);
-        let is_news: bool = !self.opening.doomed.is_empty()
-            || self.opening.applied.as_ref().map(Spec::enforced_policy) != Some(self.spec.enforced_policy());
-        if is_news
-            && !survey.native_retention
-            && self.opening.task.is_none()
-            && self.spec.storage() == Storage::Claims
-            && self.spec.enforced_policy() != Policy::RETAIN
-        {
-            self.preview.notes.push(format!("{}, so ctl deletes the claims itself.", why_not_native(survey)));
-        }
-    }
-}
-
-pub(super) fn why_not_native(survey: &Survey) -> String {
-    match survey.version {
-        Some(version) if version < Minor::NATIVE_RETENTION => {
-            format!("The host runs {version}, older than {}, and drops the retention policy", Minor::NATIVE_RETENTION)
-        }
-        _ => "The host has StatefulSetAutoDeletePVC off, and drops the retention policy".into(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! `etcd replace` and `etcd defrag`.
 
-use super::{Draft, busy, draft::Aim, protected, recorded};
+use super::{Draft, busy, draft::Aim, protected, recorded, require_idle};
 use crate::{
     failure::Failure,
     plan::{
@@ -9,7 +9,7 @@ use crate::{
         health,
     },
     spec::{Retention, Storage},
-    state::{Aside, Claim, Doomed, MemberState, Observed, Ordinal, Phase, Record, Task, Volume},
+    state::{Aside, Claim, Doomed, MemberState, Observed, Ordinal, Phase, Record, Task, Volume, is_quorum},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub fn replace(ordinal: Ordinal, old: OldVolume, seen: &Observed) -> Result<Draf
 fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
     let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
     let healthy: usize = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
-    if healthy > voters.len() / 2 || !voters.contains(&ordinal) {
+    if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
         return Ok(());
     }
     let hint: String = match health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy) {
@@ -107,13 +107,11 @@ fn aside(claim: &Claim, seen: &Observed) -> Result<Aside, Failure> {
 
 pub fn defragment(seen: &Observed) -> Result<Draft, Failure> {
     let record: &Record = recorded(seen)?;
-    if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
-        return Err(busy(record, seen));
-    }
+    require_idle(record, seen)?;
     require_member(Ordinal(0), record)?;
     if let Some(ailing) = record.in_state(MemberState::Voting).find(|ordinal| !seen.etcd.is_healthy(*ordinal)) {
         return Err(Failure::refused(format!("{ailing} is not healthy, so no other member can be spared"))
-            .hint(format!("see: {}", seen.scope.command("status"))));
+            .hint(seen.scope.see_status()));
     }
     let mut draft: Draft = Draft::in_place("Defragment etcd".into(), record, seen)?;
     draft.preview.steps = vec![

@@ -11,6 +11,7 @@ use crate::{
         skew,
     },
     state::{MemberState, Observed, Phase, Record, Stamp},
+    words::count,
 };
 
 /// The answer to what becomes of retained data.
@@ -59,22 +60,17 @@ pub fn draft(asked: &Asked<'_>, fresh: Fresh, seen: &Observed) -> Result<Option<
 }
 
 pub(super) fn describe(spec: &Spec) -> Vec<String> {
-    let count = |count: u32, noun: &str| -> String { format!("{count} {noun}{}", if count == 1 { "" } else { "s" }) };
+    let members: String = count(spec.members() as usize, "member");
     let store: String = match (&spec.etcd.external, spec.storage()) {
         (Some(external), _) => {
             format!("use the external etcd at {}, under {}", external.servers.join(", "), spec.etcd.key_prefix)
         }
         (None, Storage::EmptyDir) => {
-            format!("start etcd {} with {} on emptyDir", spec.etcd.version, count(spec.members(), "member"))
+            format!("start etcd {} with {members} on emptyDir", spec.etcd.version)
         }
-        (None, _) => format!(
-            "start etcd {} with {}, policy {}",
-            spec.etcd.version,
-            count(spec.members(), "member"),
-            spec.etcd.pvc_delete_policy
-        ),
+        (None, _) => format!("start etcd {} with {members}, policy {}", spec.etcd.version, spec.etcd.pvc_delete_policy),
     };
-    let servers: String = count(spec.components.of(spec.profile.api_server()).replicas, "API server");
+    let servers: String = count(spec.components.of(spec.profile.api_server()).replicas as usize, "API server");
     let rest: String = spec
         .karmada
         .as_ref()

@@ -2,6 +2,7 @@
 
 pub mod checks;
 pub mod deinit;
+mod describe;
 mod diff;
 mod draft;
 pub mod etcd;
@@ -60,6 +61,11 @@ fn recorded(seen: &Observed) -> Result<&Record, Failure> {
         Failure::refused("the plane has no record")
             .hint(format!("make one again from its claims: {}", seen.scope.command("init")))
     })
+}
+
+/// An unfinished `upgrade` is no obstacle, because the next change takes its place.
+fn require_idle(record: &Record, seen: &Observed) -> Result<(), Failure> {
+    if record.is_installed() && record.task.is_none() { Ok(()) } else { Err(busy(record, seen)) }
 }
 
 /// Refuses because of the command that has to finish first.

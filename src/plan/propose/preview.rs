@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::{
+    plan::fate::Fate,
     spec::{Size, layer::Difference},
     state::{Claim, Observed, Reclaim, Uid},
 };
@@ -51,6 +52,16 @@ pub enum Verb {
 pub enum Deleter {
     Kubernetes,
     Ctl,
+}
+
+impl From<Fate> for Verb {
+    fn from(fate: Fate) -> Self {
+        match fate {
+            Fate::Delete => Self::Delete,
+            Fate::Shared(_) => Self::Leave,
+            Fate::Keep | Fate::Protected => Self::Keep,
+        }
+    }
 }
 
 impl Preview {

@@ -11,8 +11,8 @@ use crate::{
         skew::{self, Ran},
     },
     state::{
-        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Stamp,
-        Task, karmadactl,
+        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Task,
+        karmadactl,
     },
 };
 
@@ -42,11 +42,15 @@ fn hold(draft: &mut Draft, contents: &Contents) {
     }
 }
 
-fn require_claims(spec: &Spec) -> Result<(), Failure> {
+fn elsewhere(seen: &Observed) -> String {
+    seen.scope.within("NAMESPACE").command("init --from-backup FILE")
+}
+
+fn require_claims(spec: &Spec, seen: &Observed) -> Result<(), Failure> {
     match spec.storage() {
         Storage::Claims => Ok(()),
         Storage::EmptyDir => Err(Failure::refused("old data can only be put on claims, and this plane uses emptyDir")
-            .hint("bring a backup up on claims: ctl init --from-backup FILE -n NAMESPACE")),
+            .hint(format!("bring a backup up on claims: {}", elsewhere(seen)))),
         Storage::External => Err(Failure::refused("the plane uses an external etcd, which ctl does not change")
             .hint("restore that with its own tools")),
     }
@@ -57,7 +61,7 @@ fn stoppable(seen: &Observed) -> Result<&Record, Failure> {
     if record.phase == Phase::Purging || matches!(record.task, Some(Task::Replace { aside: Some(_), .. })) {
         return Err(busy(record, seen));
     }
-    record.spec().map_or(Ok(()), require_claims).map(|()| record)
+    record.spec().map_or(Ok(()), |spec| require_claims(spec, seen)).map(|()| record)
 }
 
 fn steps(from: &str, spec: &Spec) -> Vec<String> {
@@ -76,14 +80,12 @@ pub fn restore(backup: &Backup, seen: &Observed) -> Result<Draft, Failure> {
             "the backup is of plane {} in namespace {}, and this is plane {}",
             contents.id, contents.namespace, record.id
         );
-        return Err(
-            Failure::refused(message).hint("bring it up beside this one: ctl init --from-backup FILE -n NAMESPACE")
-        );
+        return Err(Failure::refused(message).hint(format!("bring it up beside this one: {}", elsewhere(seen))));
     }
     if fate::is_protected(seen) {
         return Err(protected("a restore replaces its data", seen));
     }
-    let mut spec: Spec = record.applied.as_ref().or(record.spec()).unwrap_or(&contents.spec).clone();
+    let mut spec: Spec = record.present_spec().unwrap_or(&contents.spec).clone();
     spec.take_versions(&contents.spec, contents.ran);
     let keys: Keys = seen.keys().map(Keys::from).unwrap_or_default().with_belongings_of(&contents.keys);
     let mut draft: Draft = Draft::new(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
@@ -114,8 +116,7 @@ pub fn recover(survivor: Ordinal, seen: &Observed) -> Result<Draft, Failure> {
         .get(&survivor)
         .filter(|member| member.state == MemberState::Voting && !seen.lost_members(record).contains(&survivor));
     let member: &Member = member.ok_or_else(|| {
-        Failure::refused(format!("{survivor} has no data to rebuild from"))
-            .hint(format!("see: {}", seen.scope.command("status")))
+        Failure::refused(format!("{survivor} has no data to rebuild from")).hint(seen.scope.see_status())
     })?;
     if seen.etcd.roster.is_some() {
         let remedy: Option<String> = health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy);
@@ -154,12 +155,7 @@ pub fn predecessor(seen: &Observed) -> Result<Option<Record>, Failure> {
     if fate::is_protected(seen) {
         return Err(protected("its claims would pass to the new one", seen));
     }
-    Ok(Some(
-        seen.record
-            .clone()
-            .or_else(|| Stamp::rebuild_record(id, &seen.claims))
-            .unwrap_or_else(|| Record::new(id.clone())),
-    ))
+    Ok(Some(seen.best_record(id)))
 }
 
 /// `seen` is of the new plane, so a predecessor's objects are among its `others`.
@@ -176,7 +172,7 @@ pub fn from_backup(
     base.take_versions(&contents.spec, contents.ran);
     base.etcd.storage_mode = StorageMode::Pvc;
     let spec: Spec = request.resolve(Some(seen.spec().unwrap_or(&base)))?;
-    require_claims(&spec)?;
+    require_claims(&spec, seen)?;
     // What belongs to the old host's storage does not bind the new one.
     base.etcd = crate::spec::Etcd { key_prefix: base.etcd.key_prefix, ..spec.etcd.clone() };
     Failure::all_of(

@@ -1,6 +1,6 @@
 //! `upgrade` and `certs renew`.
 
-use super::{Draft, busy, draft::Aim, recorded};
+use super::{Draft, busy, draft::Aim, recorded, require_idle};
 use crate::{
     failure::{Failure, Reason},
     pki::{self, Authority, Keys},
@@ -27,9 +27,7 @@ pub fn draft(request: &Request, supplied: &Keys, seen: &Observed) -> Result<Draf
     {
         return Ok(amend(record, spec, seen));
     }
-    if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
-        return Err(busy(record, seen));
-    }
+    require_idle(record, seen)?;
     Failure::all_of(Reason::CheckFailed, problems(record, &spec))?;
     require_health(record, &changed, seen)?;
     let keys: Keys = with_supplied(Draft::in_place(String::new(), record, seen)?.keys, supplied, &spec, Some(seen))?;
@@ -81,7 +79,7 @@ fn amend(record: &Record, spec: Spec, seen: &Observed) -> Draft {
 
 /// Why the data that `record` describes cannot move to `spec`.
 pub(super) fn problems(record: &Record, spec: &Spec) -> Vec<String> {
-    let Some(current) = record.applied.as_ref().or(record.spec()) else { return Vec::new() };
+    let Some(current) = record.present_spec() else { return Vec::new() };
     let mut found: Vec<String> =
         [skew::fixed_problems(current, spec), skew::version_problems(record.ran, spec)].concat();
     let lone: bool = spec.storage() == Storage::EmptyDir && record.members.len() == 1 && record.applied.is_some();
@@ -122,9 +120,7 @@ fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Resul
     if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
         return Ok(());
     }
-    let hint: String = problem
-        .remedy
-        .map_or_else(|| format!("see: {}", seen.scope.command("status")), |remedy| format!("first run: {remedy}"));
+    let hint: String = problem.remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"));
     Err(Failure::refused(format!("etcd is not healthy: {}", problem.message)).hint(hint))
 }
 
@@ -185,9 +181,7 @@ pub(super) fn with_supplied(
 /// It asks for no healthy etcd, because expired certificates are what it mends.
 pub fn renew(validity: Option<Span>, seen: &Observed) -> Result<Draft, Failure> {
     let record: &Record = recorded(seen)?;
-    if !matches!(record.phase, Phase::Ready | Phase::Changing) || record.task.is_some() {
-        return Err(busy(record, seen));
-    }
+    require_idle(record, seen)?;
     let mut draft: Draft = Draft::in_place("Renew the plane's certificates".into(), record, seen)?;
     draft.spec.certificates.validity = validity.unwrap_or(draft.spec.certificates.validity);
     draft.opening.target = Some(draft.spec.clone());

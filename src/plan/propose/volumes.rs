@@ -12,7 +12,7 @@ use crate::{
         fate::{self, Fate},
     },
     spec::{Retention, Span},
-    state::{Claim, Doomed, Observed, Ordinal, Phase, PlaneId, Record, Stamp, Task, Volume},
+    state::{Claim, Doomed, Observed, Ordinal, Phase, PlaneId, Record, Stamp, Task, Volume, is_quorum},
 };
 
 /// An unknown age never matches.
@@ -156,7 +156,7 @@ pub fn recover(id: PlaneId, volumes: Vec<Volume>, seen: &Observed) -> Result<Pro
         claims: stamps().map(plan).collect(),
         ..Preview::new(format!("Bind the released volumes of plane {id} again"))
     };
-    if let Some((_, stamp)) = stamps().find(|(_, stamp)| volumes.len() as u32 <= stamp.members / 2) {
+    if let Some((_, stamp)) = stamps().find(|(_, stamp)| !is_quorum(volumes.len(), stamp.members as usize)) {
         preview.warnings.push(format!(
             "only {} of {} members' volumes are left, which is no quorum; afterwards use etcd recover",
             volumes.len(),

@@ -10,7 +10,7 @@ use crate::{
         step::{Stage, perform, until, until_gone},
     },
     spec::{Component, Milestone, Tier},
-    state::{Inside, Kind, Leadership, Manifest, Object, Pod, digest},
+    state::{Inside, Kind, Leadership, Manifest, Object, Pod, digest, sha256},
 };
 
 impl Plane<'_> {
@@ -78,10 +78,7 @@ impl Plane<'_> {
         let objects: Vec<Value> = self.renderer().setup(self.serving.keys.trust(Authority::Plane)?)?;
         let crds: Option<Vec<u8>> =
             self.spec.karmada.as_ref().and_then(|karmada| self.serving.keys.crds(karmada.version));
-        let digest: String = digest(&json!([
-            objects,
-            crds.as_ref().map(|archive| hex::encode(ring::digest::digest(&ring::digest::SHA256, archive)))
-        ]));
+        let digest: String = digest(&json!([objects, crds.as_deref().map(sha256)]));
         perform((self.inside()?.setup.as_ref() != Some(&digest)).then_some(Action::SetUp(Setup {
             objects,
             crds,

@@ -11,7 +11,7 @@ use crate::{
         Action, EtcdChange, Manner, Wait,
         step::{Stage, perform, save, until, until_gone},
     },
-    state::{Kind, Member, MemberState, Ordinal, Peer, Uid},
+    state::{Kind, Member, MemberState, Ordinal, Peer, Uid, is_quorum},
 };
 
 impl Plane<'_> {
@@ -65,7 +65,9 @@ impl Plane<'_> {
         let healthy: usize =
             staying.iter().filter_map(|other| other.ordinal).filter(|other| self.seen.etcd.is_healthy(*other)).count();
         let others: Vec<Ordinal> = staying.iter().filter_map(|other| other.ordinal).collect();
-        until(healthy > staying.len() / 2, || self.wait_for_members(&format!("a quorum without {ordinal}"), &others))?;
+        until(is_quorum(healthy, staying.len()), || {
+            self.wait_for_members(&format!("a quorum without {ordinal}"), &others)
+        })?;
         self.hand_over(ordinal)?;
         self.ask(EtcdChange::Remove(Some(ordinal), peer.id))
     }

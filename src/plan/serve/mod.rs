@@ -6,6 +6,7 @@ mod external;
 mod members;
 mod objects;
 mod seed;
+mod set;
 mod space;
 mod store;
 mod volumes;

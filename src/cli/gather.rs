@@ -1,0 +1,119 @@
+//! Puts together what a command asks for from its flags, its files and the environment.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use super::{Session, change::Extras, karmadactl, settings::Settings};
+use crate::{
+    download::Wanted,
+    failure::Failure,
+    files,
+    pki::{Authority, Keys},
+    spec::{
+        Version, file,
+        layer::{Layer, Request},
+    },
+};
+
+pub struct Gathered {
+    pub request: Request,
+    /// The certificates and keys that the settings name by path.
+    pub supplied: Keys,
+    pub extras: Extras,
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|error| error.to_string())?)
+    };
+    file::decode(&files::read_bounded(source, file::LARGEST).map_err(|error| error.to_string())?)
+}
+
+fn environment() -> Result<Layer, Failure> {
+    let given = |name: &str| -> Option<String> { env::var(name).ok().filter(|value| !value.is_empty()) };
+    let mut layer: Layer = Layer::default();
+    for (name, path) in [("CTL_KUBERNETES_VERSION", "kubernetesVersion"), ("CTL_ETCD_VERSION", "etcd.version")] {
+        layer.set(
+            path,
+            given(name)
+                .map(|text| text.parse::<Version>())
+                .transpose()
+                .map_err(|problem| Failure::invalid(format!("{name}: {problem}")))?,
+        );
+    }
+    layer.set("images.registry", given("CTL_IMAGE_REGISTRY"));
+    Ok(layer)
+}
+
+impl Settings {
+    pub fn gather(&self, session: &Session) -> Result<Gathered, Failure> {
+        let mut request: Request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
+        self.karmadactl.lay_into(&mut request.flags, session)?;
+        if let Some(path) = &self.config {
+            let unusable = |problem: String| Failure::invalid(format!("{}: {problem}", path.display()));
+            request.file = read_text(path)
+                .and_then(|text| {
+                    if karmadactl::is_config(&text) {
+                        karmadactl::read_config(&text, session)
+                    } else {
+                        file::parse(&text)
+                    }
+                })
+                .map_err(unusable)?;
+        }
+        let supplied: Keys =
+            supplied(&mut request, self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new("")))?;
+        let mut take = |setting: &str| -> Option<String> {
+            [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next()
+        };
+        let (place, sha256): (Option<String>, Option<String>) = (take("karmada.crds"), take("karmada.crdsSha256"));
+        request.check()?;
+        let crds: Wanted = Wanted::new(place, sha256)?;
+        Ok(Gathered {
+            request,
+            supplied,
+            extras: Extras {
+                crds,
+                take_over: self.external_etcd_take_over,
+                resume_controllers: self.resume_controllers,
+            },
+        })
+    }
+}
+
+/// Reads the certificates and keys that are named by path. Those in a file are relative to its folder.
+fn supplied(request: &mut Request, beside_file: &Path) -> Result<Keys, Failure> {
+    let mut supplied: Keys = Keys::default();
+    let (certificate, key): (String, String) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
+    for (setting, name) in [
+        ("certificates.caCertFile", certificate.as_str()),
+        ("certificates.caKeyFile", key.as_str()),
+        ("etcd.external.caFile", Keys::EXTERNAL_TRUST),
+        ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE),
+        ("etcd.external.keyFile", Keys::EXTERNAL_KEY),
+    ] {
+        let in_file: Option<PathBuf> = request.file.take_text(setting).map(|path| beside_file.join(path));
+        if let Some(path) = request.flags.take_text(setting).map(PathBuf::from).or(in_file) {
+            let text: String =
+                read_text(&path)
+                    .and_then(|text| {
+                        if text.contains("-----BEGIN ") { Ok(text) } else { Err("it is not in PEM format".into()) }
+                    })
+                    .map_err(|problem| Failure::invalid(format!("{}: {problem}", path.display())))?;
+            supplied.0.insert(name.to_owned(), text);
+        }
+    }
+    if (supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key)) && !supplied.can_sign(Authority::Plane)
+    {
+        return Err(Failure::invalid(
+            "--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key",
+        ));
+    }
+    Ok(supplied)
+}

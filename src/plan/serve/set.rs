@@ -1,0 +1,84 @@
+//! etcd's StatefulSet and its claims: their size, and the policy that ties the two together.
+
+use serde_json::json;
+
+use super::Plane;
+use crate::{
+    plan::{
+        Action, Wait, claims,
+        fate::{self, Occasion},
+        guard,
+        step::{Stage, perform, until},
+        stop,
+    },
+    render,
+    spec::{Policy, Retention, Size, Storage},
+    state::{Manifest, MemberState, Object, Ordinal},
+};
+
+impl Plane<'_> {
+    /// Left to the StatefulSet, a claim races its own pod: the scheduler backs off, and a binder that
+    /// loses a write to the set's controller tries again only after 15 seconds.
+    pub fn new_claims(&self) -> Stage<Vec<Action>> {
+        let starting = self.record.in_state(MemberState::Founding).chain(self.record.in_state(MemberState::Joining));
+        let claimless =
+            starting.filter(|ordinal| self.spec.storage() == Storage::Claims && self.seen.claim(*ordinal).is_none());
+        claimless.map(|ordinal| self.create_claim(ordinal)).collect()
+    }
+
+    pub fn create_claim(&self, ordinal: Ordinal) -> Stage<Action> {
+        let (size, class): (Size, Option<&str>) = (self.spec.etcd.pvc_size, self.spec.etcd.storage_class.as_deref());
+        Ok(Action::Create(render::claim(&self.record.id, &ordinal.claim(), size, class, None, json!({}))?))
+    }
+
+    /// A claim template cannot change, so the set is made anew around its running pods.
+    pub fn claim_sizes(&self) -> Stage {
+        let size: Size = self.spec.etcd.pvc_size;
+        let members = self
+            .seen
+            .claims
+            .iter()
+            .filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < self.spec.members()));
+        let small = members
+            .filter(|claim| claim.bound && !self.record.dooms(claim) && claim.size.is_some_and(|has| has < size));
+        let patch = || json!({"spec": {"resources": {"requests": {"storage": size}}}});
+        let grows: bool = self.record.applied.as_ref().is_some_and(|applied| applied.etcd.pvc_size < size);
+        perform(small.filter(|_| grows).map(|claim| Action::Patch {
+            target: claim.handle.clone(),
+            patch: patch(),
+            purpose: "growing",
+        }))?;
+        let template: Option<Size> =
+            self.seen.set().and_then(|set| set.part("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"));
+        if template.is_some_and(|has| has != size) || self.seen.set().is_none_or(Object::is_terminating) {
+            stop::release_set(self.record, self.seen)?;
+        }
+        Ok(())
+    }
+
+    pub fn stateful_set(&self) -> Stage<Manifest> {
+        let policy: Option<Policy> = self.renderer().set_policy();
+        // The smaller size and Retain go in one write, so the controller never sees one without the other.
+        let spares: bool = guard::condemned(self.seen, self.record.set_size()).any(|claim| !self.record.dooms(claim));
+        let for_now: Option<Policy> =
+            policy.map(|policy| if spares { Policy { when_scaled: Retention::Retain, ..policy } } else { policy });
+        let wanted: Manifest = self.renderer().etcd_set(for_now)?;
+        perform(self.apply(wanted.clone()))?;
+        let Some(live) = self.seen.set() else { return Ok(wanted) };
+        until(live.is_synced(), || Wait::new("etcd").on([live.handle()]))?;
+        let when_deleted: Option<Retention> = policy.map(|policy| policy.when_deleted);
+        claims::follow_policy(self.record, live, when_deleted, self.seen)?;
+        Ok(wanted)
+    }
+
+    /// Changes the policy and nothing else, so that it works on a plane in any state.
+    pub fn policy(&self) -> Stage {
+        let (Some(set), Some(policy)) = (self.seen.set(), self.renderer().set_policy()) else { return Ok(()) };
+        let differs = |occasion: Occasion| -> bool { fate::live(occasion, set) != Some(occasion.of(policy)) };
+        let patch = json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": policy.when_deleted, "whenScaled": policy.when_scaled}}});
+        let due: bool = differs(Occasion::Removal) || differs(Occasion::ScaleDown);
+        perform(due.then(|| Action::Patch { target: set.handle(), patch, purpose: "setting the policy of" }))?;
+        until(set.is_synced(), || Wait::new("etcd").on([set.handle()]))?;
+        claims::follow_policy(self.record, set, Some(policy.when_deleted), self.seen)
+    }
+}

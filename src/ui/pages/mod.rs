@@ -1,0 +1,53 @@
+//! How plans, reports and failures read.
+
+mod plan;
+mod status;
+mod volumes;
+
+pub use self::{
+    plan::{DRY_RUN, preview},
+    status::{certificates, planes, status},
+    volumes::{candidate, deleted, holdings, outliving, pruning, retained},
+};
+use std::fmt::Display;
+
+use console::Style;
+
+use super::Page;
+use crate::{failure::Failure, plan::propose::Verb};
+
+fn cell(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// A length of time in its largest unit.
+fn roughly(seconds: i64) -> String {
+    let units: [(&str, i64); 3] = [("d", 86_400), ("h", 3_600), ("m", 60)];
+    let (unit, length): (&str, i64) = units.into_iter().find(|(_, length)| seconds >= 2 * length).unwrap_or(("s", 1));
+    format!("{}{unit}", seconds.max(0) / length)
+}
+
+fn verb(verb: Verb) -> &'static str {
+    match verb {
+        Verb::Create => "create",
+        Verb::Keep => "keep",
+        Verb::Grow => "grow",
+        Verb::SetAside => "set aside",
+        Verb::Delete => "DELETE",
+        Verb::Leave => "leave",
+    }
+}
+
+pub fn failure(failure: &Failure) -> Page {
+    let page: Page = Page::default().led("error: ", Style::new().red().bold(), &failure.message);
+    // A command gets a line of its own, to be copied.
+    failure.hint.iter().flat_map(|hint| hint.lines()).enumerate().fold(page, |page, (index, line)| {
+        let lead: &str = if index == 0 { " hint: " } else { "       " };
+        match line.find(": ctl ").or(line.find(": kubectl ")).map(|at| line.split_at(at + 1)) {
+            Some((purpose, command)) => {
+                page.led(lead, Style::new().cyan(), purpose).verbatim(Style::new(), format!("        {command}"))
+            }
+            None => page.led(lead, Style::new().cyan(), line),
+        }
+    })
+}

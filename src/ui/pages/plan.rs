@@ -1,0 +1,69 @@
+//! A plan, before it is confirmed.
+
+use console::Style;
+use serde_json::Value;
+
+use super::{cell, verb};
+use crate::ui::Page;
+use crate::{
+    host::Host,
+    plan::propose::{ClaimPlan, Deleter, Preview},
+};
+
+pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
+
+pub fn place(title: &str, host: &Host) -> Page {
+    let namespace: Option<&String> = Some(&host.namespace).filter(|namespace| !namespace.is_empty());
+    Page::default()
+        .verbatim(Style::new().bold(), title)
+        .field("context", Some(&host.context))
+        .field("server", Some(&host.api.server))
+        .field("namespace", namespace)
+        .gap()
+}
+
+pub fn preview(preview: &Preview, host: &Host) -> Page {
+    let mut page: Page = place(&preview.summary, host);
+    for (index, step) in preview.steps.iter().enumerate() {
+        page = page.led(&format!("  {}. ", index + 1), Style::new(), step);
+    }
+    let value = |value: &Value| -> String {
+        value.as_str().map_or_else(|| if value.is_null() { "(unset)".into() } else { value.to_string() }, str::to_owned)
+    };
+    page = page
+        .gap()
+        .table(
+            ["SETTING", "FROM", "TO"],
+            preview.settings.iter().map(|change| [change.path.clone(), value(&change.from), value(&change.to)]),
+        )
+        .gap();
+    for line in preview.diff.lines() {
+        let style: Style = match line.trim_start().chars().next() {
+            Some('+') => Style::new().green(),
+            Some('-') => Style::new().red(),
+            _ => Style::new(),
+        };
+        page = page.verbatim(style, line);
+    }
+    page = page.gap().table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "FATE"], preview.claims.iter().map(claim_row)).gap();
+    page.each("", &Style::new(), &preview.notes).each("warning: ", &Style::new().yellow(), &preview.warnings).each(
+        "skipped check: ",
+        &Style::new().dim(),
+        &preview.skipped_checks,
+    )
+}
+
+fn claim_row(claim: &ClaimPlan) -> [String; 5] {
+    let by: &str = match claim.deleted_by {
+        Some(Deleter::Kubernetes) => ", by Kubernetes",
+        Some(Deleter::Ctl) => ", by ctl",
+        None => "",
+    };
+    [
+        claim.name.clone(),
+        cell(claim.size),
+        cell(claim.class.as_ref()),
+        cell(claim.reclaim_policy),
+        format!("{}{by}", verb(claim.fate)),
+    ]
+}

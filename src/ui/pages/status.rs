@@ -1,0 +1,115 @@
+//! How planes are.
+
+use console::Style;
+use indicatif::HumanBytes;
+use jiff::Timestamp;
+
+use super::{cell, holdings, roughly};
+use crate::ui::Page;
+use crate::{
+    host::Host,
+    pki::Expiry,
+    report::{Status, Summary},
+    state::{Maker, MemberState},
+};
+
+fn expiry(when: Timestamp, now: Timestamp) -> String {
+    let left: i64 = when.duration_since(now).as_secs();
+    format!(
+        "{} ({})",
+        when.strftime("%Y-%m-%d"),
+        if left > 0 { format!("in {}", roughly(left)) } else { "expired".into() }
+    )
+}
+
+pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
+    let summary: &Summary = &status.summary;
+    let phase: String = summary.phase.map_or_else(|| "without a record".into(), |phase| phase.to_string());
+    let members = status.members.iter().map(|member| {
+        let role: String = match (member.state, member.leader) {
+            (MemberState::Voting, true) => "leader".into(),
+            (MemberState::Voting, false) => "follower".into(),
+            (other, _) => format!("{other:?}").to_lowercase(),
+        };
+        let health: &str = if member.healthy { "yes" } else { "NO" };
+        [
+            member.name.clone(),
+            role,
+            health.into(),
+            cell(member.version),
+            cell(member.size_bytes.map(HumanBytes)),
+            cell(member.size_in_use_bytes.map(HumanBytes)),
+            cell(status.quota),
+        ]
+    });
+    let components = status.components.iter().map(|component| {
+        [component.name.into(), format!("{}/{}", component.ready, component.replicas), component.image.clone()]
+    });
+    let alarms: Vec<String> = status.alarms.iter().map(|alarm| format!("{alarm:?}").to_uppercase()).collect();
+    let page: Page = Page::default()
+        .verbatim(
+            Style::new().bold(),
+            format!("The plane in {} is {}", summary.namespace, if status.healthy { "healthy" } else { "not healthy" }),
+        )
+        .field("context", Some(&host.context))
+        .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
+        .field("profile", summary.profile)
+        .field("made by", (summary.maker == Maker::Karmadactl).then_some("karmadactl"))
+        .field("Karmada", summary.karmada_version)
+        .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
+        .field("Kubernetes", summary.kubernetes_version)
+        .field(
+            "etcd",
+            summary
+                .etcd_version
+                .map(|version| version.to_string())
+                .or(summary.etcd_replicas.map(|_| "external".into())),
+        )
+        .field("address", status.address.as_ref())
+        .field(
+            "policy",
+            summary.policy.map(|policy| format!("{policy}{}", if summary.protected { ", protected" } else { "" })),
+        )
+        .field("certificates", status.certificates_expire.map(|when| format!("the first ends {}", expiry(when, now))))
+        .field("alarms", Some(alarms.join(", ")).filter(|alarms| !alarms.is_empty()))
+        .gap()
+        .table(["MEMBER", "ROLE", "HEALTHY", "VERSION", "SIZE", "IN USE", "QUOTA"], members)
+        .gap()
+        .table(["COMPONENT", "READY", "IMAGE"], components)
+        .gap()
+        .then(holdings(&status.claims, false, now))
+        .gap()
+        .each("skipped check: ", &Style::new().dim(), &status.skipped_checks);
+    status.problems.iter().fold(page, |page, problem| {
+        let page: Page = page.led("problem: ", Style::new().red(), &problem.message);
+        problem
+            .remedy
+            .iter()
+            .fold(page, |page, remedy| page.verbatim(Style::new().cyan(), format!("    run: {remedy}")))
+    })
+}
+
+pub fn planes(planes: &[Summary]) -> Page {
+    let row = |plane: &Summary| -> [String; 7] {
+        let policy: String = cell(plane.policy).replace("whenDeleted=", "").replace(",whenScaled=", "/");
+        let policy: String = if plane.protected { "protected".into() } else { policy };
+        [
+            plane.namespace.clone(),
+            if plane.maker == Maker::Karmadactl { "karmadactl".into() } else { cell(plane.profile) },
+            cell(plane.phase),
+            cell(plane.karmada_version.or(plane.kubernetes_version)),
+            cell(plane.etcd_version),
+            plane.claim_count.to_string(),
+            policy,
+        ]
+    };
+    Page::default()
+        .table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY"], planes.iter().map(row))
+}
+
+pub fn certificates(certificates: &[Expiry], now: Timestamp) -> Page {
+    Page::default().table(
+        ["SECRET", "CERTIFICATE", "ENDS"],
+        certificates.iter().map(|entry| [entry.secret.clone(), entry.name.clone(), expiry(entry.expires, now)]),
+    )
+}

@@ -1,0 +1,17 @@
+//! Wording that plans, reports and hints share.
+
+use std::path::Path;
+
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// As a shell needs it, in a command that is suggested.
+pub fn quoted(word: &str) -> String {
+    let is_plain: bool = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,@".contains(c));
+    if is_plain { word.to_owned() } else { shlex::try_quote(word).map(Into::into).unwrap_or_default() }
+}
+
+pub fn quoted_path(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}
