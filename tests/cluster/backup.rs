@@ -77,6 +77,13 @@ fn a_backup_comes_up_on_another_host_beside_retained_data() {
     assert!(original.objects().is_empty());
 
     copy.without_writes("restore plane.tar --yes").exits(3).says("init --from-backup");
+    let elsewhere = Plane::new(on_new()).ctl(&format!("restore {file} --context test-new")).exits(4);
+    assert!(
+        elsewhere
+            .stderr
+            .lines()
+            .any(|line| line.contains("init --from-backup") && line.ends_with("--context test-new"))
+    );
     copy.without_writes("init --from-backup plane.tar").exits(3).says("has a plane already");
     copy.ctl("deinit --yes").ok();
     let retained = copy.disk(0).join(copy.record()["id"].as_str().unwrap()).join("1/member/snap/db");
@@ -98,7 +105,7 @@ fn a_copy_can_have_new_keys_and_another_size() {
     let piped = original.command("backup -").output().unwrap();
     assert!(piped.status.success());
     fs::write(copy.file("plane.tar"), piped.stdout).unwrap();
-    copy.ctl("init --from-backup plane.tar --new-keys --etcd-replicas 3").ok().says("new keys");
+    copy.ctl("init --from-backup plane.tar --etcd-replicas 3 --new-keys").ok().says("new keys");
     copy.assert_serves(3);
     assert_ne!(copy.get("secret ctl-keys")["data"]["ca.crt"], original.get("secret ctl-keys")["data"]["ca.crt"]);
 

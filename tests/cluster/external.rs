@@ -10,11 +10,12 @@ use crate::support::{Plane, on_new};
 /// Puts the client's files into `tenant`'s home, and gives the flags that name them.
 fn lease(landlord: &Plane, tenant: &Plane) -> String {
     let secret = landlord.get("secret kube-apiserver-certs");
-    for file in ["etcd-ca.crt", "etcd-client.crt", "etcd-client.key"] {
-        fs::write(tenant.file(file), BASE64_STANDARD.decode(secret["data"][file].as_str().unwrap()).unwrap()).unwrap();
+    for file in ["ca.crt", "client.crt", "client.key"] {
+        let encoded = secret["data"][format!("etcd-{file}")].as_str().unwrap();
+        fs::write(tenant.file(file), BASE64_STANDARD.decode(encoded).unwrap()).unwrap();
     }
     format!(
-        "--external-etcd-servers https://etcd-0.{}.svc:2379 --external-etcd-ca-cert-path etcd-ca.crt --external-etcd-client-cert-path etcd-client.crt --external-etcd-client-key-path etcd-client.key",
+        "--external-etcd-servers https://etcd-0.{}.svc:2379 --external-etcd-ca-cert-path ca.crt --external-etcd-client-cert-path client.crt --external-etcd-client-key-path client.key",
         landlord.namespace
     )
 }
@@ -27,14 +28,16 @@ fn a_prefix_has_one_plane_and_deinit_leaves_the_data() {
     lease(&landlord, &second);
     first.ctl(&format!("init {external}")).exits(3).says("already has keys under /registry/");
     first.ctl(&format!("init {}", external.replace("etcd-0.", "nowhere."))).exits(3).says("cannot be reached");
-    first.ctl(&format!("init {external} --external-etcd-key-prefix /first")).ok();
+    let line = "init --external-etcd-servers https://etcd.example.com:2379 --external-etcd-key-prefix /team-a \
+                --external-etcd-ca-cert-path ca.crt --external-etcd-client-cert-path client.crt --external-etcd-client-key-path client.key";
+    first.ctl(&line.replace("etcd.example.com", &format!("etcd-0.{}.svc", landlord.namespace))).ok();
     first.mark("marker");
     first.assert_serves(0);
-    for prefix in ["/first", "/first/within"] {
+    for prefix in ["/team-a", "/team-a/within"] {
         second.ctl(&format!("init {external} --external-etcd-key-prefix {prefix}")).exits(3).says("is used by plane");
     }
     first.ctl("deinit --etcd-pvc-delete-policy Delete --yes").ok().says("external etcd was not touched");
-    second.ctl(&format!("init {external} --external-etcd-key-prefix /first --external-etcd-take-over")).ok();
+    second.ctl(&format!("init {external} --external-etcd-key-prefix /team-a --external-etcd-take-over")).ok();
     second.assert_serves(0);
 }
 
@@ -49,8 +52,8 @@ fn a_plane_moves_only_to_an_etcd_with_the_same_data() {
     plane.ctl(&format!("upgrade {external} --yes")).exits(3).says("does not hold the same data");
     plane.assert_serves(1);
 
-    let files = ["etcd-ca.crt", "etcd-client.crt", "etcd-client.key"]
-        .map(|file| format!("--from-file {}", plane.file(file).display()));
+    let files = ["ca.crt", "client.crt", "client.key"]
+        .map(|file| format!("--from-file etcd-{file}={}", plane.file(file).display()));
     plane.kubectl(&format!("create secret generic to {}", files.join(" ")));
     let command = format!(
         "etcdctl make-mirror --prefix /moved --endpoints https://etcd-0.{}.svc:2379 --cacert /from/etcd-ca.crt --cert /from/etcd-client.crt --key /from/etcd-client.key \

@@ -138,3 +138,19 @@ fn a_host_that_goes_silent_ends_the_run() {
     assert!(["HostUnreachable", "TimedOut"].contains(&ran.json()["reason"].as_str().unwrap()), "{ran}");
     binary::run(&mut proxy.command(&plane, "status --timeout 2s")).exits(1).says("does not answer");
 }
+
+/// Each goes on until it opens its first tunnel, where other patiences than the host's apply.
+#[test]
+fn silence_is_told_from_a_plane_that_does_not_answer() {
+    let plane = Plane::install(on_new(), "");
+    for (line, code) in [("status", 1), ("backup plane.tar", 1), ("connect -- true", 125)] {
+        let mut silent = false;
+        let proxy = Proxy::start(&plane, move |request| {
+            silent |= request.path.contains("/portforward");
+            if silent { Treatment::Silence } else { Treatment::Pass }
+        });
+        let ran = binary::run(&mut proxy.command(&plane, &format!("--timeout 6s {line}")));
+        ran.exits(code).says("cannot reach http://127.0.0.1").says("once the host answers");
+    }
+    assert!(!plane.file("plane.tar").exists());
+}

@@ -82,15 +82,15 @@ fn assert_propagates(plane: &Plane, name: &str) {
 fn it_propagates_across_deinit_upgrade_and_restore() {
     let plane = Plane::new(on_new());
     let reported = "--kube-image-registry=registry.k8s.io --storage-classes-name=standard --etcd-pvc-size='30Gi' --etcd-storage-mode='PVC' \
-                    --wait-component-ready-timeout=360 --etcd-replicas 3 --karmada-apiserver-replicas 3";
-    plane.ctl(&format!("init --profile karmada {reported} {}", crds())).ok().says(":32443");
-    plane.ctl("kubeconfig --file k").ok();
-    join(&plane, "k");
+                    --wait-component-ready-timeout=360 --karmada-apiserver-replicas 3";
+    plane.ctl(&format!("init --profile karmada --etcd-replicas 3 {reported} {}", crds())).ok().says(":32443");
+    plane.ctl("kubeconfig --file karmada.config").ok();
+    join(&plane, "karmada.config");
     assert_propagates(&plane, "first");
-    karmadactl(&plane, "--kubeconfig k token create --print-register-command").ok().says("register");
-    karmadactl(&plane, "--kubeconfig k get deployments -A").ok().says("first");
+    karmadactl(&plane, "--kubeconfig karmada.config token create --print-register-command").ok().says("register");
+    karmadactl(&plane, "--kubeconfig karmada.config get deployments -A").ok().says("first");
     // A member cluster decides for itself what a user may do, and knows only this group.
-    plane.ctl("kubeconfig --file masters --user system:admin --group system:masters").ok();
+    plane.ctl("kubeconfig --user system:admin --group system:masters --ttl 8h --file masters").ok();
     eventually("get to reach the member", || {
         karmadactl(
             &plane,
@@ -132,7 +132,7 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
     karmadactl(
         &plane,
         &format!(
-            "--kubeconfig k unjoin {name} --cluster-namespace {name}-join --cluster-context test-new --cluster-kubeconfig {}",
+            "--kubeconfig karmada.config unjoin {name} --cluster-namespace {name}-join --cluster-context test-new --cluster-kubeconfig {}",
             plane.host.kubeconfig.display()
         ),
     )
@@ -163,11 +163,11 @@ fn an_install_of_karmadactl_moves_under_ctl() {
     plane.ctl("status").ok().says("karmadactl").says("1.18.2");
     plane.without_writes("upgrade --etcd-replicas 3 --yes").exits(3).says("deinit --backup");
     let (claims, database) = (plane.uids("pvc"), plane.disk(0).join("member/snap/db"));
-    plane.ctl("deinit --backup plane.tar --yes").ok();
+    plane.ctl("deinit --backup karmada.tar --yes").ok();
     assert!(plane.uids("pods,deploy,sts,svc").is_empty() && plane.uids("secrets").contains_key("karmada-cert"));
     let left = fs::read(&database).unwrap();
 
-    plane.ctl("init --from-backup plane.tar").ok().says(":32444");
+    plane.ctl("init --from-backup karmada.tar").ok().says(":32444");
     assert!(plane.uids("pvc") == claims && fs::read(&database).unwrap() == left);
     assert!(with_old("get clusters").contains(name));
     fs::write(

@@ -1,10 +1,10 @@
 //! Promise 5: `ctl` is killed just after its Nth write has reached the host, and the same command is run again.
-//! A plain run tries one N that `CTL_TEST_SEED` chooses. `--all` kills at every write: each rerun is killed
-//! too, one write further on, so that a single pass resumes from every state that the command goes through.
+//! A plain run tries one N that `CTL_TEST_SEED` chooses, and `--all` tries every N.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, OnceLock},
+    cmp::Ordering,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -14,31 +14,34 @@ use crate::{
     binary::Ran,
     support::{
         Host, Plane, on_new, on_old,
-        proxy::{Proxy, Request, Treatment},
+        proxy::{Proxy, Treatment},
         seed,
     },
     volumes::lose_the_namespace,
 };
 
-/// Says whether the command made a write that `is_fatal`. If not, it has run to its end.
-fn kill_at(plane: &Plane, line: &str, mut is_fatal: impl FnMut(&Request) -> bool + Send + 'static) -> bool {
+/// Says whether the command made an `nth` write. If not, it has run to its end.
+fn kill_at(plane: &Plane, line: &str, nth: usize) -> bool {
     let process = Arc::new(OnceLock::<Pid>::new());
-    let (victim, mut dying) = (process.clone(), false);
+    let (victim, mut writes) = (process.clone(), 0);
     let proxy = Proxy::start(plane, move |request| {
-        let victim = victim.clone();
-        if request.is_write() && dying {
-            return Treatment::Silence;
-        }
-        if !request.is_write() || !is_fatal(request) {
+        if !request.is_write() {
             return Treatment::Pass;
         }
-        dying = true;
-        Treatment::LoseReply(Box::new(move || kill_process(*victim.wait(), Signal::KILL).unwrap()))
+        writes += 1;
+        let victim = victim.clone();
+        match writes.cmp(&nth) {
+            Ordering::Less => Treatment::Pass,
+            Ordering::Equal => {
+                Treatment::LoseReply(Box::new(move || kill_process(*victim.wait(), Signal::KILL).unwrap()))
+            }
+            Ordering::Greater => Treatment::Silence,
+        }
     });
     let child = proxy.command(plane, line).spawn().unwrap();
     process.set(Pid::from_child(&child)).unwrap();
     let ran = Ran::from(child.wait_with_output().unwrap());
-    println!("$ ctl {line}, to be killed\n{ran}");
+    println!("$ ctl {line}, to be killed at write {nth}\n{ran}");
     if ran.code.is_some() {
         ran.ok();
         return false;
@@ -51,8 +54,6 @@ fn kill_at(plane: &Plane, line: &str, mut is_fatal: impl FnMut(&Request) -> bool
     true
 }
 
-const IN_TURN: usize = 0;
-
 struct Round<'a> {
     plane: &'a Plane,
     nth: usize,
@@ -62,50 +63,16 @@ struct Round<'a> {
 
 impl Round<'_> {
     fn cut_short(&mut self, line: &str) -> bool {
-        let mut left = self.nth;
-        let killed = kill_at(self.plane, line, move |_| {
-            left -= 1;
-            left == 0
-        });
-        *self.kills.entry(line.to_owned()).or_default() += usize::from(killed);
+        let killed = kill_at(self.plane, line, self.nth);
+        // An upgrade's version alternates.
+        *self.kills.entry(line.split(" 3.5.").next().unwrap().to_owned()).or_default() += usize::from(killed);
         self.killed |= killed;
         killed
     }
 
     fn survive(&mut self, line: &str) {
-        if self.nth == IN_TURN {
-            self.survive_every_kill(line);
-        } else if self.cut_short(line) {
+        if self.cut_short(line) {
             self.plane.ctl(line).ok();
-        }
-    }
-
-    /// Kills each run at the first write that no run before it made, until one gets to its end.
-    fn survive_every_kill(&mut self, line: &str) {
-        let made = Arc::new(Mutex::new(BTreeSet::new()));
-        // These two do their work again whenever they are run, so a kill after their last write is their end.
-        let life = ["restore", "etcd replace"]
-            .iter()
-            .any(|verb| line.starts_with(verb))
-            .then(|| self.plane.record()["lastLife"].take());
-        loop {
-            let made = made.clone();
-            let is_new = move |request: &Request| {
-                !request.path.contains("/leases") && made.lock().unwrap().insert(request.gist())
-            };
-            if !kill_at(self.plane, line, is_new) {
-                return;
-            }
-            let kills = self.kills.entry(line.to_owned()).or_default();
-            *kills += 1;
-            assert!(*kills < 100, "ctl {line} makes no progress");
-            if life
-                .as_ref()
-                .map(|life| (life, self.plane.record()))
-                .is_some_and(|(life, record)| record["phase"] == "ready" && record["lastLife"] != *life)
-            {
-                return;
-            }
         }
     }
 }
@@ -115,24 +82,24 @@ enum Reach {
     /// One N, up to this.
     Sample(u64),
     Every,
-    /// One round, in which the second run is killed too, a write further on, and so forth.
-    InTurn,
+    /// From this N on. Two tests that run side by side share the longest scenario.
+    EveryOther(usize),
 }
 
 /// Someone else's claim stands by throughout, with the name of a member that the plane never has.
 fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
     let (mut kills, mut bystander) = (BTreeMap::new(), None);
-    let points = match reach {
-        Reach::Sample(most) => (seed() % most + 1) as usize..(seed() % most + 2) as usize,
-        Reach::Every => 1..usize::MAX,
-        Reach::InTurn => IN_TURN..IN_TURN + 1,
+    let (first, step) = match reach {
+        Reach::Sample(most) => ((seed() % most + 1) as usize, 0),
+        Reach::Every => (1, 1),
+        Reach::EveryOther(first) => (first, 2),
     };
-    for nth in points {
+    for nth in (0..).map(|turn| first + turn * step) {
         let mut this = Round { plane, nth, kills: &mut kills, killed: false };
         round(&mut this);
         let foreign = plane.uids("pvc -l !ctl.internal/plane-id");
         assert_eq!(&foreign, bystander.get_or_insert(foreign.clone()));
-        if !this.killed {
+        if !this.killed || step == 0 {
             break;
         }
     }
@@ -270,20 +237,32 @@ fn recovering_volumes(host: &'static Host, reach: Reach) {
     plane.assert_serves(1);
 }
 
-macro_rules! exhaust {
-    ($name:ident, $reach:ident: $($scenario:ident $host:ident),*) => {
-        mod $name {
-            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario(super::$host(), super::Reach::$reach) })*
-        }
-    };
+mod at_every_write {
+    use super::{Reach, on_new, on_old};
+
+    macro_rules! exhaust {
+        ($($scenario:ident $host:ident),*) => {
+            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario($host(), Reach::Every) })*
+        };
+    }
+
+    exhaust!(
+        init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, version_upgrade on_old, replacing_a_member on_new,
+        restoring on_old, recovering_volumes on_new, init_then_deinit on_new, upgrade_then_deinit on_old
+    );
+
+    #[test]
+    #[ignore = "runs with --all"]
+    fn both_ways_of_scaling_at_odd_ones() {
+        super::scaling_both_ways(on_old(), Reach::EveryOther(1));
+    }
+
+    #[test]
+    #[ignore = "runs with --all"]
+    fn both_ways_of_scaling_at_even_ones() {
+        super::scaling_both_ways(on_new(), Reach::EveryOther(2));
+    }
 }
-
-exhaust!(at_every_write, Every: init_then_deinit on_new, upgrade_then_deinit on_old);
-
-exhaust!(again_and_again, InTurn:
-    init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, version_upgrade on_old, scaling_both_ways on_old,
-    replacing_a_member on_new, restoring on_old, recovering_volumes on_new
-);
 
 #[test]
 fn at_one_write_of_init_and_deinit() {

@@ -1,5 +1,5 @@
-//! Runs each `ctl` line of the manual's `sh` blocks on one plane. Those in `console` blocks need an
-//! accident or Karmada: they are parsed by a unit test, and run by the tests of their own subject.
+//! The manual's commands are run: those of `sh` blocks here, on one plane, and those of `console` blocks,
+//! which need an accident or Karmada, by the tests of their subject.
 
 use std::fs;
 
@@ -24,4 +24,23 @@ fn its_commands_work() {
         }
     }
     plane.assert_serves(3);
+}
+
+#[test]
+fn the_tests_of_each_subject_run_its_other_commands() {
+    let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster")).unwrap();
+    let flat =
+        |text: &str| text.replace("\\\n", " ").split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    let tests = flat(&sources.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok()).collect::<String>());
+    for page in ["../README", "backup", "karmada", "upgrades"] {
+        let session = flat(&blocks(page, "console").concat());
+        let lines: Vec<&str> = session.lines().filter_map(|line| line.strip_prefix("$ ctl ")).collect();
+        assert!(!lines.is_empty(), "{page}");
+        for line in lines {
+            // Each test has a namespace of its own.
+            let namespace = line.split_once(" -n ").map(|(_, rest)| format!(" -n {}", rest.split(' ').next().unwrap()));
+            let line = namespace.map_or(line.to_owned(), |flag| line.replace(&flag, ""));
+            assert!(tests.contains(&format!("\"{line}")), "no test runs this line of {page}: {line}");
+        }
+    }
 }

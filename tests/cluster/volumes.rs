@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     on_hosts,
-    support::{Host, Plane, eventually, on_new},
+    support::{Host, Plane, answer, eventually, on_new},
 };
 
 fn states(plane: &Plane) -> Vec<String> {
@@ -29,6 +29,7 @@ fn a_deleted_namespace_is_recovered(host: &'static Host) {
     plane.ctl("restore plane.tar --yes").ok();
     plane.mark("later");
     let (volume, disks) = (plane.volume("etcd-data-etcd-0"), [0, 1, 2].map(|ordinal| plane.disk(ordinal)));
+    let surplus = plane.volume("etcd-data-etcd-2");
     lose_the_namespace(&plane);
     eventually("all to be released", || states(&plane) == ["released"; 3]);
 
@@ -38,6 +39,7 @@ fn a_deleted_namespace_is_recovered(host: &'static Host) {
     plane.assert_serves(1);
     assert!(plane.has("later"));
 
+    plane.ctl("volumes prune -A --dry-run").ok().says(&surplus);
     plane.ctl("volumes prune --yes").ok();
     assert_eq!(disks.each_ref().map(|disk| disk.exists()), [true, false, false]);
     plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes").ok().says("outlives its claim");
@@ -57,6 +59,7 @@ fn recover_asks_which_of_several_planes() {
     eventually("both to be released", || states(&plane).len() == 2);
     plane.without_writes("volumes recover --yes").exits(3).says(&first);
     Plane::new(on_new()).without_writes("volumes recover --yes").exits(4);
+    assert!(answer(&plane, "volumes recover", &[("Stop", "\n"), ("[y/N]", "\n")], 3).contains("Bind the released"));
     plane.ctl(&format!("volumes recover --plane {first} --yes")).ok();
     plane.ctl("init --reuse-data").ok();
     plane.assert_serves(1);
@@ -82,7 +85,9 @@ fn prune_takes_only_what_nothing_uses() {
     plane.kubectl("annotate pvc etcd-data-etcd-1 ctl.internal/unused-since-");
     plane.kubectl("annotate pvc etcd-data-etcd-2 --overwrite ctl.internal/unused-since=2020-01-01T00:00:00Z");
     plane.without_writes("volumes prune --older-than 30d").exits(3).says("--yes");
-    plane.ctl("volumes prune --older-than 30d --yes").ok();
+    // No other test's volume is as old as this.
+    answer(&plane, "volumes prune -A --older-than 30d", &[("number of volumes", "2\n")], 3);
+    answer(&plane, "volumes prune -A --older-than 30d", &[("number of volumes", "1\n")], 0);
     assert_eq!(plane.claims().into_keys().collect::<Vec<_>>(), ["etcd-data-etcd-0", "etcd-data-etcd-1"]);
 
     plane.borrow("etcd-data-etcd-1");

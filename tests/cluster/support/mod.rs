@@ -1,11 +1,12 @@
 mod host;
 mod plane;
 pub mod proxy;
+mod terminal;
 mod writer;
 
 use std::time::{Duration, Instant};
 
-pub use self::{host::*, plane::Plane, writer::Writer};
+pub use self::{host::*, plane::Plane, terminal::answer, writer::Writer};
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -27,7 +27,6 @@ use super::Plane;
 pub struct Request {
     pub method: String,
     pub path: String,
-    body: Vec<u8>,
 }
 
 impl Request {
@@ -35,23 +34,6 @@ impl Request {
     pub fn is_write(&self) -> bool {
         let stores_nothing = self.path.contains("dryRun") || self.path.contains("authorization.k8s.io");
         self.method != "GET" && !stores_nothing && !(self.method == "PUT" && self.path.contains("/leases/"))
-    }
-
-    /// The same for a write that is made again, by a helper pod of another name or at another time.
-    pub fn gist(&self) -> String {
-        let body: serde_json::Value = serde_json::from_slice(&self.body).unwrap();
-        match self.path.split_once("/pods") {
-            Some((_, pod)) if pod.is_empty() || pod.contains("ctl-helper") => {
-                format!("{} {}", self.method, body["spec"])
-            }
-            _ => format!(
-                "{} {} {} {}",
-                self.method,
-                self.path,
-                body["preconditions"],
-                json!([body["data"], body["spec"], body["metadata"]["annotations"]["ctl.internal/stamp"]])
-            ),
-        }
     }
 
     pub fn is_stream(&self) -> bool {
@@ -143,11 +125,7 @@ async fn relay(client: TcpStream, server: String, tls: TlsConnector, decide: Dec
     let mut body = vec![0; header("content-length:").map_or(0, |length| length.parse().unwrap())];
     client.read_exact(&mut body).await?;
     let mut parts = head.split(' ').map(str::to_owned);
-    let treatment = decide.lock().unwrap()(&Request {
-        method: parts.next().unwrap(),
-        path: parts.next().unwrap(),
-        body: body.clone(),
-    });
+    let treatment = decide.lock().unwrap()(&Request { method: parts.next().unwrap(), path: parts.next().unwrap() });
     match treatment {
         Treatment::Reset => return client.get_ref().set_zero_linger(),
         Treatment::Silence => return std::future::pending().await,
