@@ -6,6 +6,10 @@ macro_rules! keywords {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
         pub enum $name { $($variant),+ }
 
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+        }
+
         impl std::fmt::Display for $name {
             fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 out.write_str(match self { $(Self::$variant => $word),+ })
@@ -18,7 +22,7 @@ macro_rules! keywords {
             fn from_str(text: &str) -> Result<Self, String> {
                 $(if text.eq_ignore_ascii_case($word) { return Ok(Self::$variant); })+
                 $(if text.eq_ignore_ascii_case($other) { return Err($why.to_owned()); })?
-                Err(format!("{text:?} is not {}; use {}", $what, [$($word),+].join(" or ")))
+                Err(format!("{text:?} is not {}; use {}", $what, Self::WORDS.join(" or ")))
             }
         }
 
@@ -28,7 +32,7 @@ macro_rules! keywords {
             }
 
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({"type": "string", "enum": [$($word),+]})
+                schemars::json_schema!({"type": "string", "enum": Self::WORDS})
             }
         }
     };

@@ -124,7 +124,11 @@ fn completions_man_pages_and_the_kubectl_plugin() {
     for shell in ["bash", "zsh", "fish"] {
         home.ctl(&format!("completion {shell}")).ok().says("etcd-pvc-delete-policy");
     }
+    let complete = r#"source <("$0" completion bash); COMP_WORDS=(ctl deinit --etcd-pvc-delete-policy R); COMP_CWORD=3
+                      _ctl ctl R --etcd-pvc-delete-policy; echo "${COMPREPLY[@]}""#;
+    assert_eq!(binary::run(Command::new("bash").args(["-c", complete]).arg(binary::path())).ok().stdout, "Retain\n");
     home.ctl("man pages").ok();
+    assert!(fs::read_to_string(home.0.path().join("pages/ctl-deinit.1")).unwrap().contains("How long each wait"));
     assert!(fs::read_to_string(home.0.path().join("pages/ctl-volumes-prune.1")).unwrap().contains(r"\-\-older\-than"));
     let link = home.0.path().join("kubectl-ctl");
     std::os::unix::fs::symlink(binary::path(), &link).unwrap();

@@ -43,7 +43,8 @@ pub fn failure(failure: &Failure) -> Page {
     // A command gets a line of its own, to be copied.
     failure.hint.iter().flat_map(|hint| hint.lines()).enumerate().fold(page, |page, (index, line)| {
         let lead: &str = if index == 0 { " hint: " } else { "       " };
-        match line.find(": ctl ").or(line.find(": kubectl ")).map(|at| line.split_at(at + 1)) {
+        let is_brief: bool = line.starts_with("see: ") && line.len() < 70;
+        match line.find(": ctl ").or(line.find(": kubectl ")).filter(|_| !is_brief).map(|at| line.split_at(at + 1)) {
             Some((purpose, command)) => {
                 page.led(lead, Style::new().cyan(), purpose).verbatim(Style::new(), format!("        {command}"))
             }
