@@ -61,6 +61,11 @@ impl PlaneApi {
         }
     }
 
+    /// A server takes connections seconds before it answers, and meanwhile there is more to look at.
+    pub async fn is_ready(&self) -> bool {
+        self.api.with_patience(Duration::from_secs(1)).fetch(&Call::get("/readyz".into()), |_| false).await.is_ok()
+    }
+
     pub async fn observe(&self) -> Result<Inside, String> {
         let look = async {
             let setup: Option<Value> = self.ask(Call::get(SETUP.into())).await?;

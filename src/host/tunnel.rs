@@ -47,7 +47,7 @@ pub async fn open(host: &Host, pod: &str, port: u16) -> Result<Tunnel> {
     Ok(Tunnel { stream: Box::new(stream), keeper: Box::new(Forwarding(forwarder)) })
 }
 
-/// A port on loopback that leads to a ready pod of one component, whichever that is at the time.
+/// A port on loopback that leads to a pod of one component: a ready one if there is any at the time.
 pub struct Gateway {
     pub port: u16,
     route: Arc<Route>,
@@ -130,9 +130,12 @@ impl Route {
             Some(pod) => pod,
             None => {
                 let listed = self.host.list(Kind::Pod, &[("labelSelector", &self.selector)]).await?;
-                let newest: Option<Pod> =
-                    listed.iter().map(Pod::from).filter(|pod| pod.ready).max_by_key(|pod| pod.created);
-                newest.context("no API server is ready")?.handle.name
+                let newest: Option<Pod> = listed
+                    .iter()
+                    .map(Pod::from)
+                    .filter(|pod| pod.running && !pod.terminating)
+                    .max_by_key(|pod| (pod.ready, pod.created));
+                newest.context("no API server runs")?.handle.name
             }
         };
         let tunnel: Tunnel = open(&self.host, &pod, self.port).await?;

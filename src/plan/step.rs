@@ -36,6 +36,8 @@ pub struct Wait {
     pub patience: Option<Duration>,
     /// More waiting will not help.
     pub hopeless: bool,
+    /// It is for an API server or a controller, so asking etcd again would only add load.
+    pub above_etcd: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +107,19 @@ pub enum EtcdChange {
     Compact,
     Defragment(Ordinal),
     ClearSpaceAlarm,
+}
+
+impl Step {
+    /// Whether etcd's answers from before this step are as good after it.
+    pub fn leaves_etcd_alone(&self) -> bool {
+        let is_aside =
+            |action: &Action| -> bool { !action.is_final() && action.touches().is_some_and(|kind| kind != Kind::Pod) };
+        match self {
+            Self::Do(actions) => actions.iter().all(is_aside),
+            Self::Wait(wait) => wait.above_etcd,
+            Self::Done | Self::Stuck(_) => false,
+        }
+    }
 }
 
 impl Action {

@@ -133,11 +133,15 @@ impl Run<'_> {
                 continue;
             }
             fresh = false;
+            let etcd_stands: bool = depth == Depth::Plane && step.leaves_etcd_alone();
             match step {
                 Step::Done => return Ok(seen),
                 Step::Stuck(failure) => return Err(failure),
                 Step::Do(actions) => self.act(intent, &seen, &actions, &mut waits).await?,
                 Step::Wait(wait) => self.wait(&seen, &wait, &mut waits).await?,
+            }
+            if etcd_stands {
+                self.observer.keep_etcd(seen.etcd);
             }
         }
     }

@@ -12,7 +12,10 @@ use crate::{
     host::{ApiError, Host, Mirror, inside::PlaneApi, karmadactl, unless_forbidden},
     pki::Keys,
     plan::{health, prefix},
-    state::{Claim, Deed, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names},
+    spec::Profile,
+    state::{
+        Claim, Deed, EtcdView, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Task, Volume, names,
+    },
 };
 
 /// Watches can fall silent without ending, and some of what is observed has none.
@@ -36,6 +39,8 @@ pub struct Observer {
     pub plane: Option<PlaneApi>,
     mirror: Mirror,
     keys: Option<Keys>,
+    /// What etcd said at the last look, if that is to stand for the next.
+    etcd: Option<EtcdView>,
     lookalikes: Vec<Claim>,
     /// What karmadactl made, for as long as it lacks a plane's labels. No watch reports on it.
     adopted: Vec<Object>,
@@ -58,6 +63,7 @@ impl Observer {
             members: None,
             plane: None,
             keys: None,
+            etcd: None,
             lookalikes: Vec::new(),
             adopted: Vec::new(),
             volumes: Some(Vec::new()),
@@ -70,7 +76,7 @@ impl Observer {
     /// Reads everything anew.
     pub async fn refresh(&mut self) -> Result<(), Failure> {
         let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
-        self.namespace = namespace;
+        (self.namespace, self.etcd) = (namespace, None);
         let is_settled: bool = self
             .stored_record()
             .is_some_and(|record| record.maker == Maker::Ctl && record.predecessor.is_none() && !record.is_retained());
@@ -106,6 +112,11 @@ impl Observer {
             self.namespace = self.read_namespace().await?;
         }
         Ok(self.mirror.refresh(kinds).await?)
+    }
+
+    /// Spares the next look its questions to etcd, unless everything is read anew before it.
+    pub fn keep_etcd(&mut self, view: EtcdView) {
+        self.etcd = Some(view);
     }
 
     pub async fn change(&mut self, longest: Duration) {
@@ -232,19 +243,31 @@ impl Observer {
                     Maker::Karmadactl => Some(Identity::NONE),
                 })
                 .map(|identity| Members::new(self.host.clone(), identity));
-            (self.keys, self.plane) = (keys, None);
+            (self.keys, self.plane, self.etcd) = (keys, None, None);
         }
-        match (seen.askable_plane(), &self.keys, &seen.id) {
+        let starting: Option<Profile> = seen.starting_plane();
+        match (seen.askable_plane().or(starting), &self.keys, &seen.id) {
             (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => {
                 self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?)
             }
             (Some(_), ..) => {}
             (None, ..) => self.plane = None,
         }
-        let etcd = async { Some(self.members.as_mut()?.observe(seen.askable_members()).await) };
-        let inside = async { Some(self.plane.as_ref()?.observe().await) };
+        let etcd = async {
+            match self.etcd.take() {
+                Some(kept) => Some(kept),
+                None => Some(self.members.as_mut()?.observe(seen.askable_members()).await),
+            }
+        };
+        let inside = async {
+            match &self.plane {
+                Some(plane) if starting.is_some() => (None, plane.is_ready().await),
+                Some(plane) => (Some(plane.observe().await), false),
+                None => (None, false),
+            }
+        };
         let (etcd, inside) = tokio::join!(etcd, inside);
-        (seen.etcd, seen.inside) = (etcd.unwrap_or_default(), inside);
+        (seen.etcd, (seen.inside, seen.nearly_ready)) = (etcd.unwrap_or_default(), inside);
         Ok(())
     }
 }

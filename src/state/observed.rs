@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    spec::{Profile, Spec, Storage},
+    spec::{Milestone, Profile, Spec, Storage},
 };
 
 #[derive(Clone, Default)]
@@ -35,6 +35,8 @@ pub struct Observed {
     pub etcd: EtcdView,
     /// Why not, if no API server answers.
     pub inside: Option<Result<Inside, String>>,
+    /// A first API server says that it is ready, and the kubelet has yet to notice.
+    pub nearly_ready: bool,
     /// Karmada's member clusters, if etcd was asked and answered.
     pub joined: Option<Vec<String>>,
     pub deeds: BTreeSet<Deed>,
@@ -170,6 +172,17 @@ impl Observed {
         let spec: &Spec = self.spec().filter(|_| self.maker() == Maker::Ctl)?;
         let has_store: bool = spec.members() == 0 || !self.askable_members().is_empty();
         (has_store && self.pods_of(spec.profile.api_server().name).any(|pod| pod.ready)).then_some(spec.profile)
+    }
+
+    /// The profile, if components wait to be launched until an API server that is starting is ready.
+    pub fn starting_plane(&self) -> Option<Profile> {
+        let profile: Profile = self.spec().filter(|_| self.maker() == Maker::Ctl)?.profile;
+        let servers = || self.pods_of(profile.api_server().name);
+        let is_awaited: bool = profile.deployments().any(|component| {
+            component.starts_after == Milestone::ApiServer && self.find(Kind::Deployment, component.name).is_none()
+        });
+        (is_awaited && servers().any(|pod| pod.running && !pod.terminating) && !servers().any(|pod| pod.ready))
+            .then_some(profile)
     }
 
     pub fn pods_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Pod> {

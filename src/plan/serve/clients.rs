@@ -60,10 +60,14 @@ impl Plane<'_> {
         let complete: bool = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
         let refused: Vec<String> = failures(live);
         until(complete && ready == wanted as usize && old.is_empty(), || {
-            let wait: Wait = self.wait_for(component.name.to_owned(), fresh);
+            let wait: Wait = self.wait_for_clients(component.name.to_owned(), fresh);
             let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.handle.clone());
             wait.on(stopping).because(refused)
         })
+    }
+
+    fn wait_for_clients<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
+        Wait { above_etcd: true, ..self.wait_for(what, fresh) }
     }
 
     fn inside(&self) -> Stage<&Inside> {
@@ -105,7 +109,7 @@ impl Plane<'_> {
                 .leases
                 .get(name)
                 .is_some_and(|held| pods().any(|pod| pod.name() == held.holder && !pod.terminating));
-            until(leads, || self.wait_for(format!("{} to lead", component.name), pods()))
+            until(leads, || self.wait_for_clients(format!("{} to lead", component.name), pods()))
         })
     }
 
@@ -114,7 +118,7 @@ impl Plane<'_> {
             return Ok(());
         };
         let pods = self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) == tier);
-        Err(self.wait_for(proof.what.to_owned(), pods).because([answer.clone()]).into())
+        Err(self.wait_for_clients(proof.what.to_owned(), pods).because([answer.clone()]).into())
     }
 }
 

@@ -46,6 +46,10 @@ pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
     }
     plane.address()?;
     plane.launch(Milestone::Store)?;
+    // A pod takes as long to start as the host takes to put that API server into its Service.
+    if seen.nearly_ready {
+        plane.launch(Milestone::ApiServer)?;
+    }
     plane.roll_out(Tier::ApiServer)?;
     plane.launch(Milestone::ApiServer)?;
     plane.set_up()?;
