@@ -32,7 +32,7 @@ pub struct Call {
     pub method: Method,
     pub path: String,
     pub content_type: &'static str,
-    pub body: Option<Value>,
+    pub body: Bytes,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -80,11 +80,11 @@ impl From<ApiError> for Failure {
 
 impl Call {
     pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, content_type: "application/json", body: None }
+        Self { method: Method::GET, path, content_type: "application/json", body: Bytes::new() }
     }
 
     pub fn send(method: Method, path: String, body: Value) -> Self {
-        Self { method, body: Some(body), ..Self::get(path) }
+        Self { method, body: body.to_string().into(), ..Self::get(path) }
     }
 
     pub fn apply(path: &str, body: Value) -> Self {
@@ -158,7 +158,7 @@ impl Api {
             .method(&call.method)
             .uri(&call.path)
             .header(header::CONTENT_TYPE, call.content_type)
-            .body(call.body.as_ref().map_or_else(Body::empty, |body| Body::from(body.to_string().into_bytes())))
+            .body(Body::from(call.body.clone()))
             .map_err(|error| ApiError::Garbled(format!("{} is not a request: {error}", call.path)))?;
         let response: Response<Body> = self.client.send(request).await.map_err(|error| self.broken(&error))?;
         let status: http::StatusCode = response.status();

@@ -49,7 +49,7 @@ pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Ob
 fn slim(object: &mut Object) -> bool {
     const FIELD: &str = "persistentVolumeClaimRetentionPolicy";
     if object.kind == Kind::StatefulSet {
-        object.body = json!({"spec": {FIELD: object.body["spec"][FIELD]}});
+        object.body = json!({"spec": {FIELD: object.body["spec"][FIELD]}}).into();
         for fields in object.meta.managed_fields.iter_mut().flatten().filter_map(|entry| entry.fields_v1.as_mut()) {
             fields.0 = json!({"f:spec": {format!("f:{FIELD}"): fields.0["f:spec"][format!("f:{FIELD}")]}});
         }

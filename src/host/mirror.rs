@@ -73,6 +73,15 @@ async fn follow(shared: Arc<Shared>, host: Host, kind: Kind) {
     }
 }
 
+/// Who set which field takes more memory than the fields do. It is read of the StatefulSet, and written
+/// back with the record.
+fn lean(mut object: Object) -> Object {
+    if !matches!(object.kind, Kind::StatefulSet | Kind::ConfigMap) {
+        object.meta.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
+    }
+    object
+}
+
 /// Versions that are not numbers cannot be ordered, and then the later arrival wins.
 fn is_older(version: &str, than: &str) -> bool {
     matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(version), Ok(than)) if version < than)
@@ -89,7 +98,8 @@ impl Shared {
         let mut shelves = self.shelves();
         let shelf: &mut Shelf = shelves.entry(kind).or_default();
         if !is_older(&version, &shelf.version) {
-            *shelf = Shelf { objects: objects.into_iter().map(|object| (object.uid(), object)).collect(), version };
+            *shelf =
+                Shelf { objects: objects.into_iter().map(|object| (object.uid(), lean(object))).collect(), version };
         }
         Ok(())
     }
@@ -117,7 +127,7 @@ impl Shared {
             shelf.version = version;
             match event["type"].as_str()? {
                 "DELETED" => shelf.objects.remove(&object.uid()),
-                _ => shelf.objects.insert(object.uid(), object),
+                _ => shelf.objects.insert(object.uid(), lean(object)),
             };
             self.changed.notify_one();
         }

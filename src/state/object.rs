@@ -1,6 +1,6 @@
 //! Kubernetes objects: live ones, and the ones that are wanted.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -110,14 +110,14 @@ impl fmt::Display for Handle {
 pub struct Object {
     pub kind: Kind,
     pub meta: ObjectMeta,
-    /// Everything but the metadata.
-    pub body: Value,
+    /// Everything but the metadata. Several looks are alive at a time, and share it.
+    pub body: Arc<Value>,
 }
 
 impl Object {
     pub fn new(kind: Kind, mut body: Value) -> serde_json::Result<Self> {
         let meta: Value = body.as_object_mut().and_then(|fields| fields.remove("metadata")).unwrap_or_default();
-        Ok(Self { kind, meta: serde_json::from_value(meta)?, body })
+        Ok(Self { kind, meta: serde_json::from_value(meta)?, body: body.into() })
     }
 
     pub fn name(&self) -> &str {
@@ -212,7 +212,7 @@ impl Object {
     }
 
     pub fn to_json(&self) -> Value {
-        let mut whole: Value = self.body.clone();
+        let mut whole: Value = Value::clone(&self.body);
         whole["metadata"] = json!(self.meta);
         whole
     }
