@@ -1,16 +1,17 @@
 //! The API servers, the controllers, and the proof that they work.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Plane;
 use crate::{
     pki::Authority,
     plan::{
-        Action, Setup, Wait,
+        Action, Manner, Setup, Wait,
         step::{Stage, perform, until, until_gone},
     },
-    spec::{Component, Milestone, Tier},
-    state::{Inside, Kind, Leadership, Manifest, Object, Pod, digest, sha256},
+    spec::{Component, ETCD, Milestone, Tier},
+    state::{Inside, Kind, Leadership, Manifest, Object, Pod, Trouble, digest, sha256},
 };
 
 impl Plane<'_> {
@@ -54,6 +55,7 @@ impl Plane<'_> {
             .pods_of(component.name)
             .filter(|pod| !pod.ended)
             .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
+        self.revive(&fresh)?;
         let ready: usize = fresh.iter().filter(|pod| pod.ready).count();
         let wanted: u32 = live.count("/spec/replicas");
         let counted = |field: &str| -> bool { live.count(field) == wanted };
@@ -64,6 +66,14 @@ impl Plane<'_> {
             let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.handle.clone());
             wait.on(stopping).because(refused)
         })
+    }
+
+    /// A controller exits when it cannot renew its Lease, as while a lone etcd member restarts. That is no
+    /// fault of the new settings, and a new pod is spared the back-off. If that crashes too, it is.
+    fn revive(&self, pods: &[&Pod]) -> Stage {
+        let restarted: Option<Timestamp> = self.seen.pods_of(ETCD.name).filter_map(|pod| pod.created).max();
+        let is_casualty = |pod: &&&Pod| matches!(pod.trouble, Some(Trouble::Crash { .. })) && pod.created < restarted;
+        perform(pods.iter().filter(is_casualty).map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))
     }
 
     fn wait_for_clients<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
