@@ -28,7 +28,7 @@ const LAPSE: Duration = Duration::from_secs(12);
 #[derive(Clone)]
 enum Hold {
     Renewed(Instant),
-    Lost(String),
+    Lost(Failure),
 }
 
 pub struct Lock {
@@ -45,6 +45,19 @@ fn holder_of(lease: &Object) -> &str {
 fn locked(host: &Host, lease: &Object) -> Failure {
     let message: String = format!("another run holds the lock in namespace {}: {}", host.namespace, holder_of(lease));
     Failure::new(Reason::Locked, message).hint("try again when it has finished")
+}
+
+fn lost(how: &str) -> Hold {
+    Hold::Lost(Failure::new(Reason::LockLost, format!("this run has stopped, because its lock {how}")))
+}
+
+/// `None` while another try may still renew the lock.
+fn starved(error: &ApiError, unrenewed: Duration, patience: Duration) -> Option<Hold> {
+    let longest: Duration = if error.may_pass() || error.is_stale() { patience.max(VALID_FOR) } else { VALID_FOR };
+    (unrenewed > longest).then(|| match error {
+        ApiError::Unreachable { .. } => Hold::Lost(error.clone().into()),
+        _ => lost(&format!("could not be renewed for {}s: {error}", longest.as_secs())),
+    })
 }
 
 fn now() -> String {
@@ -91,7 +104,7 @@ impl Lock {
         Self {
             host: host.clone(),
             holder,
-            hold: Arc::new(Mutex::new(Hold::Lost("nobody".into()))),
+            hold: Arc::new(Mutex::new(lost("was never taken"))),
             renewal: Mutex::default(),
         }
     }
@@ -118,8 +131,8 @@ impl Lock {
             }
         };
         set(&self.hold, Hold::Renewed(sent));
-        let host: Host = Host { api: self.host.api.with_patience(VALID_FOR), ..self.host.clone() };
-        self.renewal.lock().unwrap_or_else(PoisonError::into_inner).spawn(renew(host, lease, self.hold.clone()));
+        let renewal = renew(self.host.clone(), lease, sent, self.hold.clone());
+        self.renewal.lock().unwrap_or_else(PoisonError::into_inner).spawn(renewal);
         Ok(())
     }
 
@@ -127,28 +140,11 @@ impl Lock {
         self.hold.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Returns once the lock has gone without a renewal for so long that waiting for one is of no use.
-    pub async fn starvation(&self) -> Failure {
-        let longest: Duration = self.host.api.patience.max(VALID_FOR);
-        while !matches!(self.hold(), Hold::Renewed(at) if at.elapsed() > longest) {
-            sleep(Duration::from_millis(100)).await;
-        }
-        Failure::new(
-            Reason::HostUnreachable,
-            format!("cannot reach {}: it has not renewed the lock for {}s", self.host.api.server, longest.as_secs()),
-        )
-    }
-
     /// Returns once it is safe to write.
     pub async fn held(&self) -> Result<(), Failure> {
         loop {
             match self.hold() {
-                Hold::Lost(to) => {
-                    return Err(Failure::new(
-                        Reason::LockLost,
-                        format!("this run has stopped, because its lock went to {to}"),
-                    ));
-                }
+                Hold::Lost(failure) => return Err(failure),
                 Hold::Renewed(at) if at.elapsed() < VALID_FOR => return Ok(()),
                 Hold::Renewed(_) => sleep(Duration::from_millis(100)).await,
             }
@@ -165,7 +161,7 @@ impl Lock {
     /// Stops renewing. A namespace that is being deleted takes the Lease with it.
     pub fn let_go(&self) {
         self.renewal.lock().unwrap_or_else(PoisonError::into_inner).abort_all();
-        set(&self.hold, Hold::Lost("nobody: it was given up".into()));
+        set(&self.hold, lost("was given up"));
     }
 
     pub async fn release(&self, patience: Duration) -> Result<(), ApiError> {
@@ -182,25 +178,34 @@ fn set(hold: &Mutex<Hold>, to: Hold) {
     *hold.lock().unwrap_or_else(PoisonError::into_inner) = to;
 }
 
-async fn renew(host: Host, mut lease: Object, hold: Arc<Mutex<Hold>>) {
+async fn renew(host: Host, mut lease: Object, mut renewed_at: Instant, hold: Arc<Mutex<Hold>>) {
+    let patience: Duration = host.api.patience;
+    let host: Host = Host { api: host.api.with_patience(VALID_FOR), ..host };
     let mut pause: Duration = RENEW_EVERY;
-    loop {
+    let end: Hold = loop {
         sleep(std::mem::replace(&mut pause, Duration::from_millis(100))).await;
         let mut body: Value = lease.to_json();
         body["spec"]["renewTime"] = json!(now());
         let sent: Instant = Instant::now();
-        match host.store(Kind::Lease, body, Some(&lease)).await {
+        let error: ApiError = match host.store(Kind::Lease, body, Some(&lease)).await {
             Ok(renewed) => {
-                (lease, pause) = (renewed, RENEW_EVERY);
+                (lease, pause, renewed_at) = (renewed, RENEW_EVERY, sent);
                 set(&hold, Hold::Renewed(sent));
+                continue;
             }
-            Err(error) if error.is_stale() => match host.get(Kind::Lease, names::LOCK).await {
+            Err(error) => error,
+        };
+        if error.is_stale() {
+            match host.get(Kind::Lease, names::LOCK).await {
                 Ok(Some(found)) if holder_of(&found) == holder_of(&lease) => lease = found,
-                Ok(Some(found)) => return set(&hold, Hold::Lost(holder_of(&found).to_owned())),
-                Ok(None) => return set(&hold, Hold::Lost("nobody: its Lease was deleted".into())),
+                Ok(Some(found)) => break lost(&format!("went to {}", holder_of(&found))),
+                Ok(None) => break lost("was deleted"),
                 Err(_) => {}
-            },
-            Err(_) => {}
+            }
         }
-    }
+        if let Some(end) = starved(&error, renewed_at.elapsed(), patience) {
+            break end;
+        }
+    };
+    set(&hold, end);
 }

@@ -109,11 +109,8 @@ impl Run<'_> {
 
     /// Gives the last look, on which the goal was seen to be reached.
     pub async fn pursue(&mut self, intent: &Intent, basis: Option<&Record>) -> Result<Observed, Failure> {
-        let lock: &Lock = self.lock;
-        tokio::select! {
-            failure = lock.starvation() => Err(failure),
-            reached = async { self.open(intent, basis).await?; self.drive(intent).await } => reached,
-        }
+        self.open(intent, basis).await?;
+        self.drive(intent).await
     }
 
     async fn drive(&mut self, intent: &Intent) -> Result<Observed, Failure> {

@@ -139,6 +139,22 @@ fn a_host_that_goes_silent_ends_the_run() {
     binary::run(&mut proxy.command(&plane, "status --timeout 2s")).exits(1).says("does not answer");
 }
 
+#[test]
+fn a_lock_that_the_host_will_not_renew_ends_the_run_with_the_reason() {
+    let plane = Plane::new(on_new());
+    let proxy = Proxy::start(&plane, |request| {
+        if request.method == "PUT" && request.path.contains("/leases/") {
+            Treatment::Answer(403)
+        } else {
+            Treatment::Pass
+        }
+    });
+    // It would run into the test's own limit if it waited for this timeout.
+    let ran = binary::run(&mut proxy.command(&plane, &format!("{STALL} --timeout 1h -o json")));
+    let ran = ran.exits(1).says("could not be renewed").says("403").never_says("cannot reach");
+    assert_eq!(ran.json()["reason"], "LockLost");
+}
+
 /// Each goes on until it opens its first tunnel, where other patiences than the host's apply.
 #[test]
 fn silence_is_told_from_a_plane_that_does_not_answer() {
