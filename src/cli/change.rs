@@ -252,7 +252,7 @@ impl<'a> Change<'a> {
         let status: Status = Status::of(&after);
         let mut page: Page =
             Page::new(done).then(pages::outliving(&crate::report::outliving(&proposal.preview, &after), &after.scope));
-        if verdict == Verdict::Installed || status.address != Status::of(&self.seen).address {
+        if verdict == Verdict::Installed || status.address != self.seen.address() {
             page = page.field("address", status.address.as_ref());
         }
         if verdict == Verdict::Installed {

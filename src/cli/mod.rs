@@ -114,9 +114,8 @@ impl Command {
 }
 
 /// The help of the deepest command that a line names.
-fn help_command(program: &str, words: &[String]) -> String {
-    let root: clap::Command = Cli::command();
-    let (mut command, mut line): (&clap::Command, String) = (&root, program.to_owned());
+fn help_command(root: &clap::Command, program: &str, words: &[String]) -> String {
+    let (mut command, mut line): (&clap::Command, String) = (root, program.to_owned());
     for word in words.iter().skip(1) {
         if let Some(inner) = command.find_subcommand(word) {
             (command, line) = (inner, format!("{line} {word}"));
@@ -130,17 +129,18 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
     let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let program: &'static str =
         if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
-    let parsed = Cli::command()
-        .bin_name(program)
-        .try_get_matches_from(karmadactl::respell(arguments))
+    let mut root: clap::Command = Cli::command().bin_name(program);
+    let parsed: Result<Cli, clap::Error> = root
+        .try_get_matches_from_mut(karmadactl::respell(arguments))
         .and_then(|matches| Cli::from_arg_matches(&matches));
     let cli: Cli = match parsed {
         Ok(cli) => cli,
         Err(error) => {
             return Ui::new(options::format_among(&words), Verbosity::Normal)
-                .finish_parsing(&error, &help_command(program, &words));
+                .finish_parsing(&error, &help_command(&root, program, &words));
         }
     };
+    drop(root);
     let session: Session = Session::new(cli.options, program, words);
     let ending: Result<Outcome, Failure> = tokio::select! {
         biased;

@@ -130,11 +130,8 @@ impl Route {
             Some(pod) => pod,
             None => {
                 let listed = self.host.list(Kind::Pod, &[("labelSelector", &self.selector)]).await?;
-                let newest: Option<Pod> = listed
-                    .iter()
-                    .map(Pod::from)
-                    .filter(|pod| pod.running && !pod.terminating)
-                    .max_by_key(|pod| (pod.ready, pod.created));
+                let newest: Option<Pod> =
+                    listed.iter().map(Pod::from).filter(|pod| pod.is_up()).max_by_key(|pod| (pod.ready, pod.created));
                 newest.context("no API server runs")?.handle.name
             }
         };

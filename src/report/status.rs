@@ -128,9 +128,7 @@ impl Status {
             healthy: problems.is_empty(),
             problems,
             controllers_held: running.is_some_and(|record| record.held),
-            address: running.and_then(|record| {
-                record.outside_url().or_else(|| Some(record.spec()?.inside_url(&seen.scope.namespace)))
-            }),
+            address: seen.address(),
             quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),
             alarms: seen.etcd.alarms(),
             members: running.into_iter().flat_map(|record| &record.members).map(member).collect(),

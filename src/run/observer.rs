@@ -256,7 +256,7 @@ impl Observer {
         let etcd = async {
             match self.etcd.take() {
                 Some(kept) => Some(kept),
-                None => Some(self.members.as_mut()?.observe(seen.askable_members()).await),
+                None => Some(self.members.as_mut()?.observe(seen.askable_members().collect()).await),
             }
         };
         let inside = async {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, PlaneId, Pod, Record, Scope, Stamp,
-    Uid, Volume, karmadactl, names,
+    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, Phase, PlaneId, Pod, Record, Scope,
+    Stamp, Uid, Volume, karmadactl, names,
 };
 use crate::{
     failure::Failure,
@@ -92,7 +92,7 @@ impl Observed {
             others,
             ..Self::default()
         };
-        if seen.record.is_none() && seen.id == Some(karmadactl::id()) {
+        if seen.record.is_none() && seen.id == Some(karmadactl::id()) && !seen.objects.is_empty() {
             seen.record = Some(karmadactl::record(&seen));
         }
         Ok(seen)
@@ -146,6 +146,12 @@ impl Observed {
         self.record.as_ref()?.spec()
     }
 
+    /// Where clients reach the plane, unless only its data is left.
+    pub fn address(&self) -> Option<String> {
+        let record: &Record = self.record.as_ref().filter(|record| record.phase != Phase::Retained)?;
+        record.outside_url().or_else(|| Some(record.spec()?.inside_url(&self.scope.namespace)))
+    }
+
     /// Whether any of the plane's workloads or pods exist.
     pub fn is_running(&self) -> bool {
         self.objects.iter().any(|object| matches!(object.kind, Kind::Deployment | Kind::StatefulSet | Kind::Pod))
@@ -156,21 +162,20 @@ impl Observed {
     }
 
     /// The members that can answer. A founder takes connections long before it does, and would hold up every look.
-    pub fn askable_members(&self) -> Vec<(Ordinal, &Pod)> {
+    pub fn askable_members(&self) -> impl Iterator<Item = (Ordinal, &Pod)> {
         let is_founder = |ordinal: Ordinal| -> bool {
             self.record.iter().any(|record| record.in_state(MemberState::Founding).any(|founder| founder == ordinal))
         };
-        let running = self.pods.iter().filter(|pod| pod.running && !pod.terminating);
+        let running = self.pods.iter().filter(|pod| pod.is_up());
         running
             .filter_map(|pod| Some((pod.ordinal?, pod)))
-            .filter(|(ordinal, pod)| pod.ready || !is_founder(*ordinal))
-            .collect()
+            .filter(move |(ordinal, pod)| pod.ready || !is_founder(*ordinal))
     }
 
     /// The profile, if an API server can answer. Without its etcd one stays ready for a while, and hangs.
     pub fn askable_plane(&self) -> Option<Profile> {
         let spec: &Spec = self.spec().filter(|_| self.maker() == Maker::Ctl)?;
-        let has_store: bool = spec.members() == 0 || !self.askable_members().is_empty();
+        let has_store: bool = spec.members() == 0 || self.askable_members().next().is_some();
         (has_store && self.pods_of(spec.profile.api_server().name).any(|pod| pod.ready)).then_some(spec.profile)
     }
 
@@ -181,8 +186,7 @@ impl Observed {
         let is_awaited: bool = profile.deployments().any(|component| {
             component.starts_after == Milestone::ApiServer && self.find(Kind::Deployment, component.name).is_none()
         });
-        (is_awaited && servers().any(|pod| pod.running && !pod.terminating) && !servers().any(|pod| pod.ready))
-            .then_some(profile)
+        (is_awaited && servers().any(|pod| pod.is_up()) && !servers().any(|pod| pod.ready)).then_some(profile)
     }
 
     pub fn pods_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Pod> {

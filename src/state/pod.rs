@@ -107,6 +107,11 @@ impl Pod {
         &self.handle.name
     }
 
+    /// A container runs, and nobody has asked it to stop.
+    pub fn is_up(&self) -> bool {
+        self.running && !self.terminating
+    }
+
     /// The trouble as a sentence.
     pub fn complaint(&self) -> Option<String> {
         let pod: &str = self.name();

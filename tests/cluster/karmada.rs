@@ -224,7 +224,7 @@ fn an_install_of_karmadactl_is_known_by_its_labels() {
     assert_eq!(plane.uids("pvc"), claims);
     plane.ctl("volumes list").ok().says("retained").never_says("etcd-data-etcd-1");
 
-    plane.ctl("deinit --force --etcd-pvc-delete-policy Delete").ok();
+    assert_eq!(plane.ctl("deinit --force --etcd-pvc-delete-policy Delete -o json").ok().json()["reason"], "Deleted");
     assert_eq!(plane.uids("pvc,secrets"), helms);
 }
 

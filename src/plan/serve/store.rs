@@ -116,9 +116,7 @@ impl Plane<'_> {
         let founders: Vec<Ordinal> = self.record.in_state(MemberState::Founding).collect();
         // An API server takes longer to start than running members take to elect a leader.
         if !founders.is_empty()
-            && founders
-                .iter()
-                .all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.running && !pod.terminating))
+            && founders.iter().all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.is_up()))
         {
             self.address()?;
             self.launch(Milestone::Store)?;
