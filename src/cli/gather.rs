@@ -109,11 +109,8 @@ fn supplied(request: &mut Request, beside_file: &Path) -> Result<Keys, Failure> 
             supplied.0.insert(name.to_owned(), text);
         }
     }
-    if (supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key)) && !supplied.can_sign(Authority::Plane)
-    {
-        return Err(Failure::invalid(
-            "--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key",
-        ));
+    if supplied.0.contains_key(&certificate) || supplied.0.contains_key(&key) {
+        supplied.check_own_authority(jiff::Timestamp::now())?;
     }
     Ok(supplied)
 }

@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyIdMethod, KeyPair, KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::{groups, pkcs8, x509};
+use super::{names, pkcs8, x509};
 use crate::{
+    failure::Failure,
     spec::{Span, Version},
     state::{Object, karmadactl},
 };
@@ -143,11 +144,18 @@ impl Keys {
         KeyPair::try_from(pkcs8::wrap(self.0.get(&authority.key_file())?)?).ok()
     }
 
-    /// Whether the authority's certificate and key belong together, and can sign.
-    pub fn can_sign(&self, authority: Authority) -> bool {
-        self.signer(authority)
-            .zip(self.trust(authority).ok())
-            .is_some_and(|(key, bundle)| x509::is_authority_for(bundle, key.public_key_raw()))
+    /// For the plane's authority, when the user has supplied it.
+    pub fn check_own_authority(&self, now: Timestamp) -> Result<(), Failure> {
+        let bundle: &str = self.trust(Authority::Plane).unwrap_or_default();
+        if !self.signer(Authority::Plane).is_some_and(|key| x509::is_authority_for(bundle, key.public_key_raw())) {
+            return Err(Failure::invalid(
+                "--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key",
+            ));
+        }
+        match x509::expiry(bundle).filter(|end| *end <= now) {
+            Some(end) => Err(Failure::invalid(format!("the authority in --ca-cert-file expired at {end}"))),
+            None => Ok(()),
+        }
     }
 
     /// Karmada's CRDs are no key, but must stay with the data and travel with a backup just the same.
@@ -172,12 +180,12 @@ impl Keys {
     pub fn issue(&self, authority: Authority, subject: &Subject, now: Timestamp, validity: Span) -> Result<Pair> {
         let damaged = || format!("the plane's {} authority cannot be read", authority.stem());
         let signer: KeyPair = self.signer(authority).with_context(damaged)?;
-        let signer: groups::Signer = groups::Signer { key: signer, groups: subject.groups.len() };
-        let issuer: Issuer<'_, &groups::Signer> =
-            Issuer::from_ca_cert_pem(self.trust(authority)?, &signer).with_context(damaged)?;
+        let marks: x509::Marks = x509::marks(self.trust(authority)?).with_context(damaged)?;
+        let mut unnamed: CertificateParams = CertificateParams::default();
+        unnamed.key_identifier_method = KeyIdMethod::PreSpecified(marks.key_id.clone().unwrap_or_default());
         let mut params: CertificateParams = params(subject, now, validity)?;
         params.is_ca = IsCa::ExplicitNoCa;
-        params.use_authority_key_identifier_extension = true;
+        params.use_authority_key_identifier_extension = marks.key_id.is_some();
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         let serves: bool = !subject.hosts.is_empty();
         // etcd's JSON gateway dials its own member with the serving certificate.
@@ -185,7 +193,8 @@ impl Keys {
         params.extended_key_usages.extend(serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
         params.extended_key_usages.extend(dials.then_some(ExtendedKeyUsagePurpose::ClientAuth));
         let key: KeyPair = KeyPair::generate()?;
-        Ok(Pair { certificate: signer.finish(&params.signed_by(&key, &issuer)?), key: key.serialize_pem() })
+        let draft: Certificate = params.signed_by(&key, &Issuer::new(unnamed, &signer))?;
+        Ok(Pair { certificate: names::sign(&draft, subject, &marks.name, &signer)?, key: key.serialize_pem() })
     }
 }
 
@@ -199,6 +208,5 @@ fn params(subject: &Subject, now: Timestamp, validity: Span) -> Result<Certifica
     params.not_after = OffsetDateTime::from_unix_timestamp(now.as_second())? + validity.0;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, subject.name.as_str());
-    groups::add(&mut params.distinguished_name, &subject.groups)?;
     Ok(params)
 }

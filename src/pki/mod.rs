@@ -3,9 +3,9 @@
 pub mod access;
 mod credentials;
 mod expiry;
-mod groups;
 mod keys;
 mod kubeconfig;
+mod names;
 mod pkcs8;
 mod x509;
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use x509_parser::extensions::GeneralName;
+use x509_parser::extensions::{GeneralName, ParsedExtension};
 
 /// Each certificate of a PEM bundle, as DER.
 pub fn certificates(bundle: &str) -> Vec<Vec<u8>> {
@@ -36,10 +36,31 @@ pub fn hosts(bundle: &str) -> (Vec<String>, Vec<IpAddr>) {
     (names, addresses)
 }
 
+/// How a certificate refers to the authority that signed it.
+pub struct Marks {
+    /// As DER.
+    pub name: Vec<u8>,
+    pub key_id: Option<Vec<u8>>,
+}
+
+/// Those of the first certificate of `bundle`.
+pub fn marks(bundle: &str) -> Option<Marks> {
+    let der: Vec<u8> = certificates(bundle).into_iter().next()?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
+    let key_id: Option<Vec<u8>> =
+        certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+            _ => None,
+        });
+    Some(Marks { name: certificate.subject().as_raw().to_vec(), key_id })
+}
+
 /// Whether the first certificate of `bundle` is an authority's, and for this public key.
 pub fn is_authority_for(bundle: &str, public_key: &[u8]) -> bool {
     let der: Vec<u8> = certificates(bundle).into_iter().next().unwrap_or_default();
     x509_parser::parse_x509_certificate(&der).is_ok_and(|(_, certificate)| {
-        certificate.is_ca() && *certificate.public_key().subject_public_key.data == *public_key
+        let may_sign: bool =
+            certificate.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+        certificate.is_ca() && may_sign && *certificate.public_key().subject_public_key.data == *public_key
     })
 }

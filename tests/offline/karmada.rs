@@ -142,5 +142,9 @@ fn an_authority_of_ones_own_may_have_any_usual_key() {
         home.ctl(&format!("images --ca-cert-file {name}.crt --ca-key-file {name}")).ok();
     }
     home.ctl("images --ca-cert-file pkcs1.crt --ca-key-file pkcs8").exits(2).says("its own");
+    openssl("req -x509 -key pkcs8 -subj /CN=mine -addext keyUsage=digitalSignature -out mute.crt");
+    home.ctl("images --ca-cert-file mute.crt --ca-key-file pkcs8").exits(2).says("an authority's certificate");
+    openssl("x509 -in pkcs8.crt -signkey pkcs8 -days 0 -out ended.crt");
+    home.ctl("images --ca-cert-file ended.crt --ca-key-file pkcs8").exits(2).says("expired at");
     home.ctl("images --ca-cert-file pkcs1.crt").exits(2).says("--ca-key-file");
 }
