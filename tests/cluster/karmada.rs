@@ -2,6 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
 use crate::{
@@ -178,6 +179,21 @@ fn an_install_of_karmadactl_moves_under_ctl() {
     .unwrap();
     assert_eq!(plane.inside("create -f review.json -o jsonpath={.status.authenticated}").ok().stdout, "true");
     assert_propagates(&plane, "after");
+
+    // The way back.
+    plane.ctl("deinit --yes").ok();
+    for file in ["ca.crt", "ca.key"] {
+        let encoded = plane.get("secret karmada-cert")["data"][file].as_str().unwrap().to_owned();
+        fs::write(plane.file(file), BASE64_STANDARD.decode(encoded).unwrap()).unwrap();
+    }
+    karmadactl(&plane, &format!("{install} --ca-cert-file ca.crt --ca-key-file ca.key")).ok();
+    assert_eq!(with_old(&format!("-n {name}-work get deployments -o name")).trim(), "deployment.apps/before");
+    plane.without_writes("deinit --etcd-pvc-delete-policy Delete --yes").exits(3).says("another install's etcd");
+    plane.without_writes("init --yes").exits(3).says("StatefulSet etcd is in the way");
+    plane.without_writes("volumes prune --yes").ok();
+
+    karmadactl(&plane, &format!("deinit -n {name} --force")).ok();
+    eventually("its pods to go", || plane.uids("pods").is_empty());
     plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes --purge-namespace").ok();
     plane.host.kubectl(&format!("delete namespace {name}-work --wait=false"));
 }

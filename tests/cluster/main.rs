@@ -1,5 +1,6 @@
 //! The binary against real hosts. Tests that are marked as ignored run with `scripts/test --all`.
 
+mod authority;
 mod backup;
 mod claims;
 mod etcd;
@@ -12,6 +13,7 @@ mod kubeconfigs;
 mod manual;
 mod permissions;
 mod portable;
+mod repair;
 mod scale;
 mod support;
 mod terminal;

@@ -115,8 +115,9 @@ fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Resul
             .iter()
             .any(|start| path.starts_with(start))
     };
-    let is_risky =
-        |path: &String| ["etcd.version", "kubernetesVersion", "components.etcd.replicas"].contains(&path.as_str());
+    let is_risky = |path: &String| {
+        ["etcd.version", "kubernetesVersion", "karmada.version", "components.etcd.replicas"].contains(&path.as_str())
+    };
     if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
         return Ok(());
     }
