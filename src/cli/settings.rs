@@ -37,7 +37,7 @@ pub struct Settings {
     /// Of each volume [default: 5Gi]
     #[arg(long, value_name = "SIZE", help_heading = DATA)]
     etcd_pvc_size: Option<Size>,
-    /// [default: the host's default class]
+    /// Of the volumes [default: the host's]
     #[arg(long, alias = "storage-classes-name", value_name = "NAME", help_heading = DATA)]
     storage_class: Option<String>,
     /// PVC or emptyDir [default: PVC]
@@ -56,7 +56,7 @@ pub struct Settings {
     /// From 3.5.13, from 3.6.5, or 3.7 [default: 3.5.33]
     #[arg(long, value_name = "X.Y.Z", help_heading = PLANE, hide_short_help = true)]
     etcd_version: Option<Version>,
-    /// [default: 1]
+    /// API server pods [default: 1]
     #[arg(long, alias = "karmada-apiserver-replicas", value_name = "N", help_heading = PLANE)]
     apiserver_replicas: Option<u32>,
     /// The range of Service addresses inside the plane [default: 10.96.0.0/12]

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Arg, Args};
 
 use super::{Session, change::Change, gather::Gathered, init, options::Confirmation, settings::Settings};
 use crate::{
@@ -18,12 +18,13 @@ const UPGRADE: &str = "Upgrade";
 
 /// Change a plane's settings; those not named stay as they are
 ///
-/// A change that fails is rolled back where that is safe.
+/// A change that fails is rolled back where that is safe. The defaults apply only with --install or --reset.
 #[derive(Args)]
 #[command(
     mut_arg("profile", |flag| flag.hide_short_help(true)),
     mut_arg("storage_class", |flag| flag.hide_short_help(true)),
-    mut_arg("etcd_version", |flag| flag.hide_short_help(false))
+    mut_arg("etcd_version", |flag| flag.hide_short_help(false)),
+    mut_args(without_default)
 )]
 #[command(after_help = "Examples:
   ctl upgrade --etcd-replicas 3
@@ -45,6 +46,14 @@ pub struct Arguments {
     skip_backup: bool,
     #[command(flatten)]
     confirmation: Confirmation,
+}
+
+/// A setting that is not named keeps its recorded value, so the short help promises no default.
+fn without_default(flag: Arg) -> Arg {
+    let help: String = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    let Some((short, _)) = help.split_once(" [default: ") else { return flag };
+    let long: String = flag.get_long_help().map_or(help.clone(), ToString::to_string);
+    flag.help(short.to_owned()).long_help(long)
 }
 
 impl Arguments {

@@ -116,6 +116,7 @@ fn help_fits_a_screen_and_shows_examples() {
         assert!(help.lines().count() <= 36 && help.lines().all(|line| line.len() <= 80), "{help}");
     }
     Home::new().ctl("init --help-all").ok().says("--karmada-data");
+    Home::new().ctl("upgrade --help").ok().says("--etcd-replicas").never_says("[default");
 }
 
 #[test]
