@@ -82,7 +82,7 @@ enum Reach {
     /// One N, up to this.
     Sample(u64),
     Every,
-    /// From this N on. Two tests that run side by side share the longest scenario.
+    /// From this N on. Two tests that run side by side share a long scenario.
     EveryOther(usize),
 }
 
@@ -248,20 +248,19 @@ mod at_every_write {
 
     exhaust!(
         init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, version_upgrade on_old, replacing_a_member on_new,
-        restoring on_old, recovering_volumes on_new, init_then_deinit on_new, upgrade_then_deinit on_old
+        recovering_volumes on_new, init_then_deinit on_new, upgrade_then_deinit on_old
     );
 
-    #[test]
-    #[ignore = "runs with --all"]
-    fn both_ways_of_scaling_at_odd_ones() {
-        super::scaling_both_ways(on_old(), Reach::EveryOther(1));
+    macro_rules! share {
+        ($($test:ident: $scenario:ident $host:ident $first:literal),*) => {
+            $(#[test] #[ignore = "runs with --all"] fn $test() { super::$scenario($host(), Reach::EveryOther($first)) })*
+        };
     }
 
-    #[test]
-    #[ignore = "runs with --all"]
-    fn both_ways_of_scaling_at_even_ones() {
-        super::scaling_both_ways(on_new(), Reach::EveryOther(2));
-    }
+    share!(
+        both_ways_of_scaling_at_odd_ones: scaling_both_ways on_old 1, both_ways_of_scaling_at_even_ones: scaling_both_ways on_new 2,
+        restoring_at_odd_ones: restoring on_old 1, restoring_at_even_ones: restoring on_new 2
+    );
 }
 
 #[test]
