@@ -91,7 +91,7 @@ impl Arguments {
             return change
                 .unchanged(
                     Page::new(format!("The plane in {namespace} is stopped already."))
-                        .then(pages::retained(&change.seen)),
+                        .then(pages::retained(&change.seen, None)),
                 )
                 .await;
         }
@@ -104,11 +104,15 @@ impl Arguments {
             Some(_) => (
                 Verdict::Retained,
                 Page::new(format!("The plane in {namespace} is removed, and its data is kept."))
-                    .then(pages::retained(&after)),
+                    .then(pages::retained(&after, asked.backup.as_deref())),
             ),
-            None => (Verdict::Deleted, pages::deleted(&proposal.preview, &change.seen, self.purge_namespace)),
+            None => (
+                Verdict::Deleted,
+                pages::deleted(&proposal.preview, &change.seen, self.purge_namespace)
+                    .field("backup", asked.backup.as_ref()),
+            ),
         };
-        let page: Page = page.field("backup", asked.backup.as_ref()).then(pages::outliving(&outliving, &after.scope));
+        let page: Page = page.then(pages::outliving(&outliving, &after.scope));
         let fields = json!({"kept": Holding::of_plane(&after), "outlivingVolumes": outliving, "backup": asked.backup});
         Ok(change.outcome(verdict, Some(&proposal.preview), fields, page))
     }

@@ -21,7 +21,7 @@ pub use self::{
     object::{Handle, Kind, Manifest, Object, digest, sha256},
     observed::{Deed, Observed},
     pod::{Pod, Trouble},
-    record::{Doomed, Life, Maker, Member, MemberState, Phase, Record},
+    record::{Assigned, Doomed, Life, Maker, Member, MemberState, Phase, Record},
     stamp::Stamp,
     survey::{Permission, Questions, StorageClass, Survey},
     task::{Aside, Origin, Seed, Source, Task},

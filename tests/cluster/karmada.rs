@@ -38,6 +38,16 @@ fn karmadactl(plane: &Plane, line: &str) -> Ran {
     binary::run(command.args(words(line)))
 }
 
+fn karmadactl_init(plane: &Plane, flags: &str) -> String {
+    format!(
+        "init -n {} {} --karmada-data data --karmada-pki pki --kube-image-tag v1.34.3 \
+         --etcd-image registry.k8s.io/etcd:v{} --wait-component-ready-timeout 300 {flags}",
+        plane.namespace,
+        crds(),
+        plane.host.etcd_version.as_ref().unwrap()
+    )
+}
+
 /// Joins the host itself, under the name of the plane's namespace.
 fn join(plane: &Plane, kubeconfig: &str) {
     let name = &plane.namespace;
@@ -147,12 +157,8 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
 #[cfg_attr(not(karmada_binaries), ignore = "needs CTL_TEST_KARMADA_DIR")]
 fn an_install_of_karmadactl_moves_under_ctl() {
     let plane = Plane::new(on_new());
-    let (name, etcd) = (&plane.namespace, plane.host.etcd_version.as_ref().unwrap());
-    let install = format!(
-        "init -n {name} {} --port 32444 --karmada-data data --karmada-pki pki --kube-image-tag v1.34.3 --etcd-image registry.k8s.io/etcd:v{etcd} \
-         --etcd-storage-mode PVC --storage-classes-name standard --wait-component-ready-timeout 300",
-        crds()
-    );
+    let name = &plane.namespace;
+    let install = karmadactl_init(&plane, "--port 32444 --etcd-storage-mode PVC --storage-classes-name standard");
     karmadactl(&plane, &install).ok();
     let old = "data/karmada-apiserver.config";
     join(&plane, old);
@@ -162,6 +168,10 @@ fn an_install_of_karmadactl_moves_under_ctl() {
     let token = with_old("create token robot");
 
     plane.ctl("status").ok().says("karmadactl").says("1.18.2");
+    plane.ctl("kubeconfig --file issued").ok().never_says("no outside address");
+    assert!(
+        plane.host.kubectl(&format!("--kubeconfig {} get clusters", plane.file("issued").display())).contains(name)
+    );
     plane.without_writes("upgrade --etcd-replicas 3 --yes").exits(3).says("deinit --backup");
     let (claims, database) = (plane.uids("pvc"), plane.disk(0).join("member/snap/db"));
     plane.ctl("deinit --backup karmada.tar --yes").ok();
@@ -196,6 +206,23 @@ fn an_install_of_karmadactl_moves_under_ctl() {
     eventually("its pods to go", || plane.uids("pods").is_empty());
     plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes --purge-namespace").ok();
     plane.host.kubectl(&format!("delete namespace {name}-work --wait=false"));
+}
+
+#[test]
+#[cfg_attr(not(karmada_binaries), ignore = "needs CTL_TEST_KARMADA_DIR")]
+fn an_install_of_karmadactl_on_a_nodes_folder_moves_to_claims() {
+    let plane = Plane::new(on_new());
+    let folder = plane.file("etcd").display().to_string();
+    karmadactl(&plane, &karmadactl_init(&plane, &format!("--port 32445 --etcd-data {folder}"))).ok();
+    plane.mark("marker");
+    let stays = format!("etcd's data is in {folder} on its node");
+    plane.without_writes("deinit --dry-run --etcd-pvc-delete-policy Delete").ok().says(&stays).never_says("DESTROY");
+    let backup = plane.file("karmada.tar").display().to_string();
+    let next = format!("init --from-backup {backup}");
+    plane.ctl("deinit --backup karmada.tar --yes").ok().says(&stays).says(&next).never_says("keep the claims");
+    plane.ctl(&format!("{next} {}", crds())).ok().never_says("stays on the claims");
+    plane.assert_serves(1);
+    assert_eq!(plane.claims().len(), 1);
 }
 
 /// Objects shaped like those of karmadactl 1.12, whose pods only sleep.

@@ -193,19 +193,21 @@ fn removal(data: Retention, purge_namespace: bool, seen: &Observed) -> Result<(I
 fn describe(asked: &Asked, ruling: Ruling, seen: &Observed) -> Preview {
     let deletes: bool = ruling.retention == Retention::Delete;
     let external: bool = seen.spec().is_some_and(|spec| spec.storage() == Storage::External);
-    let mut preview: Preview = Preview::new(match (deletes, external && seen.claims.is_empty()) {
+    let is_elsewhere: bool = seen.claims.is_empty() && (external || karmadactl::host_path(seen).is_some());
+    let mut preview: Preview = Preview::new(match (deletes, is_elsewhere) {
         (_, true) => "Remove the plane",
         (true, false) => "Remove the plane and DESTROY its data",
         (false, false) => "Remove the plane and keep its data",
     });
     let ground: Ground = ruling.ground;
+    let claims: &str = if seen.claims.is_empty() { "" } else { "the claims, " };
     let steps: [(bool, String); 7] = [
         (seen.is_running(), "stop the controllers, then the API servers".into()),
         (asked.backup.is_some(), format!("write a backup to {}", asked.backup.as_deref().unwrap_or_default())),
         (seen.is_running() && !external, "stop etcd".into()),
         (deletes && !seen.claims.is_empty(), format!("delete the claims, {ground}")),
         (deletes, "delete the keys, then the record".into()),
-        (!deletes, format!("keep the claims, the keys and the record, {ground}")),
+        (!deletes, format!("keep {claims}the keys and the record, {ground}")),
         (asked.purge_namespace, format!("delete namespace {}", seen.scope.namespace)),
     ];
     preview.steps = steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect();

@@ -11,8 +11,8 @@ use crate::{
         skew::{self, Ran},
     },
     state::{
-        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, Record, Seed, Source, Task,
-        karmadactl,
+        Backup, Contents, Kind, Member, MemberState, Observed, Ordinal, Origin, Phase, PlaneId, Record, Seed, Source,
+        Task, karmadactl,
     },
 };
 
@@ -193,10 +193,15 @@ pub fn from_backup(
     draft.preview.steps = steps("the backup", &draft.spec);
     draft.preview.warnings.extend((authorities == Authorities::New).then(|| init::NEW_KEYS.to_owned()));
     if let Some(old) = &draft.opening.predecessor {
-        let note: String = format!(
-            "The retained data of plane {} is neither served nor destroyed: it stays on the claims, and its keys in Secret ctl-keys-{}. A deleting deinit of the new plane takes both.",
-            old.id, old.id
-        );
+        let id: &PlaneId = &old.id;
+        let note: String = match draft.inherited(seen).any(|object| object.kind == Kind::Claim) {
+            true => format!(
+                "The retained data of plane {id} is neither served nor destroyed: it stays on the claims, and its keys in Secret ctl-keys-{id}. A deleting deinit of the new plane takes both."
+            ),
+            false => format!(
+                "The keys of plane {id} stay in Secret ctl-keys-{id}, until a deleting deinit of the new plane."
+            ),
+        };
         draft.preview.notes.push(note);
     }
     // The install that it came from is stopped, here, and so has no clusters to fight over.

@@ -75,6 +75,7 @@ pub fn record(seen: &Observed) -> Record {
             kubernetes: Some(spec.kubernetes_version),
             karmada: Some(spec.version(Release::Karmada)),
         }),
+        assigned: spec.as_ref().map(settings::assigned).unwrap_or_default(),
         applied: spec,
         members: Ordinal::first(seen.set().map_or(0, |set| set.count("/spec/replicas"))).map(member).collect(),
         ..Record::new(id())

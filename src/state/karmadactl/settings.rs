@@ -1,15 +1,15 @@
 //! The settings of karmadactl's install, as far as its workloads tell them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::Value;
 
 use super::{KEYS, host_path};
-use crate::state::{Kind, Object, Observed};
 use crate::{
     pki,
     render::images,
     spec::{Component, ETCD, ExternalEtcd, Port, Profile, Release, Spec, StorageMode, Version, validate},
+    state::{Assigned, Kind, Object, Observed},
 };
 
 /// The arguments that karmadactl gives by itself, by the start of their names. Any other was the user's.
@@ -97,6 +97,14 @@ pub fn spec(server: &Object, seen: &Observed) -> Spec {
     workloads().for_each(|(component, workload)| take_release(&mut spec, component, image_of(workload)));
     workloads().for_each(|(component, workload)| take_settings(&mut spec, component, workload));
     spec
+}
+
+/// Its certificate lists the user's addresses, then loopback, then the node that its kubeconfig names.
+pub fn assigned(spec: &Spec) -> Assigned {
+    let addresses: &[IpAddr] = &spec.certificates.external_ips;
+    let node: Option<&IpAddr> = addresses.iter().skip_while(|address| !address.is_loopback()).nth(1);
+    let any: Option<&IpAddr> = addresses.iter().find(|address| !address.is_loopback());
+    Assigned { address: node.or(any).map(IpAddr::to_string), node_port: spec.service.port.number(), cluster_ip: None }
 }
 
 fn image_of(workload: &Object) -> &str {

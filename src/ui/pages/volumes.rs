@@ -10,7 +10,7 @@ use crate::{
     plan::propose::{Preview, Verb},
     report::{Holding, Outliving, Usage},
     state::{Kind, Maker, Observed, PlaneId, Reclaim, Scope, Volume},
-    words::count,
+    words::{count, quoted},
 };
 
 /// Released volumes have long names, and so a table of their own.
@@ -60,7 +60,7 @@ fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestam
         .table(["RELEASED VOLUME", "NAMESPACE", "SIZE", "CLASS", "FOR"], released)
 }
 
-pub fn retained(seen: &Observed) -> Page {
+pub fn retained(seen: &Observed, backup: Option<&str>) -> Page {
     let names = |kinds: &[Kind]| {
         seen.objects
             .iter()
@@ -69,14 +69,16 @@ pub fn retained(seen: &Observed) -> Page {
             .collect::<Vec<&str>>()
             .join(", ")
     };
+    let start: String = match seen.maker() {
+        Maker::Ctl => "init".into(),
+        Maker::Karmadactl => format!("init --from-backup {}", quoted(backup.unwrap_or("FILE"))),
+    };
     Page::default()
         .field("claims", Some(names(&[Kind::Claim])).filter(|names| !names.is_empty()))
         .field("keys, record", Some(names(&[Kind::Secret, Kind::ConfigMap])))
+        .field("backup", backup)
         .gap()
-        .command(
-            "Start it again",
-            seen.scope.command(if seen.maker() == Maker::Ctl { "init" } else { "init --from-backup FILE" }),
-        )
+        .command("Start it again", seen.scope.command(&start))
         .command("Destroy what was kept", seen.scope.purge_command())
         .gap()
 }
