@@ -105,3 +105,46 @@ pub fn way_back(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> 
         opening,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        spec::{Profile, Version},
+        state::PlaneId,
+    };
+
+    /// A change from etcd 3.5.33 with Kubernetes 1.33.4, to 3.6.11 with 1.34.3, failed after these had the data.
+    fn versions_back(etcd: &str, kubernetes: &str) -> Option<[String; 2]> {
+        let version = |text: &str| text.parse::<Version>().unwrap();
+        let spec = |etcd: &str, kubernetes: &str| {
+            let mut spec = Spec::defaults(Profile::Kubernetes);
+            (spec.etcd.version, spec.kubernetes_version) = (version(etcd), version(kubernetes));
+            Some(spec)
+        };
+        let record = Record {
+            phase: Phase::Changing,
+            applied: spec("3.5.33", "1.33.4"),
+            target: spec("3.6.11", "1.34.3"),
+            ran: Ran { etcd: Some(version(etcd)), kubernetes: Some(version(kubernetes)), karmada: None },
+            ..Record::new(PlaneId("model".into()))
+        };
+        let serving = Serving {
+            site: Default::default(),
+            keys: Keys::default(),
+            overwrite: BTreeSet::new(),
+            on_trouble: OnTrouble::Stop,
+            take_over: false,
+        };
+        let failed = Intent { goal: Goal::Serve(serving), opening: record.clone() };
+        let back = way_back(&failed, None, &Observed { record: Some(record), ..Observed::default() })?.opening.target?;
+        Some([back.etcd.version, back.kubernetes_version].map(|version| version.to_string()))
+    }
+
+    #[test]
+    fn nothing_goes_back_across_a_minor_that_has_had_the_data() {
+        assert_eq!(versions_back("3.5.33", "1.33.4").unwrap(), ["3.5.33", "1.33.4"]);
+        assert_eq!(versions_back("3.6.11", "1.33.4").unwrap(), ["3.6.11", "1.33.4"]);
+        assert_eq!(versions_back("3.6.11", "1.34.3"), None);
+    }
+}

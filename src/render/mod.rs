@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What the manifests depend on besides the spec.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Site {
     pub namespace: String,
     /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.

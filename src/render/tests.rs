@@ -7,7 +7,7 @@ use crate::{
 };
 
 fn site(native_retention: bool) -> Site {
-    Site { namespace: "plane".into(), native_retention, ids: None, node_address: None }
+    Site { namespace: "plane".into(), native_retention, ..Site::default() }
 }
 
 fn record(spec: &Spec) -> Record {

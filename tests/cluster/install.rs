@@ -1,6 +1,6 @@
 //! `init`, and the commands that only read.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Plane, on_new};
 
@@ -103,4 +103,45 @@ fn empty_dir_warns_and_never_restarts_a_lone_member() {
     plane.assert_serves(3);
     plane.ctl("deinit --yes").ok().says("emptyDir");
     assert_eq!(plane.objects(), [] as [String; 0]);
+}
+
+/// The testbed has no load balancer, so the test gives the Service its address.
+#[test]
+#[ignore = "runs with --all"]
+fn a_load_balancers_address_is_awaited_and_enters_the_certificate() {
+    let plane = Plane::new(on_new());
+    plane
+        .ctl("init --service-type LoadBalancer --port 443 --timeout 15s")
+        .exits(1)
+        .says("the load balancer's address")
+        .says("--service-type NodePort");
+    let assign = |ingress: Value| {
+        let status = json!({"status": {"loadBalancer": {"ingress": [ingress]}}});
+        plane.kubectl(&format!("patch service kube-apiserver --subresource status --type merge -p '{status}'"));
+    };
+    let node = plane.host.kubectl("get nodes -o jsonpath={.items[0].status.addresses[0].address}");
+    let is_trusted_as = |name: &str| {
+        let port = &plane.get("service kube-apiserver")["spec"]["ports"][0]["nodePort"];
+        plane.ctl("kubeconfig --file k").ok().says(&format!("https://{name}:443"));
+        let through_the_node = format!("--server https://{node}:{port} --tls-server-name {name}");
+        plane.host.kubectl(&format!("--kubeconfig {} {through_the_node} get namespaces", plane.file("k").display()));
+    };
+    assign(json!({"hostname": "plane.example.com"}));
+    plane.ctl("init").ok();
+    is_trusted_as("plane.example.com");
+
+    assign(json!({"ip": "192.0.2.7"}));
+    plane.ctl("upgrade --yes").ok();
+    is_trusted_as("192.0.2.7");
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn five_members_grow_to_seven_and_shrink_to_one() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 5 --etcd-pvc-delete-policy Delete");
+    for members in [7, 1] {
+        plane.ctl(&format!("upgrade --etcd-replicas {members} --yes")).ok();
+        plane.assert_serves(members);
+        assert_eq!(plane.claims().len(), members);
+    }
 }

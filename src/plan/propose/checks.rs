@@ -57,8 +57,7 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
 
 pub fn questions(draft: &Draft, seen: &Observed) -> anyhow::Result<Questions> {
     let spec: &Spec = &draft.spec;
-    let site: Site =
-        Site { namespace: seen.scope.namespace.clone(), native_retention: false, ids: None, node_address: None };
+    let site: Site = Site { namespace: seen.scope.namespace.clone(), ..Site::default() };
     let renderer: Renderer<'_> = Renderer { spec, record: &draft.opening, site: &site };
     let manifests: Vec<Manifest> = renderer.everything(|_| String::new())?;
     let mut wanted: Vec<(Kind, String)> =

@@ -61,7 +61,10 @@ impl Plane<'_> {
         };
         let awaited: bool =
             kind == ServiceType::LoadBalancer && address.is_none() && self.spec.service.advertise_address.is_none();
-        until(!awaited, || Wait::new("the load balancer's address").on([service.handle()]))?;
+        until(!awaited, || {
+            let why: &str = "the host has assigned none yet; if it has no load balancers, use --service-type NodePort";
+            Wait::new("the load balancer's address").because([why.to_owned()]).on([service.handle()])
+        })?;
         save(self.record, |record| {
             record.assigned.address = address;
             record.assigned.cluster_ip = service.part("/spec/clusterIP");
