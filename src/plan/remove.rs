@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{
     Action, Chore, Intent, Removal, Wait, claims,
     fate::{self, Fate},
-    step::{Stage, perform, save, until, until_gone},
+    step::{Stage, perform, save, until_gone},
     stop,
 };
 use crate::{
@@ -99,15 +99,12 @@ fn no_claim_is_left(seen: &Observed) -> Stage {
 }
 
 fn volumes(seen: &Observed, chosen: impl Fn(&Volume) -> bool) -> Stage {
-    const WHAT: &str = "the volumes to go";
     let going = seen
         .volumes
         .iter()
         .flatten()
         .filter(|volume| chosen(volume) && volume.reclaim == Reclaim::Delete && volume.failure.is_none());
-    let wait: Wait =
-        Wait { patience: Some(VOLUME_PATIENCE), ..Wait::new(WHAT).on(going.map(|volume| volume.handle.clone())) };
-    until(wait.suspects.is_empty() || seen.deeds.contains(&Deed::GaveUp(WHAT.into())), || wait)
+    Wait::new("the volumes to go").on(going.map(|volume| volume.handle.clone())).for_at_most(VOLUME_PATIENCE, seen)
 }
 
 pub fn namespace(seen: &Observed) -> Stage {

@@ -8,7 +8,8 @@ use crate::{
     failure::Failure,
     pki::Credentials,
     state::{
-        Claim, Handle, Kind, Leadership, Manifest, MemberId, Object, Ordinal, Pod, Reclaim, Record, Uid, Volume, names,
+        Claim, Deed, Handle, Kind, Leadership, Manifest, MemberId, Object, Observed, Ordinal, Pod, Reclaim, Record,
+        Uid, Volume, names,
     },
 };
 
@@ -227,6 +228,12 @@ impl Wait {
     pub fn on(mut self, suspects: impl IntoIterator<Item = Handle>) -> Self {
         self.suspects.extend(suspects);
         self
+    }
+
+    /// Waits while there are suspects, but goes on without them once the patience is spent.
+    pub fn for_at_most(self, patience: Duration, seen: &Observed) -> Stage {
+        let is_over: bool = self.suspects.is_empty() || seen.deeds.contains(&Deed::GaveUp(self.what.clone()));
+        until(is_over, || Self { patience: Some(patience), ..self })
     }
 
     pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {

@@ -1,5 +1,7 @@
 //! etcd's StatefulSet and its claims: their size, and the policy that ties the two together.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::Plane;
@@ -16,14 +18,30 @@ use crate::{
     state::{Manifest, MemberState, Object, Ordinal},
 };
 
+const BINDING_PATIENCE: Duration = Duration::from_millis(400);
+
 impl Plane<'_> {
+    fn newcomers(&self) -> impl Iterator<Item = Ordinal> {
+        self.record.in_state(MemberState::Founding).chain(self.record.in_state(MemberState::Joining))
+    }
+
     /// Left to the StatefulSet, a claim races its own pod: the scheduler backs off, and a binder that
     /// loses a write to the set's controller tries again only after 15 seconds.
     pub fn new_claims(&self) -> Stage<Vec<Action>> {
-        let starting = self.record.in_state(MemberState::Founding).chain(self.record.in_state(MemberState::Joining));
-        let claimless =
-            starting.filter(|ordinal| self.spec.storage() == Storage::Claims && self.seen.claim(*ordinal).is_none());
+        let claimless = self
+            .newcomers()
+            .filter(|ordinal| self.spec.storage() == Storage::Claims && self.seen.claim(*ordinal).is_none());
         claimless.map(|ordinal| self.create_claim(ordinal)).collect()
+    }
+
+    /// A kubelet that meets a half-bound claim backs off for ten seconds. Only a quick binder can be in that
+    /// race, and some bind nothing until there is a pod, so the wait is short.
+    pub fn let_claims_bind(&self) -> Stage {
+        let podless = self.newcomers().filter(|ordinal| self.seen.member_pod(*ordinal).is_none());
+        let unbound = podless.filter_map(|ordinal| self.seen.claim(ordinal)).filter(|claim| !claim.bound);
+        Wait::new("the claims to bind")
+            .on(unbound.map(|claim| claim.handle.clone()))
+            .for_at_most(BINDING_PATIENCE, self.seen)
     }
 
     pub fn create_claim(&self, ordinal: Ordinal) -> Stage<Action> {

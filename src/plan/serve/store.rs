@@ -19,6 +19,7 @@ impl Plane<'_> {
         data::require_quorum(self.record, self.seen)?;
         perform(self.new_claims()?.into_iter().chain(self.apply(self.renderer().etcd_config()?)))?;
         self.claim_sizes()?;
+        self.let_claims_bind()?;
         let wanted: Manifest = self.stateful_set()?;
         let revision: Option<&str> = wanted.pod_revision();
         self.unstick(revision)?;
