@@ -140,6 +140,7 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
                 .finish_parsing(&error, &help_command(&root, program, &words));
         }
     };
+    // Every command's flags would otherwise stay in memory for the whole run.
     drop(root);
     let session: Session = Session::new(cli.options, program, words);
     let ending: Result<Outcome, Failure> = tokio::select! {

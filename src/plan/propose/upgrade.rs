@@ -202,3 +202,33 @@ pub fn needs_backup(draft: &Draft, seen: &Observed) -> bool {
     seen.spec().is_some_and(|current| current.members() > 0 && versions(current) != versions(&draft.spec))
         && !seen.etcd.reports.is_empty()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        spec::{Profile, Version},
+        state::{Ordinal, PlaneId},
+    };
+
+    #[test]
+    fn no_change_of_version_passes_for_a_repair_of_etcd() {
+        let before = Spec::defaults(Profile::Karmada);
+        let mut record = Record { target: Some(before.clone()), ..Record::new(PlaneId("model".into())) };
+        record.found(1);
+        record.admit(Ordinal(0), None);
+        record.settle();
+        let is_allowed = |after: &Spec| {
+            let changed: Vec<_> = differences(&before, after).into_iter().map(|change| change.path).collect();
+            require_health(&record, &changed, &Observed::default()).is_ok()
+        };
+        let mut repair = before.clone();
+        repair.etcd.quota = "3Gi".parse().unwrap();
+        assert!(is_allowed(&repair));
+        for release in [Release::Etcd, Release::Kubernetes, Release::Karmada] {
+            let mut moved = repair.clone();
+            moved.set_version(release, Version { patch: 99, ..before.version(release) });
+            assert!(!is_allowed(&moved), "{release:?}");
+        }
+    }
+}
