@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use x509_parser::extensions::{GeneralName, ParsedExtension};
+use x509_parser::{
+    certificate::X509Certificate,
+    extensions::{GeneralName, ParsedExtension},
+};
 
 /// Each certificate of a PEM bundle, as DER.
 pub fn certificates(bundle: &str) -> Vec<Vec<u8>> {
@@ -11,20 +14,25 @@ pub fn certificates(bundle: &str) -> Vec<Vec<u8>> {
     blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect()
 }
 
+fn read_first<T>(bundle: &str, read: impl FnOnce(&X509Certificate<'_>) -> Option<T>) -> Option<T> {
+    let der: Vec<u8> = certificates(bundle).into_iter().next()?;
+    read(&x509_parser::parse_x509_certificate(&der).ok()?.1)
+}
+
 /// When the first certificate of `bundle` ends.
 pub fn expiry(bundle: &str) -> Option<Timestamp> {
-    let der: Vec<u8> = certificates(bundle).into_iter().next()?;
-    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
-    Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
+    read_first(bundle, |certificate| Timestamp::from_second(certificate.validity().not_after.timestamp()).ok())
 }
 
 /// The names and addresses that the first certificate of `bundle` serves.
 pub fn hosts(bundle: &str) -> (Vec<String>, Vec<IpAddr>) {
-    let der: Vec<u8> = certificates(bundle).into_iter().next().unwrap_or_default();
-    let parsed = x509_parser::parse_x509_certificate(&der).ok();
-    let listed = parsed.as_ref().and_then(|(_, certificate)| certificate.subject_alternative_name().ok()?);
+    read_first(bundle, |certificate| Some(by_kind(&certificate.subject_alternative_name().ok()??.value.general_names)))
+        .unwrap_or_default()
+}
+
+fn by_kind(listed: &[GeneralName<'_>]) -> (Vec<String>, Vec<IpAddr>) {
     let (mut names, mut addresses): (Vec<String>, Vec<IpAddr>) = (Vec::new(), Vec::new());
-    for entry in listed.iter().flat_map(|extension| &extension.value.general_names) {
+    for entry in listed {
         match entry {
             GeneralName::DNSName(name) if !name.is_empty() => names.push((*name).to_owned()),
             GeneralName::IPAddress(bytes) => addresses.extend(
@@ -45,22 +53,21 @@ pub struct Marks {
 
 /// Those of the first certificate of `bundle`.
 pub fn marks(bundle: &str) -> Option<Marks> {
-    let der: Vec<u8> = certificates(bundle).into_iter().next()?;
-    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
-    let key_id: Option<Vec<u8>> =
-        certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
-            ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
-            _ => None,
-        });
-    Some(Marks { name: certificate.subject().as_raw().to_vec(), key_id })
+    read_first(bundle, |certificate| {
+        let key_id: Option<Vec<u8>> =
+            certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+                ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+                _ => None,
+            });
+        Some(Marks { name: certificate.subject().as_raw().to_vec(), key_id })
+    })
 }
 
 /// Whether the first certificate of `bundle` is an authority's, and for this public key.
 pub fn is_authority_for(bundle: &str, public_key: &[u8]) -> bool {
-    let der: Vec<u8> = certificates(bundle).into_iter().next().unwrap_or_default();
-    x509_parser::parse_x509_certificate(&der).is_ok_and(|(_, certificate)| {
-        let may_sign: bool =
-            certificate.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
-        certificate.is_ca() && may_sign && *certificate.public_key().subject_public_key.data == *public_key
+    read_first(bundle, |certificate| {
+        let may_sign: bool = certificate.key_usage().ok()?.is_none_or(|usage| usage.value.key_cert_sign());
+        Some(certificate.is_ca() && may_sign && *certificate.public_key().subject_public_key.data == *public_key)
     })
+    .unwrap_or(false)
 }

@@ -1,19 +1,17 @@
 //! A plane under the user's own certificate authority.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::support::{Plane, on_new};
-
-fn openssl(plane: &Plane, line: &str) {
-    let output = Command::new("openssl").args(line.split(' ')).current_dir(plane.home.path()).output().unwrap();
-    assert!(output.status.success(), "openssl {line}: {}", String::from_utf8_lossy(&output.stderr));
-}
+use crate::{
+    binary::openssl,
+    support::{Plane, on_new},
+};
 
 fn issue(plane: &Plane, name: &str, options: &str) {
     openssl(
-        plane,
+        plane.home.path(),
         &format!("req -x509 -days 900 -newkey rsa:2048 -nodes -keyout {name}.key -out {name}.crt {options}"),
     );
 }
@@ -46,7 +44,7 @@ fn an_intermediate_of_ones_own_signs_for_the_plane() {
     assert!(whoami().contains("ada"));
     let issued = plane.get("secret kube-apiserver-certs")["data"]["tls.crt"].as_str().unwrap().to_owned();
     fs::write(plane.file("server.crt"), BASE64_STANDARD.decode(issued).unwrap()).unwrap();
-    openssl(&plane, "verify -CAfile root.crt -untrusted mine.crt -purpose sslserver server.crt");
+    openssl(plane.home.path(), "verify -CAfile root.crt -untrusted mine.crt -purpose sslserver server.crt");
 
     assert_eq!(plane.without_writes(&format!("upgrade {flags} -o json")).ok().json()["reason"], "Unchanged");
     plane

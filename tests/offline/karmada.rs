@@ -1,7 +1,5 @@
 //! karmadactl's command line and config file, and the archive of CRDs.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::{Home, binary::crds, find};
@@ -125,11 +123,7 @@ fn an_archive_with_more_than_crds_is_refused() {
 #[test]
 fn an_authority_of_ones_own_may_have_any_usual_key() {
     let home = Home::new();
-    let openssl = |line: &str| {
-        assert!(
-            Command::new("openssl").args(line.split(' ')).current_dir(home.0.path()).output().unwrap().status.success()
-        )
-    };
+    let openssl = |line: &str| crate::binary::openssl(home.0.path(), line);
     for (name, make) in [
         ("pkcs1", "genrsa -traditional -out pkcs1 2048"),
         ("sec1", "ecparam -genkey -name prime256v1 -out sec1"),

@@ -25,6 +25,12 @@ pub fn ctl(home: &Path) -> Command {
     command
 }
 
+#[track_caller]
+pub fn openssl(folder: &Path, line: &str) {
+    let output = Command::new("openssl").args(line.split(' ')).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "openssl {line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
 pub struct Ran {
     pub code: Option<i32>,
     pub stdout: String,
