@@ -1,58 +1,14 @@
 //! Promise 5: `ctl` is killed just after its Nth write has reached the host, and the same command is run again.
 //! A plain run tries one N that `CTL_TEST_SEED` chooses, and `--all` tries every N.
 
-use std::{
-    cmp::Ordering,
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::collections::BTreeMap;
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::{
-    binary::Ran,
-    support::{
-        Host, Plane, on_new, on_old,
-        proxy::{Proxy, Treatment},
-        seed,
-    },
+    support::{Host, Plane, kill_at, on_new, on_old, seed},
     volumes::lose_the_namespace,
 };
-
-/// Says whether the command made an `nth` write. If not, it has run to its end.
-fn kill_at(plane: &Plane, line: &str, nth: usize) -> bool {
-    let process = Arc::new(OnceLock::<Pid>::new());
-    let (victim, mut writes) = (process.clone(), 0);
-    let proxy = Proxy::start(plane, move |request| {
-        if !request.is_write() {
-            return Treatment::Pass;
-        }
-        writes += 1;
-        let victim = victim.clone();
-        match writes.cmp(&nth) {
-            Ordering::Less => Treatment::Pass,
-            Ordering::Equal => {
-                Treatment::LoseReply(Box::new(move || kill_process(*victim.wait(), Signal::KILL).unwrap()))
-            }
-            Ordering::Greater => Treatment::Silence,
-        }
-    });
-    let child = proxy.command(plane, line).spawn().unwrap();
-    process.set(Pid::from_child(&child)).unwrap();
-    let ran = Ran::from(child.wait_with_output().unwrap());
-    println!("$ ctl {line}, to be killed at write {nth}\n{ran}");
-    if ran.code.is_some() {
-        ran.ok();
-        return false;
-    }
-    // It would lapse by itself, which `faults` shows.
-    let _ = plane.host.try_kubectl(
-        &format!("delete --raw /apis/coordination.k8s.io/v1/namespaces/{}/leases/ctl-lock", plane.namespace),
-        "",
-    );
-    true
-}
 
 struct Round<'a> {
     plane: &'a Plane,

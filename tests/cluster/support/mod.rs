@@ -1,4 +1,5 @@
 mod host;
+mod kill;
 mod plane;
 pub mod proxy;
 mod terminal;
@@ -6,7 +7,13 @@ mod writer;
 
 use std::time::{Duration, Instant};
 
-pub use self::{host::*, plane::Plane, terminal::answer, writer::Writer};
+pub use self::{
+    host::*,
+    kill::{kill_after, kill_at},
+    plane::Plane,
+    terminal::answer,
+    writer::Writer,
+};
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -27,6 +27,7 @@ use super::Plane;
 pub struct Request {
     pub method: String,
     pub path: String,
+    pub body: String,
 }
 
 impl Request {
@@ -125,7 +126,8 @@ async fn relay(client: TcpStream, server: String, tls: TlsConnector, decide: Dec
     let mut body = vec![0; header("content-length:").map_or(0, |length| length.parse().unwrap())];
     client.read_exact(&mut body).await?;
     let mut parts = head.split(' ').map(str::to_owned);
-    let treatment = decide.lock().unwrap()(&Request { method: parts.next().unwrap(), path: parts.next().unwrap() });
+    let (method, path) = (parts.next().unwrap(), parts.next().unwrap());
+    let treatment = decide.lock().unwrap()(&Request { method, path, body: String::from_utf8_lossy(&body).into() });
     match treatment {
         Treatment::Reset => return client.get_ref().set_zero_linger(),
         Treatment::Silence => return std::future::pending().await,
