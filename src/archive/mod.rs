@@ -2,6 +2,8 @@
 
 mod read;
 mod shelf;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use ring::digest::{Context, SHA256};

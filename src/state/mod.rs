@@ -12,6 +12,8 @@ mod record;
 mod stamp;
 mod survey;
 mod task;
+#[cfg(test)]
+pub mod tests;
 
 pub use self::{
     backup::{Backup, Contents},

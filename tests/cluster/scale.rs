@@ -128,9 +128,9 @@ fn the_first_formats_open_and_newer_ones_are_left_alone() {
     binary::run(&mut plane.command("restore backup.tar --yes")).ok();
     plane.assert_serves(1);
 
-    future.create(record_object(&RECORD.replace("\"format\": 1", "\"format\": 2")));
+    future.create(record_object(&RECORD.replace("\"format\": 1", "\"format\": 9")));
     for line in ["init --yes", "upgrade --protect --yes", "deinit --yes --etcd-pvc-delete-policy Delete", "status"] {
         future.without_writes(line).exits(3).says("use a newer ctl");
     }
-    future.ctl("list").ok().says("has format 2");
+    future.ctl("list").ok().says("has format 9");
 }

@@ -95,13 +95,15 @@ fn backup() -> Vec<u8> {
 }
 
 #[test]
-fn the_first_backup_format_opens_and_a_newer_one_is_refused() {
-    // The file is verified first, so to miss the kubeconfig is to have passed.
-    assert_eq!(Home::with("f", backup()).ctl("restore f -o json").json()["reason"], "BadKubeconfig");
+fn a_backup_of_a_newer_format_and_a_file_that_is_no_backup_are_refused() {
     let mut newer = backup();
     let at = newer.windows(11).position(|bytes| bytes == b"\"format\": 1").unwrap();
-    newer[at + 10] = b'2';
-    Home::with("f", newer).ctl("restore f").exits(3).says("use a newer ctl");
+    newer[at + 10] = b'9';
+    let home = Home::with("f", newer);
+    for line in ["restore f", "init --from-backup f"] {
+        home.ctl(line).exits(3).says("has format 9").says("use a newer ctl");
+    }
+    assert_eq!(home.ctl("restore f -o json").json()["reason"], "NewerFormat");
     Home::with("f", "notes").ctl("init --from-backup f").exits(2).says("not written by ctl backup");
 }
 
