@@ -1,6 +1,8 @@
 //! Turns a spec into Kubernetes objects, through `templates/`.
 
 pub mod crds;
+#[cfg(test)]
+mod digests;
 mod engine;
 mod etcd;
 mod helper;
