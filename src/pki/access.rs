@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    spec::Span,
+    spec::{Span, file},
     state::{Maker, Observed, names},
 };
 
@@ -49,6 +49,7 @@ pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -
 
 /// A context that `ctl` did not write, and that replacing the kubeconfig `text` would lose.
 pub fn foreign_context(text: &str) -> Option<String> {
+    file::check_depth(text, file::DEEPEST_READABLE).ok()?;
     let config: Value = serde_yaml::from_str(text).ok()?;
     let mut names = config["contexts"].as_array()?.iter().filter_map(|context| context["name"].as_str());
     names.find(|name| !name.starts_with(CONTEXT_PREFIX)).map(str::to_owned)

@@ -5,11 +5,11 @@ use std::{
     path::{Component, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::read::GzDecoder;
 use serde_json::Value;
 
-use crate::failure::Failure;
+use crate::{failure::Failure, spec::file};
 
 /// It is stored beside the keys, in a Secret, along with the one before it.
 pub const LARGEST: u64 = 320 << 10;
@@ -92,6 +92,7 @@ impl Crds {
 
 /// Whatever this lets through is applied with an administrator's rights.
 fn parse(path: &std::path::Path, text: &str) -> Result<Value> {
+    file::check_depth(text, file::DEEPEST_READABLE).map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
     let object: Value = serde_yaml::from_str(text).with_context(|| format!("{} is not YAML", path.display()))?;
     let is_name = |name: &str| -> bool { name.split('.').all(crate::spec::validate::is_dns_label) };
     if object["apiVersion"] != "apiextensions.k8s.io/v1"

@@ -1,5 +1,6 @@
 //! `--config FILE`, as people save it.
 
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StructureStyle};
 use serde::de::{self};
 use serde_json::{Value, json};
 
@@ -13,6 +14,8 @@ pub const API_VERSION: &str = "ctl.internal/v1";
 pub const KIND: &str = "Plane";
 pub const LARGEST: u64 = 256 << 10;
 const DEEPEST: usize = 32;
+/// serde_yaml gives up beyond this depth, so as a limit it refuses nothing that could be read.
+pub const DEEPEST_READABLE: usize = 128;
 
 /// The spec as a file that gives the same spec again.
 pub fn document(spec: &Spec) -> Value {
@@ -36,17 +39,48 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         _ => String::from_utf8(bytes.to_vec()).ok(),
     };
     let text: String = text.ok_or("it is not text in UTF-8 or UTF-16; save it as UTF-8")?;
-    // The parser takes time by the square of the depth, before it applies any limit.
-    let mut depths = text.chars().scan(0_usize, |depth, character| {
-        *depth = depth
-            .saturating_add(usize::from("[{".contains(character)))
-            .saturating_sub(usize::from("]}".contains(character)));
-        Some(*depth)
-    });
-    if depths.any(|depth| depth > DEEPEST) {
-        return Err(format!("it is nested more than {DEEPEST} deep"));
-    }
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Call this before serde_yaml sees text from outside: that takes time by the square of the depth, and only then
+/// applies its limit. This parser streams, and stops at the first level too many.
+pub fn check_depth(text: &str, deepest: usize) -> Result<(), String> {
+    // serde_yaml reads YAML 1.1, where these end a line, and so a comment.
+    let text = text.replace(['\u{85}', '\u{2028}', '\u{2029}'], "\n");
+    let options =
+        granit_parser::options! { emit_comments: false, emit_anchor_events: true, flow_nesting_limit: deepest };
+    let too_deep = || format!("it is nested more than {deepest} deep");
+    // From where the two parsers may part ways, the count proves nothing. With few brackets serde_yaml cannot be slow,
+    // and it gets to judge, being the more lenient.
+    let in_doubt =
+        |problem: String| if text.matches(['[', '{']).count() <= DEEPEST_READABLE { Ok(()) } else { Err(problem) };
+    let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+    let mut open = Vec::new();
+    for next in Parser::new_from_str_with_options(&text, options) {
+        match next {
+            Ok((Event::SequenceStart(style, ..) | Event::MappingStart(style, ..), _)) => open.push(style),
+            Ok((Event::SequenceEnd | Event::MappingEnd, _)) => _ = open.pop(),
+            // YAML 1.1 sees punctuation in these two, after which a quote would open a string.
+            Ok((Event::Scalar(value, ScalarStyle::Plain, ..), at))
+                if value.starts_with(['?', ':']) && open.contains(&StructureStyle::Flow) =>
+            {
+                return in_doubt(format!("a value that starts with ? or : needs quotes at line {}", at.start.line()));
+            }
+            Ok((Event::Anchor(_, name), at)) if !name.chars().all(is_in_name) => {
+                return in_doubt(format!(
+                    "an anchor may have only letters, digits, - and _ at line {}",
+                    at.start.line()
+                ));
+            }
+            Ok(_) => {}
+            Err(error) if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) => return Err(too_deep()),
+            Err(error) => return in_doubt(error.to_string()),
+        }
+        if open.len() > deepest {
+            return Err(too_deep());
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default, serde::Deserialize)]
@@ -58,6 +92,7 @@ pub struct Heading {
 
 /// Gives the one document that is not empty.
 fn only<'a>(text: &'a str) -> Result<(Heading, serde_yaml::Deserializer<'a>), String> {
+    check_depth(text, DEEPEST)?;
     let mut found: Option<(Heading, usize)> = None;
     for (index, document) in serde_yaml::Deserializer::from_str(text).enumerate() {
         let heading: Option<Heading> =

@@ -1,10 +1,14 @@
 //! Config files as people save them, and backups that are not whole.
 
-use std::io::Read;
+use std::{fs, io::Read};
 
 use proptest::prelude::*;
 
-use crate::{Home, find};
+use crate::{
+    Home,
+    binary::{crds, openssl},
+    find,
+};
 
 const HEAD: &str = "apiVersion: ctl.internal/v1\nkind: Plane\n";
 const SETTINGS: &str = "protect: true
@@ -84,6 +88,94 @@ fn a_mistake_is_named_with_its_place() {
         Home::with("f", content).ctl("render --config f").exits(2).says(message);
     }
     Home::new().ctl("render --config /dev/zero").exits(2).says("larger than");
+}
+
+#[test]
+fn brackets_in_comments_and_strings_are_text() {
+    let (open, close) = ("[{".repeat(500), "]}".repeat(500));
+    for (written, text) in [
+        (format!("plain # {open}"), "plain".to_owned()),
+        (format!("plain{open}"), format!("plain{open}")),
+        (format!("'it''s {open}'"), format!("it's {open}")),
+        (format!(r#""\"{close}{open}""#), format!("\"{close}{open}")),
+        (format!("|\n      {open}"), format!("{open}\n")),
+        (format!(">-\n      {open}\n      {open}"), format!("{open} {open}")),
+    ] {
+        let home = Home::with("f", format!("# {open}\n{HEAD}service:\n  annotations:\n    note: {written}\n"));
+        assert_eq!(
+            find(&home.render("--config f"), "Service", "kube-apiserver")["metadata"]["annotations"]["note"],
+            text
+        );
+    }
+}
+
+/// Each is a value that is nested `depth` deep, under a key at the top.
+fn nests(depth: usize) -> [String; 9] {
+    let flow = |level: &str, end: &str| format!("{}x{}", level.repeat(depth), end.repeat(depth));
+    [
+        flow("[", "]"),
+        flow("[\"]\", ", "]"),
+        flow("{'}': ", "}"),
+        flow("[ # ]\n ", "]"),
+        format!("\n{}x", "- ".repeat(depth)),
+        format!("\n {}x", "? ".repeat(depth)),
+        format!("\n{}{}x{}", "- ".repeat(depth - 20), "[".repeat(20), "]".repeat(20)),
+        // In YAML 1.1, which the file is read as, these end a comment.
+        format!("#\u{85} {}", flow("[\"]\", ", "]")),
+        format!("#\u{2028} {}", flow("[\"]\", ", "]")),
+    ]
+}
+
+#[test]
+fn nesting_is_counted_whatever_strings_and_comments_hold() {
+    // Nothing reads what is under such a key, so only the count can refuse it.
+    let images = |nest: &str| Home::with("f", format!("{HEAD}x-deep: {nest}\n")).ctl("images --config f");
+    for nest in nests(31) {
+        images(&nest).ok();
+    }
+    for nest in [nests(32), nests(25_000)].concat() {
+        images(&nest).exits(2).says("nested more than 32 deep");
+    }
+    images(&format!("x\n---\n{}", nests(25_000)[1])).exits(2).says("nested more than 32 deep");
+}
+
+#[test]
+fn nesting_does_not_hide_behind_what_only_one_parser_takes() {
+    // A comment needs a space before it, but files without one have always been read.
+    let images = |rest: &str| Home::with("f", format!("{HEAD}x-a: 'a'#b\n{rest}\n")).ctl("images --config f");
+    images("x-b: [[b]]").ok();
+    images(&format!("x-deep: {}", nests(25_000)[1])).exits(2).says("line 3");
+    // To YAML 1.2 the brackets here are inside a string, and to YAML 1.1 they are not.
+    for (start, message) in [("?", "needs quotes at line 3"), ("&a:", "an anchor may have only")] {
+        let text = format!("{HEAD}x-deep: [{start}'a, \"', {}, \"]\n", nests(25_000)[0]);
+        Home::with("f", text).ctl("images --config f").exits(2).says(message);
+    }
+}
+
+#[test]
+fn nesting_is_counted_in_the_archive_of_crds() {
+    let images = |path: &str, nest: &str| {
+        let crd = format!(
+            "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {{name: a.b}}\nspec: {nest}\n"
+        );
+        Home::with("a", crds::archive(&[(path, tar::EntryType::Regular, crd.into())]))
+            .ctl("images --profile karmada --crds a")
+    };
+    for path in ["crds/bases/a.yaml", "crds/patches/a.yaml"] {
+        // Schemas go deeper than settings do.
+        images(path, &nests(127)[1]).ok();
+        images(path, &nests(25_000)[1]).exits(2).says(path).says("nested more than 128 deep");
+    }
+}
+
+#[test]
+fn a_pem_file_is_not_yaml() {
+    let home = Home::new();
+    openssl(home.0.path(), "ecparam -genkey -name prime256v1 -out key");
+    openssl(home.0.path(), "req -x509 -key key -subj /CN=mine -addext basicConstraints=critical,CA:TRUE -out crt");
+    let certificate = fs::read_to_string(home.0.path().join("crt")).unwrap();
+    home.write("crt", format!("{}\n{certificate}", "[".repeat(500)));
+    home.ctl("images --ca-cert-file crt --ca-key-file key").ok();
 }
 
 fn backup() -> Vec<u8> {
