@@ -13,6 +13,7 @@ mod kubeconfigs;
 mod manual;
 mod permissions;
 mod portable;
+mod released;
 mod repair;
 mod scale;
 mod support;
