@@ -82,13 +82,72 @@ fn a_member_that_has_served_never_founds_a_cluster_and_its_file_suits_its_versio
 }
 
 #[test]
-fn karmada_gets_all_of_its_hooks_and_pods_on_openshift_name_no_user() {
+fn karmada_gets_each_of_its_hooks_at_its_path() {
     let spec = Spec::defaults(Profile::Karmada);
     let setup = Renderer { spec: &spec, record: &record(&spec), site: &site(true) }.setup("trust").unwrap();
-    let hooks: Vec<&Value> = setup.iter().filter_map(|object| object["webhooks"].as_array()).flatten().collect();
-    assert_eq!(hooks.len(), 22);
-    assert!(hooks.iter().all(|hook| {
-        hook["clientConfig"]["url"].as_str().unwrap().starts_with("https://karmada-webhook.plane.svc:443/")
-    }));
-    assert!(rendered(&spec, true).iter().all(|manifest| !manifest.body.to_string().contains("runAsUser")));
+    let hooks = |kind: &str| {
+        let all = setup
+            .iter()
+            .filter(|object| object["kind"] == kind)
+            .flat_map(|object| object["webhooks"].as_array().unwrap());
+        all.map(|hook| {
+            let url = hook["clientConfig"]["url"].as_str().unwrap();
+            (hook["name"].as_str().unwrap(), url.strip_prefix("https://karmada-webhook.plane.svc:443/").expect(url))
+        })
+        .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        hooks("MutatingWebhookConfiguration"),
+        [
+            ("propagationpolicy.karmada.io", "mutate-propagationpolicy"),
+            ("clusterpropagationpolicy.karmada.io", "mutate-clusterpropagationpolicy"),
+            ("overridepolicy.karmada.io", "mutate-overridepolicy"),
+            ("resourcebinding.karmada.io", "mutate-resourcebinding"),
+            ("clusterresourcebinding.karmada.io", "mutate-clusterresourcebinding"),
+            ("work.karmada.io", "mutate-work"),
+            ("autoscaling.karmada.io", "mutate-federatedhpa"),
+            ("multiclusterservice.karmada.io", "mutate-multiclusterservice"),
+        ]
+    );
+    assert_eq!(
+        hooks("ValidatingWebhookConfiguration"),
+        [
+            ("propagationpolicy.karmada.io", "validate-propagationpolicy"),
+            ("clusterpropagationpolicy.karmada.io", "validate-clusterpropagationpolicy"),
+            ("overridepolicy.karmada.io", "validate-overridepolicy"),
+            ("clusteroverridepolicy.karmada.io", "validate-clusteroverridepolicy"),
+            ("clustertaintpolicy.karmada.io", "validate-clustertaintpolicy"),
+            ("federatedresourcequota.karmada.io", "validate-federatedresourcequota"),
+            ("config.karmada.io", "validate-resourceinterpreterwebhookconfiguration"),
+            ("resourceinterpretercustomization.karmada.io", "validate-resourceinterpretercustomization"),
+            ("multiclusteringress.karmada.io", "validate-multiclusteringress"),
+            ("multiclusterservice.karmada.io", "validate-multiclusterservice"),
+            ("federatedhpa.karmada.io", "validate-federatedhpa"),
+            ("cronfederatedhpa.karmada.io", "validate-cronfederatedhpa"),
+            ("resourcebinding.karmada.io", "validate-resourcebinding"),
+            ("resourcedeletionprotection.karmada.io", "validate-resourcedeletionprotection"),
+        ]
+    );
+}
+
+#[test]
+fn pods_on_openshift_name_no_user_and_no_group() {
+    for profile in Profile::ALL {
+        let spec = Spec::defaults(profile);
+        let pods = |ids| {
+            let site = Site { ids, ..site(true) };
+            let all = Renderer { spec: &spec, record: &record(&spec), site: &site }.everything(|_| String::new());
+            let workloads = all.unwrap().into_iter().filter(|manifest| manifest.pod_revision().is_some());
+            workloads.map(|workload| workload.body["spec"]["template"]["spec"].clone()).collect::<Vec<_>>()
+        };
+        let (elsewhere, on_openshift) = (pods(Some((1000, 2000))), pods(None));
+        assert_eq!(on_openshift.len(), profile.components().count());
+        assert!(elsewhere.iter().all(|pod| pod["securityContext"]["runAsUser"] == 1000));
+        for pod in on_openshift {
+            assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+            for field in ["\"runAsUser\"", "\"runAsGroup\"", "\"fsGroup\""] {
+                assert!(!pod.to_string().contains(field), "{field} in {pod}");
+            }
+        }
+    }
 }

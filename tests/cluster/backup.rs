@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use crate::{
     binary, on_hosts,
-    support::{Host, Plane, eventually, on_new, on_old},
+    support::{Host, Plane, eventually, examples, on_new, on_old},
 };
 
 fn revision(plane: &Plane) -> u64 {
@@ -23,7 +23,7 @@ fn a_lost_quorum_is_recovered_and_a_backup_restored(host: &'static Host) {
 
     plane.wipe(&[0, 2]);
     eventually("status to name the remedy", || plane.ctl("status").stdout.contains("etcd recover --from-member 1"));
-    plane.ctl("etcd recover --from-member 1 --yes").ok().says("last writes may be missing");
+    plane.ctl(&format!("{} --yes", examples::recover_quorum())).ok().says("last writes may be missing");
     plane.assert_serves(3);
     assert!(plane.has("later"));
 
@@ -105,7 +105,7 @@ fn a_copy_can_have_new_keys_and_another_size() {
     let piped = original.command("backup -").output().unwrap();
     assert!(piped.status.success());
     fs::write(copy.file("plane.tar"), piped.stdout).unwrap();
-    copy.ctl("init --from-backup plane.tar --etcd-replicas 3 --new-keys").ok().says("new keys");
+    copy.ctl(&format!("{} --new-keys", examples::copy_from_backup())).ok().says("new keys");
     copy.assert_serves(3);
     assert_ne!(copy.get("secret ctl-keys")["data"]["ca.crt"], original.get("secret ctl-keys")["data"]["ca.crt"]);
 

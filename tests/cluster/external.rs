@@ -5,7 +5,7 @@ use std::fs;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
-use crate::support::{Plane, on_new};
+use crate::support::{Plane, examples, on_new};
 
 /// Puts the client's files into `tenant`'s home, and gives the flags that name them.
 fn lease(landlord: &Plane, tenant: &Plane) -> String {
@@ -28,8 +28,7 @@ fn a_prefix_has_one_plane_and_deinit_leaves_the_data() {
     lease(&landlord, &second);
     first.ctl(&format!("init {external}")).exits(3).says("already has keys under /registry/");
     first.ctl(&format!("init {}", external.replace("etcd-0.", "nowhere."))).exits(3).says("cannot be reached");
-    let line = "init --external-etcd-servers https://etcd.example.com:2379 --external-etcd-key-prefix /team-a \
-                --external-etcd-ca-cert-path ca.crt --external-etcd-client-cert-path client.crt --external-etcd-client-key-path client.key";
+    let line = examples::install_on_external_etcd();
     first.ctl(&line.replace("etcd.example.com", &format!("etcd-0.{}.svc", landlord.namespace))).ok();
     first.mark("marker");
     first.assert_serves(0);

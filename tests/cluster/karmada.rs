@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     binary::{self, Ran, words},
-    support::{Plane, eventually, on_new, testbed},
+    support::{Plane, eventually, examples, on_new, testbed},
 };
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -94,14 +94,14 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
     let plane = Plane::new(on_new());
     let reported = "--kube-image-registry=registry.k8s.io --storage-classes-name=standard --etcd-pvc-size='30Gi' --etcd-storage-mode='PVC' \
                     --wait-component-ready-timeout=360 --karmada-apiserver-replicas 3";
-    plane.ctl(&format!("init --profile karmada --etcd-replicas 3 {reported} {}", crds())).ok().says(":32443");
-    plane.ctl("kubeconfig --file karmada.config").ok();
+    plane.ctl(&format!("{} {reported} {}", examples::install_karmada(), crds())).ok().says(":32443");
+    plane.ctl(&examples::karmada_kubeconfig()).ok();
     join(&plane, "karmada.config");
     assert_propagates(&plane, "first");
     karmadactl(&plane, "--kubeconfig karmada.config token create --print-register-command").ok().says("register");
     karmadactl(&plane, "--kubeconfig karmada.config get deployments -A").ok().says("first");
     // A member cluster decides for itself what a user may do, and knows only this group.
-    plane.ctl("kubeconfig --user system:admin --group system:masters --ttl 8h --file masters").ok();
+    plane.ctl(&format!("{} --file masters", examples::masters_kubeconfig())).ok();
     eventually("get to reach the member", || {
         karmadactl(
             &plane,
@@ -128,7 +128,7 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
     propagate(&plane, "third");
     plane.ctl("certs renew --yes").ok();
     assert!(!runs_on_the_host(&plane, "third"));
-    plane.ctl("upgrade --resume-controllers --yes").ok();
+    plane.ctl(&format!("{} --yes", examples::resume_controllers())).ok();
     eventually("the Deployment to run on the host", || runs_on_the_host(&plane, "third"));
 
     let drill = Plane::new(on_new());
@@ -174,11 +174,11 @@ fn an_install_of_karmadactl_moves_under_ctl() {
     );
     plane.without_writes("upgrade --etcd-replicas 3 --yes").exits(3).says("deinit --backup");
     let (claims, database) = (plane.uids("pvc"), plane.disk(0).join("member/snap/db"));
-    plane.ctl("deinit --backup karmada.tar --yes").ok();
+    plane.ctl(&format!("{} --yes", examples::stop_karmadactl_install())).ok();
     assert!(plane.uids("pods,deploy,sts,svc").is_empty() && plane.uids("secrets").contains_key("karmada-cert"));
     let left = fs::read(&database).unwrap();
 
-    plane.ctl("init --from-backup karmada.tar").ok().says(":32444");
+    plane.ctl(&examples::move_karmadactl_install()).ok().says(":32444");
     assert!(plane.uids("pvc") == claims && fs::read(&database).unwrap() == left);
     assert!(with_old("get clusters").contains(name));
     fs::write(

@@ -35,8 +35,8 @@ impl Round<'_> {
 
 #[derive(Clone, Copy)]
 enum Reach {
-    /// One N, up to this.
-    Sample(u64),
+    /// This N. The number of writes varies with the host's timing, so past the last one a lower N is tried.
+    Sample(usize),
     Every,
     /// From this N on. Two tests that run side by side share a long scenario.
     EveryOther(usize),
@@ -45,19 +45,20 @@ enum Reach {
 /// Someone else's claim stands by throughout, with the name of a member that the plane never has.
 fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
     let (mut kills, mut bystander) = (BTreeMap::new(), None);
-    let (first, step) = match reach {
-        Reach::Sample(most) => ((seed() % most + 1) as usize, 0),
-        Reach::Every => (1, 1),
-        Reach::EveryOther(first) => (first, 2),
+    let mut next = match reach {
+        Reach::Sample(first) | Reach::EveryOther(first) => Some(first),
+        Reach::Every => Some(1),
     };
-    for nth in (0..).map(|turn| first + turn * step) {
+    while let Some(nth) = next {
         let mut this = Round { plane, nth, kills: &mut kills, killed: false };
         round(&mut this);
         let foreign = plane.uids("pvc -l !ctl.internal/plane-id");
         assert_eq!(&foreign, bystander.get_or_insert(foreign.clone()));
-        if !this.killed || step == 0 {
-            break;
-        }
+        next = match reach {
+            Reach::Sample(_) => (!this.killed && nth > 1).then_some(nth * 3 / 4),
+            Reach::Every => this.killed.then_some(nth + 1),
+            Reach::EveryOther(_) => this.killed.then_some(nth + 2),
+        };
     }
     assert!(kills.values().sum::<usize>() > 0);
     // Written past the capture of output, so that a run that passes shows its counts too.
@@ -221,11 +222,20 @@ mod at_every_write {
 
 #[test]
 fn at_one_write_of_init_and_deinit() {
-    init_and_deleting_deinit(on_old(), Reach::Sample(20));
+    init_and_deleting_deinit(on_old(), Reach::Sample(seed() as usize % 24 + 1));
 }
 
 #[test]
 fn at_one_write_of_another_command() {
-    let scenarios = [retaining_deinit_and_init, version_upgrade, scaling_both_ways, replacing_a_member, restoring];
-    scenarios[(seed() / 20 % 5) as usize](on_new(), Reach::Sample(6));
+    // Each with the writes of its longest command, as docs/guarantees.md counts them.
+    let scenarios = [
+        (retaining_deinit_and_init as fn(&'static Host, Reach), 22),
+        (version_upgrade, 9),
+        (scaling_both_ways, 32),
+        (replacing_a_member, 25),
+        (restoring, 31),
+    ];
+    let seed = seed() as usize;
+    let (scenario, writes) = scenarios[seed % scenarios.len()];
+    scenario(on_new(), Reach::Sample(seed / scenarios.len() % writes + 1));
 }

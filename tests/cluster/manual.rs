@@ -3,20 +3,19 @@
 
 use std::fs;
 
-use crate::support::{Plane, on_new};
-
-fn blocks(page: &str, language: &str) -> Vec<String> {
-    let text = fs::read_to_string(format!("{}/docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
-}
+use crate::support::{
+    Plane,
+    examples::{self, blocks},
+    on_new,
+};
 
 #[test]
 #[ignore = "runs with --all"]
 fn its_commands_work() {
     let plane = Plane::install(on_new(), "");
-    fs::write(plane.file("plane.yaml"), &blocks("configuration", "yaml")[0]).unwrap();
+    fs::write(plane.file("plane.yaml"), &blocks("docs/configuration.md", "yaml")[0]).unwrap();
     for page in ["configuration", "scripting", "storage", "backup", "upgrades"] {
-        let script = blocks(page, "sh").concat();
+        let script = blocks(&format!("docs/{page}.md"), "sh").concat();
         assert!(!script.is_empty(), "{page}");
         for line in script.lines().map(|line| line.strip_prefix("ctl ").unwrap()) {
             let ran = plane.ctl(line);
@@ -27,20 +26,12 @@ fn its_commands_work() {
 }
 
 #[test]
-fn the_tests_of_each_subject_run_its_other_commands() {
-    let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster")).unwrap();
-    let flat =
-        |text: &str| text.replace("\\\n", " ").split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-    let tests = flat(&sources.filter_map(|file| fs::read_to_string(file.unwrap().path()).ok()).collect::<String>());
-    for page in ["../README", "backup", "karmada", "upgrades"] {
-        let session = flat(&blocks(page, "console").concat());
-        let lines: Vec<&str> = session.lines().filter_map(|line| line.strip_prefix("$ ctl ")).collect();
-        assert!(!lines.is_empty(), "{page}");
-        for line in lines {
-            // Each test has a namespace of its own.
-            let namespace = line.split_once(" -n ").map(|(_, rest)| format!(" -n {}", rest.split(' ').next().unwrap()));
-            let line = namespace.map_or(line.to_owned(), |flag| line.replace(&flag, ""));
-            assert!(tests.contains(&format!("\"{line}")), "no test runs this line of {page}: {line}");
-        }
+fn every_console_command_is_given_to_the_test_of_its_subject() {
+    let docs = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+    let pages = docs.map(|page| format!("docs/{}", page.unwrap().file_name().display()));
+    for page in pages.filter(|page| page.ends_with(".md")).chain(["README.md".to_owned()]) {
+        let listed = examples::ALL.iter().filter(|(of, _)| *of == page);
+        let given = listed.map(|(page, start)| examples::line(page, start)).collect::<Vec<_>>();
+        assert_eq!(given, examples::lines(&page), "list each command of {page} in support/examples.rs, in order");
     }
 }

@@ -2,15 +2,12 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use crate::support::{Plane, on_any};
+use crate::support::{Plane, examples, on_any};
 
 #[test]
 fn the_main_job() {
     let plane = Plane::new(on_any());
-    plane
-        .ctl("init --etcd-pvc-delete-policy=Delete --etcd-replicas 3 --apiserver-replicas 3")
-        .ok()
-        .says("can destroy data too");
+    plane.ctl(&format!("{} --apiserver-replicas 3", examples::first_install())).ok().says("can destroy data too");
     plane.mark("marker");
     plane.assert_serves(3);
     assert_eq!(plane.claims().len(), 3);

@@ -1,6 +1,6 @@
 //! Promise 7: no acknowledged write is lost, and a change that fails is taken back.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use serde_json::json;
 
@@ -255,9 +255,18 @@ fn the_last_three_backups_are_kept() {
     let newest = plane.host.etcd_version.as_deref().unwrap();
     fs::create_dir(plane.file("shelf")).unwrap();
     fs::write(plane.file("shelf/mine.tar"), "").unwrap();
-    for version in ["3.5.16", newest, "3.5.16", newest] {
-        plane.ctl(&format!("upgrade --etcd-version {version} --backup-dir shelf --yes")).ok().says("write a backup to");
-    }
-    assert_eq!(fs::read_dir(plane.file("shelf")).unwrap().count(), 4);
-    assert!(plane.file("shelf/mine.tar").exists());
+    let files = || {
+        let entries = fs::read_dir(plane.file("shelf")).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect::<BTreeSet<_>>()
+    };
+    let [_, second, third, fourth] = ["3.5.16", newest, "3.5.16", newest].map(|version| {
+        let before = files();
+        let ran = plane.ctl(&format!("upgrade --etcd-version {version} --backup-dir shelf --yes")).ok();
+        let mut added = &files() - &before;
+        assert_eq!(added.len(), 1, "{added:?}");
+        let name = added.pop_first().unwrap();
+        ran.says("write a backup to").says(&name);
+        name
+    });
+    assert_eq!(files(), BTreeSet::from(["mine.tar".to_owned(), second, third, fourth]));
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     on_hosts,
-    support::{Host, Plane, answer, eventually, on_new},
+    support::{Host, Plane, answer, eventually, examples, on_new},
 };
 
 fn states(plane: &Plane) -> Vec<String> {
@@ -33,9 +33,9 @@ fn a_deleted_namespace_is_recovered(host: &'static Host) {
     lose_the_namespace(&plane);
     eventually("all to be released", || states(&plane) == ["released"; 3]);
 
-    plane.ctl("volumes recover --yes").ok().says("new keys");
+    plane.ctl(&format!("{} --yes", examples::recover_volumes())).ok().says("new keys");
     assert_eq!((plane.claims().len(), plane.volume("etcd-data-etcd-0")), (1, volume));
-    plane.ctl("init --yes").ok().says("no longer work");
+    plane.ctl(&format!("{} --yes", examples::serve_recovered_volumes())).ok().says("no longer work");
     plane.assert_serves(1);
     assert!(plane.has("later"));
 

@@ -1,3 +1,4 @@
+pub mod examples;
 mod host;
 mod kill;
 mod plane;

@@ -1,0 +1,50 @@
+//! The commands of the manual's `console` blocks, for the tests of their subjects to run.
+
+use std::fs;
+
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = fs::read_to_string(format!("{}/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
+/// What follows each `$ ctl`, without `-n NAME`: each test has a namespace of its own.
+pub fn lines(page: &str) -> Vec<String> {
+    let without_namespace = |line: &str| {
+        let mut words = line.split_whitespace().collect::<Vec<_>>();
+        if let Some(at) = words.iter().position(|word| *word == "-n") {
+            words.drain(at..at + 2);
+        }
+        words.join(" ")
+    };
+    let session = blocks(page, "console").concat().replace("\\\n", " ");
+    session.lines().filter_map(|line| line.strip_prefix("$ ctl ")).map(without_namespace).collect()
+}
+
+/// The shortest of a page's lines that begin with `start`.
+pub fn line(page: &str, start: &str) -> String {
+    let shortest = lines(page).into_iter().filter(|line| line.starts_with(start)).min_by_key(String::len);
+    shortest.unwrap_or_else(|| panic!("{page} has no console line that begins with: ctl {start}"))
+}
+
+/// `ALL` does not call the functions, so one that no test calls is dead code, and fails the build.
+macro_rules! examples {
+    ($($name:ident: $page:literal, $start:literal;)*) => {
+        $(#[deny(dead_code)] pub fn $name() -> String { line($page, $start) })*
+        pub const ALL: &[(&str, &str)] = &[$(($page, $start)),*];
+    };
+}
+
+examples! {
+    first_install: "README.md", "init";
+    recover_quorum: "docs/backup.md", "etcd recover";
+    copy_from_backup: "docs/backup.md", "init --from-backup";
+    recover_volumes: "docs/backup.md", "volumes recover";
+    serve_recovered_volumes: "docs/backup.md", "init";
+    install_karmada: "docs/karmada.md", "init --profile";
+    karmada_kubeconfig: "docs/karmada.md", "kubeconfig --file";
+    masters_kubeconfig: "docs/karmada.md", "kubeconfig --user";
+    resume_controllers: "docs/karmada.md", "upgrade --resume-controllers";
+    stop_karmadactl_install: "docs/karmada.md", "deinit";
+    move_karmadactl_install: "docs/karmada.md", "init --from-backup";
+    install_on_external_etcd: "docs/upgrades.md", "init --external-etcd-servers";
+}
