@@ -12,8 +12,8 @@ pub fn cache_folder() -> Option<PathBuf> {
     Some(Xdg::new().ok()?.cache_dir().join("ctl"))
 }
 
-pub fn state_folder() -> Option<PathBuf> {
-    Some(Xdg::new().ok()?.state_dir()?.join("ctl"))
+pub fn backup_folder() -> Option<PathBuf> {
+    Some(Xdg::new().ok()?.state_dir()?.join("ctl/backups"))
 }
 
 /// The folder that `path` is in, also where it is a bare name.

@@ -3,20 +3,23 @@
 mod archive;
 mod cli;
 mod download;
+mod engine;
 mod etcd;
 mod event;
 mod failure;
 mod files;
 mod host;
+mod operation;
 mod pki;
 mod plan;
 mod render;
 mod report;
-mod run;
+
 mod spec;
 mod state;
 mod ui;
 mod words;
+mod world;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {

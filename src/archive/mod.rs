@@ -1,7 +1,7 @@
 //! The backup file: a tar archive of `plane.json`, `snapshot.db` and `SHA256SUMS`, in that order.
 
+mod backup_dir;
 mod read;
-mod shelf;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -11,9 +11,9 @@ use ring::digest::{Context, SHA256};
 use crate::state::sha256;
 
 pub use self::{
+    backup_dir::{backups_in, keep_the_last_few},
     read::Archive,
-    shelf::Shelf,
-    write::{Sink, Writer},
+    write::{Writer, check},
 };
 
 const CONTENTS: &str = "plane.json";

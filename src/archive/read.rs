@@ -13,9 +13,9 @@ use tokio::io::AsyncReadExt;
 use super::{CONTENTS, Checksum, SNAPSHOT, SUMS, sums};
 use crate::{
     event::{Event, Events},
-    failure::{Failure, Reason},
+    failure::Failure,
     files,
-    state::{Backup, Contents},
+    state::{Backup, Contents, stored},
 };
 
 const LARGEST_CONTENTS: u64 = 8 << 20;
@@ -78,12 +78,14 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
     };
     let small = |entry: tar::Entry<'_, &File>| -> io::Result<Vec<u8>> { files::read_bounded(entry, LARGEST_CONTENTS) };
     let contents: Vec<u8> = small(next(CONTENTS)?)?;
-    let format: Option<u64> =
-        serde_json::from_slice::<Value>(&contents).ok().and_then(|contents| contents["format"].as_u64());
-    if let Some(format) = format.filter(|format| *format > Contents::FORMAT) {
-        let message: String = format!("the backup has format {format}, and this ctl knows up to {}", Contents::FORMAT);
-        return Err(Failure::new(Reason::NewerFormat, message).hint("use a newer ctl").into());
+    let parsed = stored::read::<Contents>(&contents, Contents::FORMAT, "the backup");
+    // A newer format may be laid out differently. Anything else that is not understood may be damage.
+    if serde_json::from_slice::<Value>(&contents)
+        .is_ok_and(|contents| contents["format"].as_u64() > Some(Contents::FORMAT))
+    {
+        parsed.as_ref().map_err(Failure::clone)?;
     }
+
     let mut snapshot: tar::Entry<'_, &File> = next(SNAPSHOT)?;
     let (snapshot_at, size): (u64, u64) = (snapshot.raw_file_position(), snapshot.size());
     let (mut checksum, mut buffer, mut done): (Checksum, Vec<u8>, u64) = (Checksum::new(size), vec![0; 1 << 20], 0);
@@ -99,8 +101,6 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
         small(listed)? == sums(&contents, &snapshot).as_bytes(),
         "its checksums do not match, so it was altered or damaged"
     );
-    // A parser's message could quote a key.
-    let contents: Contents =
-        serde_json::from_slice(&contents).ok().with_context(|| format!("its {CONTENTS} cannot be read"))?;
+    let contents = parsed?.with_context(|| format!("its {CONTENTS} cannot be read"))?;
     Ok(Archive { backup: Backup { contents, snapshot, size }, file, snapshot_at })
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Seek},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result};
@@ -14,63 +14,43 @@ use super::{CONTENTS, Checksum, SNAPSHOT, SUMS, sums};
 use crate::{
     failure::{Failure, Reason},
     files,
-    state::Contents,
+    state::{Contents, Destination},
 };
 
 const BLOCK: u64 = 512;
 
-#[derive(Clone, Debug)]
-pub enum Sink {
-    New(PathBuf),
-    Replacing(PathBuf),
-    Stdout,
+fn folder(to: &Destination) -> PathBuf {
+    to.path().map_or_else(std::env::temp_dir, files::folder_of)
 }
 
-impl Sink {
-    pub fn name(&self) -> String {
-        self.path().map_or_else(|| "-".into(), |path| path.display().to_string())
-    }
+/// Has mode 0600.
+fn scratch(to: &Destination) -> Result<NamedTempFile, Failure> {
+    tempfile::Builder::new()
+        .prefix(".ctl-backup-")
+        .tempfile_in(folder(to))
+        .map_err(|error| failed(to, &error.kind().into()))
+}
 
-    fn path(&self) -> Option<&Path> {
-        match self {
-            Self::New(path) | Self::Replacing(path) => Some(path),
-            Self::Stdout => None,
+/// Finds out now what would otherwise show only after the work.
+pub fn check(to: &Destination) -> Result<(), Failure> {
+    match (to, to.path()) {
+        (_, Some(path)) if path.exists() && !path.is_file() => {
+            Err(Failure::invalid(format!("{} is not a plain file; name one", path.display())))
         }
-    }
-
-    fn folder(&self) -> PathBuf {
-        self.path().map_or_else(std::env::temp_dir, files::folder_of)
-    }
-
-    /// Has mode 0600.
-    fn scratch(&self) -> Result<NamedTempFile, Failure> {
-        tempfile::Builder::new()
-            .prefix(".ctl-backup-")
-            .tempfile_in(self.folder())
-            .map_err(|error| self.failed(&error.kind().into()))
-    }
-
-    /// Finds out now what would otherwise show only after the work.
-    pub fn check(&self) -> Result<(), Failure> {
-        match self {
-            Self::New(path) | Self::Replacing(path) if path.exists() && !path.is_file() => {
-                Err(Failure::invalid(format!("{} is not a plain file; name one", path.display())))
-            }
-            Self::New(path) if path.symlink_metadata().is_ok() => {
-                Err(Failure::refused(format!("{} exists already", path.display()))
-                    .hint("choose another name, or add --overwrite"))
-            }
-            _ => self.scratch().map(drop).map_err(|failure| Failure { reason: Reason::InvalidInput, ..failure }),
+        (Destination::New(path), _) if path.symlink_metadata().is_ok() => {
+            Err(Failure::refused(format!("{} exists already", path.display()))
+                .hint("choose another name, or add --overwrite"))
         }
+        _ => scratch(to).map(drop).map_err(|failure| Failure { reason: Reason::InvalidInput, ..failure }),
     }
+}
 
-    fn failed(&self, error: &io::Error) -> Failure {
-        Failure::new(Reason::Failed, format!("the backup cannot be written to {}: {error}", self.name()))
-    }
+fn failed(to: &Destination, error: &io::Error) -> Failure {
+    Failure::new(Reason::Failed, format!("the backup cannot be written to {}: {error}", to.name()))
 }
 
 pub struct Writer {
-    sink: Sink,
+    to: Destination,
     file: BufWriter<tokio::fs::File>,
     scratch: TempPath,
     contents: Vec<u8>,
@@ -101,10 +81,13 @@ fn entry(name: &str, data: &[u8], time: u64) -> Result<Vec<u8>> {
 
 impl Writer {
     /// `size` is the snapshot's.
-    pub async fn begin(sink: &Sink, contents: &Contents, size: u64) -> Result<Self> {
-        let (file, scratch): (File, TempPath) = sink.scratch()?.into_parts();
+    pub async fn begin(to: &Destination, contents: &Contents, size: u64) -> Result<Self> {
+        if let Destination::BeforeUpgrade(_, dir) = to {
+            super::backup_dir::prepare(dir)?;
+        }
+        let (file, scratch) = scratch(to)?.into_parts();
         let mut writer: Self = Self {
-            sink: sink.clone(),
+            to: to.clone(),
             file: BufWriter::with_capacity(256 << 10, file.into()),
             scratch,
             contents: serde_json::to_vec_pretty(contents)?,
@@ -119,7 +102,7 @@ impl Writer {
     }
 
     async fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.file.write_all(bytes).await.map_err(|error| self.sink.failed(&error))
+        self.file.write_all(bytes).await.map_err(|error| failed(&self.to, &error))
     }
 
     pub async fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
@@ -127,30 +110,33 @@ impl Writer {
         self.write(bytes).await
     }
 
-    pub async fn finish(mut self) -> Result<()> {
+    /// Gives the snapshot's SHA-256.
+    pub async fn finish(mut self) -> Result<String> {
         let snapshot: String = std::mem::replace(&mut self.checksum, Checksum::new(0))
             .finish()
             .context("the snapshot did not arrive whole")?;
         let sums: Vec<u8> = entry(SUMS, sums(&self.contents, &snapshot).as_bytes(), self.time)?;
         self.write(&[padding(self.size), sums, vec![0; 2 * BLOCK as usize]].concat()).await?;
-        self.file.flush().await.map_err(|error| self.sink.failed(&error))?;
-        let (file, scratch, sink): (File, TempPath, Sink) =
-            (self.file.into_inner().into_std().await, self.scratch, self.sink);
-        Ok(tokio::task::spawn_blocking(move || deliver(file, scratch, &sink).map_err(|error| sink.failed(&error)))
-            .await??)
+        self.file.flush().await.map_err(|error| failed(&self.to, &error))?;
+        let (file, scratch, to): (File, TempPath, Destination) =
+            (self.file.into_inner().into_std().await, self.scratch, self.to);
+        tokio::task::spawn_blocking(move || deliver(file, scratch, &to).map_err(|error| failed(&to, &error))).await??;
+        Ok(snapshot)
     }
 }
 
-fn deliver(mut file: File, scratch: TempPath, sink: &Sink) -> io::Result<()> {
-    match sink {
-        Sink::Stdout => {
+fn deliver(mut file: File, scratch: TempPath, to: &Destination) -> io::Result<()> {
+    match to {
+        Destination::Stdout => {
             drop(scratch);
             file.rewind()?;
             return crate::ui::pour(&mut file);
         }
-        Sink::New(path) => file.sync_all().and_then(|()| Ok(scratch.persist_noclobber(path)?))?,
-        Sink::Replacing(path) => file.sync_all().and_then(|()| Ok(scratch.persist(path)?))?,
+        Destination::New(path) | Destination::BeforeUpgrade(path, _) => {
+            file.sync_all().and_then(|()| Ok(scratch.persist_noclobber(path)?))?
+        }
+        Destination::Replacing(path) => file.sync_all().and_then(|()| Ok(scratch.persist(path)?))?,
     }
     // The name must last too, before the plane is deleted on the strength of it.
-    File::open(sink.folder())?.sync_all()
+    File::open(folder(to))?.sync_all()
 }

@@ -6,12 +6,13 @@ use serde_json::json;
 
 use super::Session;
 use crate::{
-    archive::Sink,
+    archive,
     failure::Failure,
     report::Verdict,
-    run::{Depth, snapshots},
-    spec::Storage,
+    spec::{Spec, Storage},
+    state::{Depth, Destination},
     ui::{Outcome, Page},
+    world::snapshots,
 };
 
 /// Write the data, the keys and the settings to one file
@@ -27,19 +28,19 @@ pub struct Arguments {
     overwrite: bool,
 }
 
-pub fn sink(session: &Session, path: &Path, overwrite: bool) -> Result<Sink, Failure> {
+pub fn destination(session: &Session, path: &Path, overwrite: bool) -> Result<Destination, Failure> {
     let whole = || std::path::absolute(path).map_err(|error| Failure::invalid(format!("{}: {error}", path.display())));
-    let sink: Sink = match overwrite {
-        _ if path == "-" => session.ui.take_stdout().map(|()| Sink::Stdout)?,
-        true => Sink::Replacing(whole()?),
-        false => Sink::New(whole()?),
-    };
-    sink.check().map(|()| sink)
+    match overwrite {
+        _ if path == "-" => session.ui.take_stdout().map(|()| Destination::Stdout),
+        true => whole().map(Destination::Replacing),
+        false => whole().map(Destination::New),
+    }
 }
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let sink: Sink = sink(session, &self.file, self.overwrite)?;
+        let to = destination(session, &self.file, self.overwrite)?;
+        archive::check(&to)?;
         let (observer, seen) = session.plane(Depth::Plane).await?;
         if seen.spec().is_some_and(|spec| spec.storage() == Storage::External) {
             return Err(Failure::refused("the plane uses an external etcd").hint("back that up with its own tools"));
@@ -50,16 +51,17 @@ impl Arguments {
         if seen.etcd.roster.is_none() {
             session.warn("etcd has no quorum, so the backup is of one member, and may lack the last writes");
         }
-        let size: u64 = snapshots::back_up(&observer, &seen, &sink).await?;
+        seen.spec().and_then(Spec::missing_from_backups).into_iter().for_each(|warning| session.warn(warning));
+        let size = snapshots::back_up(&observer, &seen, &to).await?;
         let page: Page = Page::new(format!(
             "The plane in {} is backed up to {} ({}, verified).",
             seen.scope.namespace,
-            sink.name(),
+            to.name(),
             HumanBytes(size)
         ));
         Ok(Outcome::report(
             Verdict::BackedUp,
-            json!({"namespace": seen.scope.namespace, "backup": sink.name(), "snapshotBytes": size}),
+            json!({"namespace": seen.scope.namespace, "backup": to.name(), "snapshotBytes": size}),
             page,
         ))
     }

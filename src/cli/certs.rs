@@ -4,11 +4,11 @@ use serde_json::json;
 use super::{Session, change::Change, options::Confirmation};
 use crate::{
     failure::Failure,
+    operation::Operation,
     pki::{self, Expiry},
-    plan::propose::{Draft, upgrade},
     report::Verdict,
-    run::Depth,
     spec::{Span, layer::Request},
+    state::Depth,
     ui::{Outcome, Page, pages},
 };
 
@@ -42,15 +42,9 @@ impl Command {
                 let mut request: Request = Request::default();
                 request.flags.set("certificates.validity", cert_validity_period);
                 request.check()?;
-                let change: Change<'_> = Change::of_plane(session, "certs renew", confirmation).await?;
-                let draft: Draft = upgrade::renew(cert_validity_period, &change.seen)?;
-                change
-                    .serve(
-                        draft,
-                        Verdict::Renewed,
-                        "Every component has new certificates. Kubeconfigs from before still work.",
-                    )
-                    .await
+                let change = Change::of_plane(session, "certs renew", confirmation).await?;
+                let done = "Every component has new certificates. Kubeconfigs from before still work.";
+                change.serve(&Operation::Renew(cert_validity_period), Verdict::Renewed, done).await
             }
         }
     }

@@ -5,8 +5,8 @@ use super::Session;
 use crate::{
     failure::Failure,
     render,
-    run::Depth,
     spec::{file, schema},
+    state::Depth,
     ui::Outcome,
 };
 

@@ -16,9 +16,9 @@ use super::Session;
 use crate::{
     failure::{Failure, Reason},
     host::inside::PlaneApi,
-    pki::{Keys, access},
-    run::Depth,
+    pki::{Keys, Subject, access},
     spec::Span,
+    state::{Depth, Maker, names},
     ui::{Outcome, Page},
 };
 
@@ -90,12 +90,18 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
     }
     let plane: PlaneApi = PlaneApi::connect(&observer.host, id, spec.profile, &Keys::from(keys)).await?;
     plane.api.get("/version").await.map_err(|error| down(&plane.gateway.failure().unwrap_or(error.to_string())))?;
-    let config = access::issue(
-        &seen,
-        &format!("https://127.0.0.1:{}", plane.gateway.port),
-        &access::admin(&seen),
-        Span::days(7),
-    )?;
+    let subject = match seen.maker() == Maker::Karmadactl || plane.allows_admins().await.unwrap_or(true) {
+        true => access::admin(&seen),
+        false => {
+            session.warn(format!(
+                "{} has lost its rights, so this goes around RBAC; mend it with: {}",
+                names::ADMINS,
+                seen.scope.command("init")
+            ));
+            Subject::client(names::ADMIN, Some("system:masters"))
+        }
+    };
+    let config = access::issue(&seen, &format!("https://127.0.0.1:{}", plane.gateway.port), &subject, Span::days(7))?;
     let mut file: NamedTempFile =
         tempfile::Builder::new().prefix("ctl-kubeconfig-").tempfile().context("making a temporary kubeconfig")?;
     file.write_all(config.to_string().as_bytes()).context("writing a temporary kubeconfig")?;

@@ -3,11 +3,7 @@ use clap::Subcommand;
 use super::{Session, change::Change, options::Confirmation};
 use crate::{
     failure::Failure,
-    plan::propose::{
-        Draft,
-        etcd::{self, OldVolume},
-        restore,
-    },
+    operation::{Operation, etcd::OldVolume},
     report::Verdict,
     state::Ordinal,
     ui::Outcome,
@@ -55,34 +51,21 @@ fn member(text: &str) -> Result<Ordinal, String> {
 
 impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        match self {
+        let (name, confirmation, operation, verdict, done) = match self {
             Self::Replace { member, keep_pvc, confirmation } => {
-                let change: Change<'_> = Change::of_plane(session, "etcd replace", confirmation).await?;
-                let draft: Draft = etcd::replace(
-                    member,
-                    if keep_pvc { OldVolume::SetAside } else { OldVolume::Delete },
-                    &change.seen,
-                )?;
-                change.serve(draft, Verdict::Replaced, &format!("{member} serves from a fresh volume.")).await
+                let old = if keep_pvc { OldVolume::SetAside } else { OldVolume::Delete };
+                let done = format!("{member} serves from a fresh volume.");
+                ("etcd replace", confirmation, Operation::Replace(member, old), Verdict::Replaced, done)
             }
             Self::Recover { from_member, confirmation } => {
-                let change: Change<'_> = Change::of_plane(session, "etcd recover", confirmation).await?;
-                let draft: Draft = restore::recover(from_member, &change.seen)?;
-                change
-                    .serve(
-                        draft,
-                        Verdict::Recovered,
-                        &format!("etcd has a quorum again, with the data of {from_member}."),
-                    )
-                    .await
+                let done = format!("etcd has a quorum again, with the data of {from_member}.");
+                ("etcd recover", confirmation, Operation::Recover(from_member), Verdict::Recovered, done)
             }
             Self::Defrag { confirmation } => {
-                let change: Change<'_> = Change::of_plane(session, "etcd defrag", confirmation).await?;
-                let draft: Draft = etcd::defragment(&change.seen)?;
-                change
-                    .serve(draft, Verdict::Defragmented, "Every member is defragmented, and etcd has no space alarm.")
-                    .await
+                let done = "Every member is defragmented, and etcd has no space alarm.".into();
+                ("etcd defrag", confirmation, Operation::Defrag, Verdict::Defragmented, done)
             }
-        }
+        };
+        Change::of_plane(session, name, confirmation).await?.serve(&operation, verdict, &done).await
     }
 }

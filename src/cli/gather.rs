@@ -7,11 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Session, change::Extras, karmadactl, settings::Settings};
+use super::{Session, karmadactl, settings::Settings};
 use crate::{
     download::Wanted,
     failure::Failure,
-    files,
+    files, operation,
     pki::{Authority, Keys},
     spec::{
         Version, file,
@@ -20,10 +20,8 @@ use crate::{
 };
 
 pub struct Gathered {
-    pub request: Request,
-    /// The certificates and keys that the settings name by path.
-    pub supplied: Keys,
-    pub extras: Extras,
+    pub settings: operation::Settings,
+    pub crds: Wanted,
 }
 
 fn read_text(path: &Path) -> Result<String, String> {
@@ -75,15 +73,15 @@ impl Settings {
         let (place, sha256): (Option<String>, Option<String>) = (take("karmada.crds"), take("karmada.crdsSha256"));
         request.check()?;
         let crds: Wanted = Wanted::new(place, sha256)?;
-        Ok(Gathered {
+        let settings = operation::Settings {
             request,
             supplied,
-            extras: Extras {
-                crds,
-                take_over: self.external_etcd_take_over,
-                resume_controllers: self.resume_controllers,
-            },
-        })
+            names_crds: crds.is_named(),
+            take_over: self.external_etcd_take_over,
+            resume_controllers: self.resume_controllers,
+            ..operation::Settings::default()
+        };
+        Ok(Gathered { settings, crds })
     }
 }
 

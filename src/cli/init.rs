@@ -4,25 +4,23 @@ use clap::Args;
 
 use super::{
     Session,
-    change::{Change, fresh},
+    change::Change,
     gather::Gathered,
-    options::Confirmation,
+    options::{BackupFirst, Confirmation},
     settings::Settings,
 };
 use crate::{
     archive::Archive,
     failure::Failure,
-    host::Host,
-    plan::propose::{
-        Draft, Fresh, Proposal,
-        init::{self, Asked, Retained},
-        restore::{self, Authorities},
+    operation::{
+        Operation,
+        init::{self, Init, Retained},
+        restore::{Authorities, FromBackup, Unreadable},
     },
     report::Verdict,
-    run::Depth,
     spec::Profile,
-    state::{Phase, Record},
-    ui::{Outcome, Page, pages},
+    state::Depth,
+    ui::{Outcome, pages},
 };
 
 const EXISTING: &str = "Existing data";
@@ -50,109 +48,77 @@ pub struct Arguments {
     /// Give that plane authorities of its own, so that it shares no credentials with the original
     #[arg(long, requires = "from_backup", help_heading = EXISTING, hide_short_help = true)]
     new_keys: bool,
+    /// Go on although the API server cannot read all of the backup's objects
+    #[arg(long, requires = "from_backup", help_heading = EXISTING, hide_short_help = true)]
+    allow_unreadable: bool,
+    #[command(flatten)]
+    backup: BackupFirst,
     #[command(flatten)]
     confirmation: Confirmation,
 }
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let gathered: Gathered = self.settings.gather(session)?;
-        let archive: Option<Archive> = match &self.from_backup {
+        let Gathered { mut settings, crds } = self.settings.gather(session)?;
+        let archive = match &self.from_backup {
             Some(path) => Some(Archive::open(path, &session.ui.events()).await?),
             None => None,
         };
-        let profile: Option<Profile> =
-            gathered.request.profile().or(archive.as_ref().map(|archive| archive.backup.contents.spec.profile));
-        let namespace: String = session
+        let profile =
+            settings.request.profile().or(archive.as_ref().map(|archive| archive.backup.contents.spec.profile));
+        let namespace = session
             .namespace()
             .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
-        let host: Host = session.host().await?.within(&namespace);
-        let mut change: Change<'_> = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
-        change.extras = gathered.extras.clone();
-        let retained: Option<Retained> =
-            self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
-        match archive {
-            Some(archive) => self.bring_up(change, gathered, archive).await,
-            None => install(change, gathered, retained).await,
-        }
-    }
-
-    async fn bring_up(&self, mut change: Change<'_>, gathered: Gathered, archive: Archive) -> Result<Outcome, Failure> {
-        let fresh: Fresh = fresh()?;
-        let begun: bool = restore::is_from(&archive.backup, &change.seen);
-        if begun && change.seen.record.as_ref().is_some_and(|record| record.phase != Phase::Installing) {
-            return install(change, gathered, None).await;
-        }
-        let predecessor: Option<Record> = if begun { None } else { restore::predecessor(&change.seen)? };
-        if predecessor.is_some() {
-            change.seen = change.observer.look_as(&fresh.id).await?;
-        }
-        let authorities: Authorities = if self.new_keys { Authorities::New } else { Authorities::Same };
-        let draft: Draft =
-            restore::from_backup(&gathered.request, &archive.backup, authorities, fresh, predecessor, &change.seen)?;
-        change.files.archive = Some(archive);
-        let done: String = format!("The plane in {} serves the backup's data.", change.host().namespace);
-        change.serve(draft, Verdict::Installed, &done).await
+        (settings.backups, settings.as_upgrade) = ((&self.backup).into(), as_upgrade(session, &namespace));
+        let host = session.host().await?.within(&namespace);
+        let mut change = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
+        change.world.crds = crds;
+        let Some(archive) = archive else {
+            let retained =
+                self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
+            return install(change, Init { settings, retained }).await;
+        };
+        let operation = Operation::InitFromBackup(FromBackup {
+            settings,
+            backup: archive.backup.clone(),
+            authorities: if self.new_keys { Authorities::New } else { Authorities::Same },
+            unreadable: if self.allow_unreadable { Unreadable::Allow } else { Unreadable::Fail },
+        });
+        change.world.archive = Some(archive);
+        change
+            .serve(&operation, Verdict::Installed, &format!("The plane in {namespace} serves the backup's data."))
+            .await
     }
 }
 
-pub async fn install(
-    mut change: Change<'_>,
-    gathered: Gathered,
-    retained: Option<Retained>,
-) -> Result<Outcome, Failure> {
-    let namespace: String = change.host().namespace.clone();
-    let mut asked: Asked<'_> = Asked {
-        request: &gathered.request,
-        retained,
-        resume_controllers: change.extras.resume_controllers,
-        supplied: gathered.supplied.clone(),
-        as_upgrade: as_upgrade(change.session, &namespace),
-    };
-    let propose = async |change: &Change<'_>, asked: &Asked<'_>| -> Result<Proposal, Failure> {
-        match init::draft(asked, fresh()?, &change.seen)? {
-            Some(draft) => change.complete(draft).await,
-            None => Ok(Proposal::default()),
-        }
-    };
-    let mut proposal: Proposal = propose(&change, &asked).await?;
-    if proposal.intents.is_empty() {
-        return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;
-    }
-    if init::finds_retained(&change.seen)
-        && retained.is_none()
-        && !change.confirmation.yes
-        && !change.confirmation.dry_run
-    {
-        change.session.ui.present(&pages::preview(&proposal.preview, change.host()), &[], true);
-        let choices: Vec<(String, Retained)> =
+pub async fn install(mut change: Change<'_>, asked: Init) -> Result<Outcome, Failure> {
+    let mut proposal = change.propose(&Operation::Init(asked.clone())).await?;
+    let is_answered = asked.retained.is_some() || change.confirmation.yes || change.confirmation.dry_run;
+    if init::finds_retained(&change.seen) && !is_answered {
+        let ui = &change.session.ui;
+        ui.present(&pages::preview(&proposal.preview, change.host()), &[], true);
+        let choices =
             vec![("Reuse it".into(), Retained::Reuse), ("Discard it, and start empty".into(), Retained::Discard)];
-        asked.retained = Some(
-            change
-                .session
-                .ui
-                .choose("The namespace holds retained data", choices, "--reuse-data or --discard-data")
-                .await?,
-        );
-        change.shown = asked.retained == Some(Retained::Reuse);
+        let retained =
+            ui.choose("The namespace holds retained data", choices, "--reuse-data or --discard-data").await?;
+        change.shown = retained == Retained::Reuse;
         if !change.shown {
-            proposal = propose(&change, &asked).await?;
+            proposal = change.propose(&Operation::Init(Init { retained: Some(retained), ..asked })).await?;
         }
     }
-    match change.agree(&proposal).await? {
-        Some(outcome) => Ok(outcome),
-        None => change.finish(&proposal, Verdict::Installed, &format!("The plane in {namespace} is ready.")).await,
-    }
+    let done = format!("The plane in {} is ready.", change.host().namespace);
+    change.finish(&proposal, Verdict::Installed, &done).await
 }
 
 /// This very command line, as an upgrade.
-fn as_upgrade(session: &Session, namespace: &str) -> String {
+pub fn as_upgrade(session: &Session, namespace: &str) -> String {
     let mut words: Vec<&str> = session.words.iter().map(String::as_str).collect();
     if let Some(at) = words.iter().position(|word| *word == "--from-backup") {
         words.drain(at..words.len().min(at + 2));
     }
     words.retain(|word| {
-        !["--reuse-data", "--discard-data", "--new-keys"].contains(word) && !word.starts_with("--from-backup=")
+        !["--reuse-data", "--discard-data", "--new-keys", "--allow-unreadable"].contains(word)
+            && !word.starts_with("--from-backup=")
     });
     words.iter_mut().filter(|word| **word == "init").take(1).for_each(|word| *word = "upgrade");
     words.extend(session.namespace().is_none().then_some(["-n", namespace]).into_iter().flatten());

@@ -14,9 +14,8 @@ use crate::{
     pki::{Subject, access},
     render,
     report::Verdict,
-    run::Depth,
     spec::{Span, Spec},
-    state::Record,
+    state::{Depth, Record},
     ui::{Outcome, Page},
 };
 

@@ -19,23 +19,31 @@ pub struct Arguments {
     all_namespaces: bool,
 }
 
-/// One whose record is of a newer format is left out, with a warning.
-pub async fn planes(session: &Session, host: &Host) -> Result<Vec<Observed>, Failure> {
+/// Also gives the namespaces whose plane cannot be read, each with the reason.
+pub async fn planes(session: &Session, host: &Host) -> Result<(Vec<Observed>, Vec<(String, Failure)>), Failure> {
     let narrower = |error: crate::host::ApiError| match error.code() {
         Some(403) if host.namespace.is_empty() => {
             Failure::from(error).hint("name a namespace that you may read with -n")
         }
         _ => error.into(),
     };
-    let found = inventory::planes(host, &session.scope("")).await.map_err(narrower)?;
-    Ok(found.into_iter().filter_map(|(_, seen)| seen.map_err(|failure| session.warn(failure.message)).ok()).collect())
+    let (mut readable, mut unreadable) = (Vec::new(), Vec::new());
+    for (namespace, seen) in inventory::planes(host, &session.scope("")).await.map_err(narrower)? {
+        match seen {
+            Ok(seen) => readable.push(seen),
+            Err(failure) => unreadable.push((namespace, failure)),
+        }
+    }
+    Ok((readable, unreadable))
 }
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let host: Host = session.host().await?.within(&session.namespace().unwrap_or_default());
-        let planes: Vec<Summary> = planes(session, &host).await?.iter().map(Summary::of).collect();
-        if planes.is_empty() {
+        let (planes, unreadable) = planes(session, &host).await?;
+        unreadable.iter().for_each(|(_, failure)| session.warn(&failure.message));
+        let planes: Vec<_> = planes.iter().map(Summary::of).collect();
+        if planes.is_empty() && unreadable.is_empty() {
             session.ui.show(&Page::new(format!("No planes were found in context {}.", host.context)));
         }
         Ok(Outcome::report(Verdict::Listed, json!({"planes": planes}), pages::planes(&planes)))

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, ValueEnum};
 
 use crate::{
+    files,
+    operation::Backups,
     spec::{Span, validate},
     ui::{Format, Verbosity},
 };
@@ -64,6 +66,27 @@ pub struct Confirmation {
     /// It takes the default of a choice, and switches off no safety check.
     #[arg(short, long)]
     pub yes: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Change of version")]
+pub struct BackupFirst {
+    /// Where the backup before a change of version goes [default: ~/.local/state/ctl/backups]
+    #[arg(long, value_name = "FOLDER", hide_short_help = true)]
+    backup_dir: Option<PathBuf>,
+    /// Take no backup before a change of version
+    #[arg(long, conflicts_with = "backup_dir", hide_short_help = true)]
+    skip_backup: bool,
+}
+
+impl From<&BackupFirst> for Backups {
+    fn from(flags: &BackupFirst) -> Self {
+        match flags.backup_dir.clone().or_else(files::backup_folder) {
+            _ if flags.skip_backup => Self::Skip,
+            Some(folder) => Self::In(folder),
+            None => Self::Nowhere,
+        }
+    }
 }
 
 impl Options {

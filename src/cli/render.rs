@@ -34,7 +34,7 @@ pub struct Images {
 
 impl Manifests {
     pub fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let spec: Spec = self.settings.gather(session)?.request.resolve(None)?;
+        let spec: Spec = self.settings.gather(session)?.settings.request.resolve(None)?;
         if self.host_version < Minor::OLDEST_HOST {
             return Err(Failure::invalid(format!(
                 "a host with Kubernetes {} is too old; use {} or later",
@@ -65,7 +65,7 @@ impl Manifests {
 
 impl Images {
     pub fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let images: Vec<String> = images::all(&self.settings.gather(session)?.request.resolve(None)?);
+        let images: Vec<String> = images::all(&self.settings.gather(session)?.settings.request.resolve(None)?);
         Ok(Outcome::report(Verdict::Listed, json!({"images": images}), Page::new(images.join("\n"))))
     }
 }

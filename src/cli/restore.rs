@@ -6,7 +6,10 @@ use super::{Session, change::Change, options::Confirmation};
 use crate::{
     archive::Archive,
     failure::{Failure, Reason},
-    plan::propose::{Draft, restore},
+    operation::{
+        Operation,
+        restore::{Restore, Unreadable},
+    },
     report::Verdict,
     ui::Outcome,
     words::quoted_path,
@@ -23,6 +26,9 @@ pub struct Arguments {
     /// Let Karmada act on its member clusters at once
     #[arg(long)]
     resume_controllers: bool,
+    /// Go on although the API server cannot read all of the restored objects
+    #[arg(long, hide_short_help = true)]
+    allow_unreadable: bool,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -39,14 +45,14 @@ impl Arguments {
         };
         let mut change: Change<'_> =
             Change::of_plane(session, "restore", self.confirmation).await.map_err(elsewhere)?;
-        let draft: Draft = restore::restore(&archive.backup, &change.seen)?;
+        let unreadable = if self.allow_unreadable { Unreadable::Allow } else { Unreadable::Fail };
+        let asked = Restore { backup: archive.backup.clone(), resume_controllers: self.resume_controllers, unreadable };
         let done: String = format!(
             "The plane in {} serves the data of {:.0}.",
             change.host().namespace,
             archive.backup.contents.taken
         );
-        change.extras.resume_controllers = self.resume_controllers;
-        change.files.archive = Some(archive);
-        change.serve(draft, Verdict::Restored, &done).await
+        change.world.archive = Some(archive);
+        change.serve(&Operation::Restore(asked), Verdict::Restored, &done).await
     }
 }

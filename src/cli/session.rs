@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -16,14 +15,15 @@ use tokio::{
 
 use super::Options;
 use crate::{
+    engine,
     event::Event,
     failure::{Failure, Reason},
-    host::{Api, Host, Lock, Target, inventory},
-    run::Observer,
+    host::{Api, Host, Target, inventory},
     spec::Profile,
-    state::{Observed, Scope},
+    state::{Depth, Observed, Scope},
     ui::Ui,
     words::quoted,
+    world::{Cluster, LockSlot, Observer},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -33,7 +33,7 @@ pub struct Session {
     pub options: RefCell<Options>,
     /// The command line, without the program.
     pub words: Vec<String>,
-    pub lock: RefCell<Option<Rc<Lock>>>,
+    lock: LockSlot,
     /// A program that was started for the user, and that decides itself what a signal means.
     pub child: Cell<Option<Pid>>,
     program: &'static str,
@@ -48,7 +48,7 @@ impl Session {
             ui,
             options: RefCell::new(options),
             words: words.into_iter().skip(1).collect(),
-            lock: RefCell::default(),
+            lock: LockSlot::default(),
             child: Cell::default(),
             program,
             api: SetOnce::new(),
@@ -126,18 +126,18 @@ impl Session {
         }
     }
 
-    pub fn observer(&self, host: Host) -> Observer {
-        let scope: Scope = self.scope(&host.namespace);
-        Observer::new(host, scope)
+    pub fn world(&self, host: Host, command: &'static str) -> Cluster {
+        let scope = self.scope(&host.namespace);
+        Cluster::new(host, scope, command, self.lock.clone())
     }
 
     /// For the commands that only read a plane.
-    pub async fn plane(&self, depth: crate::run::Depth) -> Result<(Observer, Observed), Failure> {
-        let mut observer: Observer = self.observer(self.locate(None).await?);
-        let seen: Observed = observer.examine(depth).await?;
+    pub async fn plane(&self, depth: Depth) -> Result<(Observer, Observed), Failure> {
+        let mut world = self.world(self.locate(None).await?, "");
+        let seen = engine::examine(&mut world, depth, self.timeout()).await?;
         match seen.id {
-            Some(_) => Ok((observer, seen)),
-            None => Err(self.not_found(&observer.host).await),
+            Some(_) => Ok((world.observer, seen)),
+            None => Err(self.not_found(world.host()).await),
         }
     }
 

@@ -5,7 +5,7 @@ use super::Session;
 use crate::{
     failure::Failure,
     report::{Status, Verdict},
-    run::Depth,
+    state::Depth,
     ui::{Outcome, pages},
 };
 

@@ -1,18 +1,14 @@
-use std::path::PathBuf;
-
 use clap::{Arg, Args};
 
-use super::{Session, change::Change, gather::Gathered, init, options::Confirmation, settings::Settings};
-use crate::{
-    archive::{Shelf, Sink},
-    failure::Failure,
-    host::Host,
-    plan::propose::{Draft, Proposal, upgrade},
-    report::Verdict,
-    run::{Depth, snapshots},
-    spec::layer::Unnamed,
-    ui::{Outcome, Page},
+use super::{
+    Session,
+    change::Change,
+    gather::Gathered,
+    init,
+    options::{BackupFirst, Confirmation},
+    settings::Settings,
 };
+use crate::{failure::Failure, operation::Operation, report::Verdict, spec::layer::Unnamed, state::Depth, ui::Outcome};
 
 const UPGRADE: &str = "Upgrade";
 
@@ -38,12 +34,8 @@ pub struct Arguments {
     /// Take the file and the flags as the whole truth, and put all else back to its default
     #[arg(long, help_heading = UPGRADE, hide_short_help = true)]
     reset: bool,
-    /// Where the backup before a change of version goes [default: ~/.local/state/ctl/backups]
-    #[arg(long, value_name = "FOLDER", help_heading = UPGRADE, hide_short_help = true)]
-    backup_dir: Option<PathBuf>,
-    /// Take no backup before a change of version
-    #[arg(long, conflicts_with = "backup_dir", help_heading = UPGRADE, hide_short_help = true)]
-    skip_backup: bool,
+    #[command(flatten)]
+    backup: BackupFirst,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -58,44 +50,25 @@ fn without_default(flag: Arg) -> Arg {
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let mut gathered: Gathered = self.settings.gather(session)?;
-        gathered.request.unnamed = if self.reset { Unnamed::Defaults } else { Unnamed::AsRecorded };
-        let host: Host = match gathered.request.profile().filter(|_| self.install && session.namespace().is_none()) {
+        let Gathered { mut settings, crds } = self.settings.gather(session)?;
+        settings.request.unnamed = if self.reset { Unnamed::Defaults } else { Unnamed::AsRecorded };
+        settings.backups = (&self.backup).into();
+        let host = match settings.request.profile().filter(|_| self.install && session.namespace().is_none()) {
             Some(profile) => session.host().await?.within(profile.default_namespace()),
             None => session.locate(None).await?,
         };
-        let mut change: Change<'_> = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
-        change.extras = gathered.extras.clone();
-        let is_installed: bool = change.seen.record.as_ref().is_some_and(|record| record.is_installed());
-        if self.install && !is_installed {
-            return init::install(change, gathered, None).await;
+        settings.as_upgrade = init::as_upgrade(session, &host.namespace);
+        let mut change = Change::begin(session, "upgrade", self.confirmation, host, Depth::Plane).await?;
+        change.world.crds = crds;
+        let done = format!("The plane in {} has its new settings.", change.host().namespace);
+        match if self.install {
+            Operation::upgrade_or_install(settings, &change.seen)
+        } else {
+            Operation::Upgrade(settings)
+        } {
+            Operation::Init(asked) => init::install(change, asked).await,
+            _ if change.seen.id.is_none() => Err(session.not_found(change.host()).await),
+            operation => change.serve(&operation, Verdict::Upgraded, &done).await,
         }
-        let Some(id) = change.seen.id.clone() else { return Err(session.not_found(change.host()).await) };
-        let draft: Draft = upgrade::draft(&gathered.request, &gathered.supplied, &change.seen)?;
-        let backs_up: bool = !self.skip_backup && upgrade::needs_backup(&draft, &change.seen);
-        let mut proposal: Proposal = change.complete(draft).await?;
-        let namespace: String = change.host().namespace.clone();
-        if proposal.intents.is_empty() {
-            return change.unchanged(Page::new(format!("The plane in {namespace} is as asked; nothing to do."))).await;
-        }
-        let shelf: Option<Shelf> =
-            backs_up.then(|| Shelf::new(self.backup_dir.as_deref(), &namespace, &id)).transpose()?;
-        let sink: Option<Sink> = shelf.as_ref().map(|shelf| shelf.next(change.seen.now));
-        proposal.preview.steps.splice(0..0, sink.iter().map(|sink| format!("write a backup to {}", sink.name())));
-        if let Some(outcome) = change.agree(&proposal).await? {
-            return Ok(outcome);
-        }
-        if let Some((shelf, sink)) = shelf.zip(sink) {
-            shelf.prepare()?;
-            change.lock(&id).await?;
-            snapshots::back_up(&change.observer, &change.seen, &sink)
-                .await
-                .map_err(|failure| failure.or_hint("name another folder with --backup-dir, or add --skip-backup"))?;
-            change.safety = Some(sink.name().into());
-            shelf
-                .thin_out()
-                .unwrap_or_else(|error| session.warn(format!("older backups could not be removed: {error}")));
-        }
-        change.finish(&proposal, Verdict::Upgraded, &format!("The plane in {namespace} has its new settings.")).await
     }
 }

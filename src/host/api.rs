@@ -32,6 +32,7 @@ pub struct Call {
     pub method: Method,
     pub path: String,
     pub content_type: &'static str,
+    pub accept: &'static str,
     pub body: Bytes,
 }
 
@@ -80,7 +81,7 @@ impl From<ApiError> for Failure {
 
 impl Call {
     pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, content_type: "application/json", body: Bytes::new() }
+        Self { method: Method::GET, path, content_type: "application/json", accept: "*/*", body: Bytes::new() }
     }
 
     pub fn send(method: Method, path: String, body: Value) -> Self {
@@ -158,6 +159,7 @@ impl Api {
             .method(&call.method)
             .uri(&call.path)
             .header(header::CONTENT_TYPE, call.content_type)
+            .header(header::ACCEPT, call.accept)
             .body(Body::from(call.body.clone()))
             .map_err(|error| ApiError::Garbled(format!("{} is not a request: {error}", call.path)))?;
         let response: Response<Body> = self.client.send(request).await.map_err(|error| self.broken(&error))?;

@@ -65,12 +65,18 @@ impl Helper {
         self.until("to finish", |pod| pod.succeeded).await
     }
 
+    pub async fn pod(&self) -> Result<Pod> {
+        Ok(Pod::from(&self.host.get(Kind::Pod, &self.handle.name).await?.context("the helper pod was deleted")?))
+    }
+
+    pub async fn last_line(&self, container: &str) -> Option<String> {
+        Some(diagnose::last_lines(&self.host, &self.handle.name, container).await?.lines().last()?.trim().to_owned())
+    }
+
     async fn until(&self, what: &str, reached: fn(&Pod) -> bool) -> Result<()> {
         let deadline: Instant = Instant::now() + self.host.api.patience;
         loop {
-            let object: Object =
-                self.host.get(Kind::Pod, &self.handle.name).await?.context("the helper pod was deleted")?;
-            let pod: Pod = Pod::from(&object);
+            let pod = self.pod().await?;
             if reached(&pod) {
                 return Ok(());
             }

@@ -11,16 +11,53 @@ use serde_json::{Value, json};
 
 use super::{Api, ApiError, Call, Host, kubeconfig::client, tunnel::Gateway};
 use crate::{
-    pki::{Authority, Keys, Pair, Subject, kubeconfig},
+    failure::Failure,
+    pki::{Authority, Keys, Pair, Subject, certificates, kubeconfig},
     plan::Setup,
-    render::crds::Crds,
+    render::{Renderer, Site, crds::Crds},
     spec::{Profile, Proof, Span, Test},
-    state::{Inside, Leadership, PlaneId},
+    state::{Damage, Inside, Leadership, Observed, Phase, PlaneId, names},
 };
 
 const CRD: &str = "CustomResourceDefinition";
 const SETUP: &str = "/api/v1/namespaces/kube-system/configmaps/ctl-setup";
+/// Aggregated servers learn from it whom to trust. API servers add their authorities to it, and remove none.
+const TRUST: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const PROXY_TRUST: &str = "requestheader-client-ca-file";
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+const NAMES_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+
+/// What has to be in place inside a plane.
+pub struct Expected {
+    objects: Vec<Value>,
+    /// By its key in `TRUST`.
+    bundles: Vec<(&'static str, String)>,
+    uses_rbac: bool,
+    /// Until then, a plane without the set-up's digest simply has not been set up.
+    is_ready: bool,
+}
+
+impl Expected {
+    pub fn of(seen: &Observed) -> Result<Option<Self>> {
+        let Some(((record, spec), keys)) = seen.record.as_ref().zip(seen.spec()).zip(seen.keys().map(Keys::from))
+        else {
+            return Ok(None);
+        };
+        let site = Site { namespace: seen.scope.namespace.clone(), ..Site::default() };
+        let arguments = &spec.components.of(spec.profile.api_server()).extra_args;
+        let mut bundles = vec![("client-ca-file", keys.trust(Authority::Plane)?.to_owned())];
+        if !arguments.contains_key(PROXY_TRUST) {
+            bundles.push((PROXY_TRUST, keys.trust(Authority::FrontProxy)?.to_owned()));
+        }
+        Ok(Some(Self {
+            objects: Renderer { spec, record, site: &site }.setup(keys.trust(Authority::Plane)?)?,
+            bundles,
+            uses_rbac: arguments.get("authorization-mode").is_none_or(|modes| modes.contains("RBAC")),
+            is_ready: record.phase == Phase::Ready,
+        }))
+    }
+}
 
 pub struct PlaneApi {
     pub api: Api,
@@ -66,7 +103,7 @@ impl PlaneApi {
         self.api.with_patience(Duration::from_secs(1)).fetch(&Call::get("/readyz".into()), |_| false).await.is_ok()
     }
 
-    pub async fn observe(&self) -> Result<Inside, String> {
+    pub async fn observe(&self, expected: Option<&Expected>) -> Result<Inside, String> {
         let look = async {
             let setup: Option<Value> = self.ask(Call::get(SETUP.into())).await?;
             let mut inside: Inside = Inside {
@@ -74,12 +111,81 @@ impl PlaneApi {
                 leases: self.leases().await?,
                 ..Inside::default()
             };
+            if let Some(expected) = expected.filter(|expected| expected.is_ready || inside.setup.is_some()) {
+                inside.damage = self.damage(expected).await?;
+            }
             for proof in self.profile.proofs() {
                 inside.lacking.extend(self.disprove(proof).await?.map(|answer| (proof, answer)));
             }
             Ok::<Inside, ApiError>(inside)
         };
         look.await.map_err(|error| self.gateway.failure().unwrap_or_else(|| error.to_string()))
+    }
+
+    async fn damage(&self, expected: &Expected) -> Result<Damage, ApiError> {
+        let mut damage = Damage::default();
+        for object in &expected.objects {
+            match self.api.fetch(&Call::get(path(object)), |_| false).await {
+                Err(error) if error.code() == Some(404) => {
+                    let name = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+                    damage.missing.push(format!("{} {}", name(&object["kind"]), name(&object["metadata"]["name"])));
+                }
+                other => drop(other?),
+            }
+        }
+        if expected.uses_rbac {
+            let lease = json!({"verb": "get", "group": "coordination.k8s.io", "resource": "leases", "namespace": "kube-system", "name": "kube-controller-manager"});
+            let leads = self.allows(json!({"user": CONTROLLER_MANAGER, "resourceAttributes": lease})).await?;
+            let rights = [(names::ADMINS, self.allows_admins().await?), (CONTROLLER_MANAGER, leads)];
+            damage.denied = rights.into_iter().filter(|(_, allowed)| !allowed).map(|(who, _)| who).collect();
+        }
+        let trusted = self.ask(Call::get(TRUST.into())).await?.unwrap_or_default();
+        for (key, own) in &expected.bundles {
+            let found = certificates(trusted["data"][key].as_str().unwrap_or_default());
+            if !found.iter().all(|authority| certificates(own).contains(authority)) {
+                damage.foreign_trust.insert(key, own.clone());
+            }
+        }
+        Ok(damage)
+    }
+
+    pub async fn allows_admins(&self) -> Result<bool, ApiError> {
+        let everything = json!({"verb": "*", "group": "*", "resource": "*"});
+        self.allows(json!({"user": names::ADMIN, "groups": [names::ADMINS], "resourceAttributes": everything})).await
+    }
+
+    async fn allows(&self, spec: Value) -> Result<bool, ApiError> {
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        let call = Call::send(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews".into(), review);
+        Ok(self.ask(call).await?.is_some_and(|answer| answer["status"]["allowed"] == true))
+    }
+
+    pub async fn reset_trust(&self, bundles: &BTreeMap<&str, String>) -> Result<()> {
+        Ok(self.api.call(Call::merge(TRUST.into(), json!({"data": bundles}))).await.map(drop)?)
+    }
+
+    /// A paged list is read from etcd or from a cache that has read all of it, and so decrypts every object.
+    pub async fn read_all(&self, resources: &[&str]) -> Result<()> {
+        // Until etcd answers this too, an error says nothing about the data.
+        self.ask(Call::get("/api/v1/namespaces?limit=1".into())).await?;
+        for resource in resources {
+            let mut token = String::new();
+            loop {
+                let path = super::with_query(&format!("/api/v1/{resource}"), &[("limit", "500"), ("continue", &token)]);
+                let page = match self.api.call(Call { accept: NAMES_ONLY, ..Call::get(path) }).await {
+                    Err(ApiError::Status { code: 500, message }) => {
+                        let failure = Failure::stuck(format!("the backup's {resource} cannot be read here: {message}"));
+                        return Err(failure.hint("put back the encryption keys that were mounted when it was taken, or add --allow-unreadable").into());
+                    }
+                    other => other?,
+                };
+                token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
+                if token.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn leases(&self) -> Result<BTreeMap<String, Leadership>, ApiError> {
@@ -151,7 +257,15 @@ impl PlaneApi {
     }
 
     async fn apply(&self, object: &Value) -> Result<()> {
-        self.apply_whole(object.clone()).await
+        let outcome = self.apply_whole(object.clone()).await;
+        // A binding's role cannot change, so one that someone made anew for another role has to go first.
+        if outcome.is_err() && object["roleRef"].is_object() {
+            let found = self.api.get(&path(object)).await?;
+            if found.is_some_and(|found| found["roleRef"] != object["roleRef"]) {
+                self.api.call(Call::send(Method::DELETE, path(object), json!({}))).await?;
+            }
+        }
+        outcome
     }
 
     /// The answer is not parsed, because a CRD's is large.

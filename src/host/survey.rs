@@ -25,8 +25,8 @@ pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result
     let stand_in: Host = if seen.namespace_is_absent { host.within("default") } else { host.clone() };
     let exists = async |(kind, name): &(Kind, String)| unless_forbidden(host.get(*kind, name).await);
     let (native, ids, node_address, classes, port, denied, unused, required) = tokio::try_join!(
-        native_retention(&stand_in, seen),
-        ids(host, seen),
+        async { if questions.site { native_retention(&stand_in, seen).await } else { Ok(Some(false)) } },
+        async { if questions.site { ids(host, seen).await } else { Ok(None) } },
         async { if questions.node_address { node_address(host).await } else { Ok(None) } },
         async { if questions.classes { unless_forbidden(classes(host).await) } else { Ok(None) } },
         port_refusal(&stand_in, questions.node_port),
@@ -65,6 +65,7 @@ pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result
             .map(|(name, _)| name.clone())
             .collect(),
         skipped: skipped.into_iter().filter(|(skipped, _)| *skipped).map(|(_, what)| what.to_owned()).collect(),
+        ..Survey::default()
     })
 }
 

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Authority, Keys, Pair, Subject, kubeconfig};
+use super::{Authority, Keys, Pair, Subject, certificates, kubeconfig, secret_files};
 use crate::{
-    spec::{Component, Grant, ServiceType, Span, Spec, Storage},
+    spec::{Component, ETCD, Grant, ServiceType, Span, Spec, Storage},
     state::{Manifest, Object, Ordinal, PlaneId, Record, digest, names},
 };
 
@@ -75,6 +75,19 @@ impl Credentials {
         secret.annotation(names::REVISION) == Some(&self.revision)
     }
 
+    /// Whether `secret` was issued under other authorities than those of `keys`. The revision names only the
+    /// bundles that a component mounts, and cannot name more without restarting every plane's pods.
+    pub fn has_other_authority(secret: &Object, keys: &Keys, authority: Authority) -> bool {
+        let (files, Ok(trust)) = (secret_files(secret), keys.trust(authority)) else { return false };
+        // An API server's bundle for etcd can be that of an external one.
+        let is_own = authority != Authority::Etcd || secret.component() == ETCD.name;
+        let copied = files.get(&authority.bundle_file()).filter(|_| is_own);
+        let kubeconfig = files.get("kubeconfig").filter(|_| authority == Authority::Plane);
+        let signer = certificates(trust).into_iter().next().unwrap_or_default();
+        copied.is_some_and(|bundle| !certificates(bundle).contains(&signer))
+            || kubeconfig.is_some_and(|config| !config.contains(&BASE64_STANDARD.encode(trust)))
+    }
+
     pub fn issue(&self, keys: &Keys, now: Timestamp) -> Result<Manifest> {
         let mut files: BTreeMap<String, String> = BTreeMap::new();
         for item in &self.items {
@@ -105,12 +118,19 @@ impl Keys {
     pub fn to_manifest(&self, id: &PlaneId) -> Result<Manifest> {
         Ok(Manifest::new(secret(names::KEYS, id.labels("keys"), &self.0))?)
     }
+
+    pub fn to_secret_data(&self) -> Value {
+        encoded(&self.0)
+    }
+}
+
+fn encoded(files: &BTreeMap<String, String>) -> Value {
+    files.iter().map(|(name, text)| (name.clone(), json!(BASE64_STANDARD.encode(text)))).collect()
 }
 
 fn secret(name: &str, labels: Value, files: &BTreeMap<String, String>) -> Value {
-    let data: BTreeMap<&String, String> =
-        files.iter().map(|(name, text)| (name, BASE64_STANDARD.encode(text))).collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": labels}, "type": "Opaque", "data": data})
+    let metadata = json!({"name": name, "labels": labels});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "Opaque", "data": encoded(files)})
 }
 
 fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<Item> {

@@ -169,6 +169,12 @@ impl Keys {
         self.0.insert(crds_file(version), BASE64_STANDARD.encode(archive));
     }
 
+    /// With the files of `other` in place of its own.
+    pub fn with(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
+    }
+
     /// Takes from `other` whatever is not an authority or a token key.
     pub fn with_belongings_of(mut self, other: &Self) -> Self {
         for (name, text) in &other.0 {

@@ -1,10 +1,9 @@
 //! Keeps what is written on claims and volumes true: owner references, stamps and times.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::{Value, json};
 
 use super::{
-    Action,
+    Action, Patch,
     step::{Stage, perform},
 };
 use crate::{
@@ -41,13 +40,9 @@ pub fn follow_policy(record: &Record, set: &Object, when_deleted: Option<Retenti
     perform(seen.claims.iter().filter(|claim| !record.dooms(claim) && !claim.terminating).filter_map(correct))
 }
 
-fn set_owners(claim: &Claim, owner: Option<&OwnerReference>) -> Action {
-    let owners: Vec<&OwnerReference> = claim.foreign_owners().chain(owner).collect();
-    Action::Patch {
-        target: claim.handle.clone(),
-        patch: json!({"metadata": {"resourceVersion": claim.handle.version, "ownerReferences": owners}}),
-        purpose: "correcting the owners of",
-    }
+fn set_owners(claim: &Claim, set: Option<&OwnerReference>) -> Action {
+    let others = claim.foreign_owners().cloned().collect();
+    Action::Patch(claim.handle.clone(), Patch::Owners { set: set.cloned(), others })
 }
 
 pub fn stamp(record: &Record, seen: &Observed) -> Stage {
@@ -57,34 +52,27 @@ pub fn stamp(record: &Record, seen: &Observed) -> Stage {
 fn stamps(claim: &Claim, record: &Record, seen: &Observed) -> Vec<Action> {
     let mut stamp: Option<Stamp> = Stamp::wanted(claim, record, &seen.scope.namespace).or_else(|| claim.stamp.clone());
     if let Some(stamp) = stamp.as_mut().filter(|_| seen.deeds.contains(&Deed::Tidied(claim.uid().clone()))) {
-        stamp.lives = stamp.lives_to_keep().to_vec();
+        stamp.lives = record.lives_to_keep(stamp);
     }
     let leaving: bool = matches!(record.phase, Phase::Retaining | Phase::Retained | Phase::Purging);
     let in_use: bool =
         !leaving && claim.ordinal.is_some_and(|ordinal| record.members.contains_key(&ordinal)) && !record.dooms(claim);
     let since: Option<jiff::Timestamp> = (!in_use).then(|| claim.unused_since.unwrap_or(seen.now));
-    let annotations: Value = json!({
-        names::STAMP: stamp.as_ref().map(|stamp| json!(stamp).to_string()),
-        names::UNUSED_SINCE: since.map(|time| format!("{time:.0}")),
-    });
     // A claim that is about to be deleted needs no stamp, but its volume may outlive it.
     let claim_lags: bool =
         !record.dooms(claim) && !claim.terminating && (claim.stamp != stamp || claim.unused_since.is_some() == in_use);
     let volume = seen.volume_of(claim).filter(|_| stamp.is_some() && !seen.deeds.contains(&Deed::DeniedVolumes));
+    // While a volume moves two claims name it, and would each write their own.
+    let volume = volume.filter(|volume| volume.claim.as_ref().is_none_or(|holder| holder == claim.uid()));
     let volume = volume.filter(|volume| volume.stamp != stamp || volume.unused_since.is_some() == in_use);
     let targets: [Option<&Handle>; 2] = [claim_lags.then_some(&claim.handle), volume.map(|volume| &volume.handle)];
-    // Volumes inherit no labels, and are found by this one.
-    let patch: Value = json!({"metadata": {"labels": {names::PLANE_ID: record.id}, "annotations": annotations}});
-    targets
-        .into_iter()
-        .flatten()
-        .map(|target| Action::Patch { target: target.clone(), patch: patch.clone(), purpose: "stamping" })
-        .collect()
+    let patch = Patch::Stamp { id: record.id.clone(), stamp: stamp.map(Box::new), unused_since: since };
+    targets.into_iter().flatten().map(|target| Action::Patch(target.clone(), patch.clone())).collect()
 }
 
 /// The host looks at a waiting claim every 15 seconds, or when it changes.
 pub fn nudge(claim: &Claim, seen: &Observed) -> Option<Action> {
-    let round: String = seen.now.as_second().to_string();
-    let due: bool = seen.find(claim.handle.kind, claim.name())?.annotation(names::REFRESH) != Some(&round);
-    due.then(|| Action::annotate(&claim.handle, json!({names::REFRESH: round}), "waking"))
+    let round = seen.now.as_second();
+    let due = seen.find(claim.handle.kind, claim.name())?.annotation(names::REFRESH) != Some(&round.to_string());
+    due.then(|| Action::Patch(claim.handle.clone(), Patch::Refresh(round)))
 }

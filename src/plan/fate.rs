@@ -102,6 +102,20 @@ pub fn is_retained_by_hand(occasion: Occasion, seen: &Observed) -> bool {
         && others.any(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(&field).is_some()))
 }
 
+/// The policy with each Retain that someone set on the StatefulSet.
+pub fn with_retain_set_by_hand(policy: Policy, seen: &Observed) -> Policy {
+    let of =
+        |occasion: Occasion| if is_retained_by_hand(occasion, seen) { Retention::Retain } else { occasion.of(policy) };
+    Policy { when_deleted: of(Occasion::Removal), when_scaled: of(Occasion::ScaleDown) }
+}
+
+/// In the applied settings too, so that neither a rollback nor the end of the StatefulSet forgets it.
+pub fn keep_retain_set_by_hand(record: &mut Record, seen: &Observed) {
+    for spec in record.applied.iter_mut().chain(&mut record.target) {
+        spec.etcd.pvc_delete_policy = with_retain_set_by_hand(spec.etcd.pvc_delete_policy, seen);
+    }
+}
+
 /// False for a StatefulSet from before its host took the field.
 pub fn has_policy_of_ours(set: &Object) -> bool {
     let mut ours =
@@ -137,7 +151,10 @@ pub fn is_in_pods(seen: &Observed) -> bool {
 
 /// Whether deleting the StatefulSet has the garbage collector take the doomed claims, and no others.
 pub fn may_cascade(record: &Record, seen: &Observed) -> bool {
-    record.phase == Phase::Purging && seen.claims.iter().all(|claim| record.dooms(claim)) && seen.lookalikes.is_empty()
+    record.phase == Phase::Purging
+        && record.volume_moves.is_empty()
+        && seen.claims.iter().all(|claim| record.dooms(claim))
+        && seen.lookalikes.is_empty()
 }
 
 impl std::fmt::Display for Ground {

@@ -3,9 +3,13 @@
 use serde::Serialize;
 
 use crate::{
-    pki,
+    failure::Failure,
+    pki::{self, Authority, Credentials, Keys},
     spec::{Component, Spec, Storage},
-    state::{Alarm, Kind, Maker, MemberState, Observed, Ordinal, Phase, Pod, Record, Source, Task, is_quorum},
+    state::{
+        Alarm, Claim, Damage, Kind, Maker, MemberState, Object, Observed, Ordinal, Phase, Pod, Record, Source, Task,
+        is_quorum, names,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -18,8 +22,44 @@ fn problem(message: impl Into<String>, remedy: Option<&str>, seen: &Observed) ->
     Problem { message: message.into(), remedy: remedy.map(|words| seen.scope.command(words)) }
 }
 
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        let hint = problem.remedy.map(|remedy| format!("first run: {remedy}"));
+        Self { hint, ..Self::refused(problem.message) }
+    }
+}
+
 /// Empty for a healthy plane.
 pub fn problems(seen: &Observed) -> Vec<Problem> {
+    let record = seen.best_record();
+    let deleted = record.iter().flat_map(|record| at_risk(record, seen).map(|claim| terminating(claim, record, seen)));
+    let mut found: Vec<_> = deleted.collect();
+    // Every other remedy would be refused until then.
+    let is_first = found.is_empty();
+    found.extend(others(seen).into_iter().map(|other| Problem { remedy: other.remedy.filter(|_| is_first), ..other }));
+    found
+}
+
+/// The terminating claims whose rescue has not begun.
+pub fn at_risk<'a>(record: &'a Record, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
+    seen.terminating_claims(record).filter(|claim| record.moves().all(|moving| moving.from != *claim.uid()))
+}
+
+pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
+    let voters = || record.in_state(MemberState::Voting);
+    let others = voters().filter(|other| Some(*other) != claim.ordinal && seen.etcd.is_healthy(*other));
+    let spared = claim.ordinal.filter(|_| is_quorum(others.count(), voters().count()) && !record.is_protected());
+    let instead =
+        spared.map(|ordinal| format!("; rescue it, or fill a new one from the others with etcd replace {}", ordinal.0));
+    let message = format!(
+        "claim {} is being deleted, and its data goes when its pod stops{}",
+        claim.name(),
+        instead.unwrap_or_default()
+    );
+    problem(message, Some("volumes recover"), seen)
+}
+
+fn others(seen: &Observed) -> Vec<Problem> {
     match seen.maker() {
         Maker::Ctl => all(seen),
         Maker::Karmadactl if !seen.is_running() => {
@@ -58,12 +98,19 @@ fn all(seen: &Observed) -> Vec<Problem> {
 /// The command that was cut off, if one was.
 pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
     let (message, remedy): (&str, String) = match (record.phase, &record.task) {
+        _ if record.volume_moves.iter().any(|moving| moving.member().is_some()) => {
+            ("the rescue of a volume did not finish", "volumes recover".into())
+        }
         (Phase::Ready, _) => return None,
         (Phase::Retained, _) => ("the plane is stopped, and its data is retained", "init".into()),
         (Phase::Retaining | Phase::Purging, _) => ("a deinit did not finish", "deinit".into()),
         (_, Some(Task::Replace { ordinal, aside })) => (
             "a member's replacement did not finish",
-            format!("etcd replace {}{}", ordinal.0, if aside.is_some() { " --keep-pvc" } else { "" }),
+            format!(
+                "etcd replace {}{}",
+                ordinal.0,
+                if aside.is_some() || record.is_protected() { " --keep-pvc" } else { "" }
+            ),
         ),
         (_, Some(Task::Seed(seed))) => match seed.source {
             Source::Folder(_) => {
@@ -87,6 +134,17 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
             Some("certs renew"),
             seen,
         )];
+    }
+    if let Some(secret) = under_another_authority(seen) {
+        let message =
+            format!("Secret {} was issued by another authority than the plane's keys now hold", secret.name());
+        return vec![problem(message, Some("init"), seen)];
+    }
+    // One that crashes may have come back without its data.
+    let may_serve = |ordinal: &Ordinal| seen.member_pod(*ordinal).is_none_or(|pod| pod.ready || pod.restarts < 3);
+    if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve) {
+        let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
+        return vec![problem(message, Some("volumes recover"), seen)];
     }
     let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
     let lost: Vec<Ordinal> = seen.lost_members(record);
@@ -136,6 +194,42 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     found
 }
 
+fn under_another_authority(seen: &Observed) -> Option<&Object> {
+    let keys = seen.keys().filter(|_| seen.maker() == Maker::Ctl).map(Keys::from)?;
+    let mut issued =
+        seen.of(Kind::Secret).filter(|secret| secret.name() == names::certificates_secret(secret.component()));
+    issued.find(|secret| Authority::ALL.into_iter().any(|each| Credentials::has_other_authority(secret, &keys, each)))
+}
+
+/// Without a quorum of the recorded data, starting etcd would give an empty plane or none.
+pub fn require_quorum(record: &Record, seen: &Observed) -> Result<(), Failure> {
+    let (lost, voters) = (seen.lost_members(record), record.in_state(MemberState::Voting).count());
+    if lost.is_empty() || is_quorum(voters - lost.len(), voters) {
+        return Ok(());
+    }
+    let describe = |ordinal: &Ordinal| match seen
+        .claims
+        .iter()
+        .chain(&seen.lookalikes)
+        .any(|claim| claim.ordinal == Some(*ordinal))
+    {
+        true => format!("claim {} is not the recorded one", ordinal.claim()),
+        false => format!("the data of {ordinal} is missing"),
+    };
+    let lost_ones: Vec<_> = lost.iter().map(describe).collect();
+    let command = |words: &str| seen.scope.command(words);
+    let rebuild = record.in_state(MemberState::Voting).find(|ordinal| !lost.contains(ordinal)).map(|survivor| {
+        format!("\nor rebuild from what is left: {}", command(&format!("etcd recover --from-member {}", survivor.0)))
+    });
+    let message = "too little of etcd's data is left for a quorum, and no empty plane is started in its place";
+    Err(Failure::refused(format!("{message}: {}", lost_ones.join(", "))).hint(format!(
+        "look for released volumes: {}{}\nor use a backup: {}",
+        command("volumes recover"),
+        rebuild.unwrap_or_default(),
+        command("restore FILE")
+    )))
+}
+
 fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem {
     let running = voters
         .iter()
@@ -153,6 +247,10 @@ fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem
             let message: String =
                 format!("etcd has no quorum; if the others do not come back, {survivor} has data to rebuild from");
             problem(message, Some(&format!("etcd recover --from-member {}", survivor.0)), seen)
+        }
+        None if !lost.is_empty() => {
+            let message = "etcd has no quorum; unless volumes recover finds its released volumes, use a backup";
+            problem(message, Some("restore FILE"), seen)
         }
         None => problem("etcd has no quorum; if it does not come back, use a backup", Some("restore FILE"), seen),
     }
@@ -188,15 +286,23 @@ fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
     }
     match &seen.inside {
         Some(Err(cause)) => found.push(problem(format!("the plane does not answer: {cause}"), None, seen)),
-        Some(Ok(inside)) => found.extend(
-            inside
-                .lacking
-                .iter()
-                .map(|(proof, answer)| problem(format!("still waiting for {}: {answer}", proof.what), None, seen)),
-        ),
+        Some(Ok(inside)) => {
+            let lacking =
+                inside.lacking.iter().map(|(proof, answer)| format!("still waiting for {}: {answer}", proof.what));
+            found.extend(lacking.map(|message| problem(message, None, seen)));
+            found.extend(describe(&inside.damage).map(|message| problem(message, Some("init"), seen)));
+        }
         None => {}
     }
     found
+}
+
+fn describe(damage: &Damage) -> impl Iterator<Item = String> {
+    let missing = damage.missing.iter().map(|object| format!("{object} is missing inside the plane"));
+    let denied = damage.denied.iter().map(|who| format!("{who} has lost its rights inside the plane"));
+    let trust = (!damage.foreign_trust.is_empty())
+        .then(|| "the plane's aggregated servers still trust an authority that is not its own".to_owned());
+    missing.chain(denied).chain(trust)
 }
 
 /// Whether something that should answer did not, so that one more look may show less trouble than this `nth`.

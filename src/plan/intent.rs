@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::prefix::Expect;
 use crate::{
     pki::Keys,
     render::Site,
     spec::Retention,
-    state::{Claim, Kind, PlaneId, Record, Volume},
+    state::{Claim, Depth, Destination, Kind, PlaneId, Record, Volume},
 };
 
 #[derive(Clone, Debug)]
@@ -14,6 +15,8 @@ pub struct Intent {
     pub goal: Goal,
     /// The first write. It names the claims that may be destroyed, and lets a later run carry on.
     pub opening: Record,
+    /// Whether this very command names the policy, and so overrules a Retain that was set by hand.
+    pub names_policy: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -23,11 +26,18 @@ pub enum Goal {
     /// Put a change of protection or policy into effect, whatever state the plane is in.
     Amend(Serving),
     Defragment(Serving),
+    /// Take a backup from a quorum. With `start`, etcd is started for it.
+    Backup {
+        to: Destination,
+        start: Option<Serving>,
+    },
     Remove(Removal),
     /// Delete the doomed claims of a plane that lives on.
     Prune,
     /// Bind these released volumes to members' claims again.
     Rebind(Vec<Volume>),
+    /// Have the host delete these released volumes. They are in no namespace, and so under no lock.
+    DeleteVolumes(Vec<Volume>),
     /// See a namespace go that is already being deleted, and so takes no lock and no record.
     Vanish,
 }
@@ -39,8 +49,8 @@ pub struct Serving {
     /// Objects that were edited by hand, and are applied again although their digest matches.
     pub overwrite: BTreeSet<(Kind, String)>,
     pub on_trouble: OnTrouble,
-    /// Whether a key prefix in an external etcd may be one that another plane used.
-    pub take_over: bool,
+    /// What an external etcd may hold under the plane's key prefix.
+    pub expect: Expect,
 }
 
 /// What to do when a new pod crashes or cannot be pulled.
@@ -55,6 +65,7 @@ pub enum OnTrouble {
 pub struct Removal {
     pub data: Retention,
     pub purge_namespace: bool,
+    pub backup: Option<Destination>,
 }
 
 impl Intent {
@@ -65,17 +76,39 @@ impl Intent {
     pub fn serving(&self) -> Option<&Serving> {
         match &self.goal {
             Goal::Serve(serving) | Goal::Amend(serving) | Goal::Defragment(serving) => Some(serving),
-            Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => None,
+            Goal::Backup { start, .. } => start.as_ref(),
+            Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => None,
         }
     }
 
-    /// Whether `next` has to know what etcd and the API server say.
-    pub fn looks_inside(&self) -> bool {
-        matches!(self.goal, Goal::Serve(_) | Goal::Defragment(_)) || self.opening.task.is_some()
+    /// How much `next` has to know.
+    pub fn depth(&self) -> Depth {
+        match &self.goal {
+            Goal::Serve(_) | Goal::Defragment(_) | Goal::Backup { .. } => Depth::Plane,
+            Goal::Remove(removal) if removal.backup.is_some() => Depth::Plane,
+            Goal::Amend(_) | Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => Depth::Host,
+            Goal::DeleteVolumes(_) => Depth::Volumes,
+        }
     }
 
     pub fn stores_record(&self) -> bool {
-        !matches!(self.goal, Goal::Rebind(_) | Goal::Vanish)
+        match &self.goal {
+            Goal::Serve(_) | Goal::Amend(_) | Goal::Defragment(_) | Goal::Remove(_) | Goal::Prune => true,
+            Goal::Backup { start, .. } => start.is_some(),
+            Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => false,
+        }
+    }
+
+    pub fn takes_lock(&self) -> bool {
+        !matches!(self.goal, Goal::DeleteVolumes(_) | Goal::Vanish)
+    }
+
+    /// The released volumes that it is about.
+    pub fn volumes(&self) -> &[Volume] {
+        match &self.goal {
+            Goal::Rebind(volumes) | Goal::DeleteVolumes(volumes) => volumes,
+            _ => &[],
+        }
     }
 
     pub fn dooms(&self, claim: &Claim) -> bool {

@@ -1,27 +1,28 @@
-//! Every decision, as pure functions. `propose` turns a command into an intent, and `next` says what
-//! an intent needs now. `fate` decides what becomes of a claim, and `guard` holds every action to it.
+//! What an intent needs now, as pure functions. `fate` decides what becomes of a claim, and `guard` holds
+//! every action to the intent.
 
+mod action;
+mod backup;
 mod claims;
-pub mod data;
 pub mod fate;
 pub mod guard;
 pub mod health;
 mod intent;
+mod moves;
 pub mod prefix;
-pub mod propose;
-mod rebind;
+mod released;
 mod remove;
-pub mod retreat;
 mod serve;
 mod step;
 mod stop;
-#[cfg(test)]
-mod tests;
+pub mod versions;
 
-use self::step::Stage;
+use self::step::{Stage, save};
 pub use self::{
+    action::{Action, EtcdChange, InsideChange, Manner, Patch, Setup},
+    backup::contents as backup_contents,
     intent::{Goal, Intent, OnTrouble, Removal, Serving},
-    step::{Action, Chore, EtcdChange, Manner, Setup, Step, Wait},
+    step::{Step, Wait},
     stop::PROMPT_SECONDS,
 };
 use crate::state::Observed;
@@ -31,6 +32,13 @@ pub fn next(intent: &Intent, seen: &Observed) -> Step {
 }
 
 fn stages(intent: &Intent, seen: &Observed) -> Stage {
+    if let Some(record) = seen.record.as_ref().filter(|_| intent.stores_record()) {
+        // Someone may edit the StatefulSet while this run waits.
+        if !intent.names_policy {
+            save(record, |record| fate::keep_retain_set_by_hand(record, seen))?;
+        }
+        moves::retain_volumes(record, seen)?;
+    }
     if intent.stores_record() {
         stop::helpers(seen)?;
     }
@@ -38,9 +46,14 @@ fn stages(intent: &Intent, seen: &Observed) -> Stage {
         Goal::Serve(serving) => serve::stages(serving, seen),
         Goal::Amend(serving) => serve::amend(serving, seen),
         Goal::Defragment(serving) => serve::defragment(serving, seen),
+        Goal::Backup { to, start } => {
+            start.iter().try_for_each(|serving| serve::etcd_alone(serving, seen))?;
+            backup::take(to, seen).map(drop)
+        }
         Goal::Remove(removal) => remove::stages(intent, removal, seen),
         Goal::Prune => remove::prune(intent, seen),
-        Goal::Rebind(volumes) => rebind::stages(intent.id(), volumes, seen),
+        Goal::Rebind(volumes) => released::rebind(intent.id(), volumes, seen),
+        Goal::DeleteVolumes(volumes) => released::delete(volumes, seen),
         Goal::Vanish => remove::namespace(seen),
     }
 }

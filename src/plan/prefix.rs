@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Serving;
-use crate::{
-    failure::Failure,
-    state::{PlaneId, Record},
-};
+use crate::{failure::Failure, state::PlaneId};
 
 pub const MARKERS: &str = "/ctl.internal/planes";
 
@@ -31,21 +27,18 @@ pub enum Expect {
     Copy,
     /// What another plane left.
     Anything,
-}
-
-impl Expect {
-    pub fn of(serving: &Serving, record: &Record) -> Self {
-        match (serving.take_over, record.members.is_empty()) {
-            (true, _) => Self::Anything,
-            (false, true) => Self::Nothing,
-            (false, false) => Self::Copy,
-        }
-    }
+    /// The data that this plane has written, and nothing else will do.
+    Own,
 }
 
 pub fn admit(id: &PlaneId, prefix: &str, tenants: &Tenants, expect: Expect) -> Result<(), Failure> {
     let own: String = folder(prefix);
-    if tenants.marked.get(&own) == Some(id) {
+    let is_marked = tenants.marked.get(&own) == Some(id);
+    if expect == Expect::Own && !(is_marked && tenants.holds_keys) {
+        let failure = Failure::refused(format!("the external etcd does not hold this plane's data under {own}"));
+        return Err(failure.hint("name servers of the cluster that holds it, and the plane's own key prefix"));
+    }
+    if is_marked {
         return Ok(());
     }
     let is_rival = |(other, _): &(&String, &PlaneId)| {
@@ -81,5 +74,11 @@ mod tests {
         }
         assert!(!admits("new", "/a", false, Anything));
         assert!(!admits("new", "/other", true, Nothing));
+        assert!(admits("old", "/a/b", true, Own));
+        assert!(
+            !admits("old", "/a/b", false, Own)
+                && !admits("old", "/other", true, Own)
+                && !admits("new", "/a/b", true, Own)
+        );
     }
 }

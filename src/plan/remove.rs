@@ -2,39 +2,43 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::{
-    Action, Chore, Intent, Removal, Wait, claims,
+    Action, Intent, Patch, Removal, Wait, backup, claims,
     fate::{self, Fate},
+    moves,
     step::{Stage, perform, save, until_gone},
     stop,
 };
 use crate::{
     failure::Failure,
     spec::Retention,
-    state::{Deed, Kind, Object, Observed, Phase, Reclaim, Record, Task, Volume, karmadactl, names},
+    state::{Kind, Object, Observed, Phase, Reclaim, Record, Volume, karmadactl, names},
 };
 
 /// A disk can take long to go, and `ctl` cannot hurry it. One that is still there is reported.
 const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
-    let record: &Record = &intent.opening;
+    let record = seen.record.as_ref().unwrap_or(&intent.opening);
     label(seen)?;
     stop::clients(seen)?;
-    backup(seen)?;
+    // No client is left, so this holds the last write.
+    if let Some(to) = removal.backup.as_ref().filter(|_| record.task.is_some()) {
+        let snapshot = backup::take(to, seen)?;
+        save(record, |record| (record.task, record.history.final_backup) = (None, Some(snapshot.to_owned())))?;
+    }
     claims::stamp(record, seen)?;
     if fate::may_cascade(record, seen) {
         stop::cascade_set(seen)?;
     }
     stop::etcd(record, seen)?;
+    record.volume_moves.iter().try_for_each(|moving| moves::finish(record, moving, seen))?;
     doomed_claims(record, seen)?;
     let rest =
         seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
     stop::delete_all(rest, "the plane's other objects to go")?;
     if removal.data == Retention::Retain {
-        return save(seen.record.as_ref().unwrap_or(record), |record| record.phase = Phase::Retained);
+        return save(record, |record| (record.phase, record.needs_restart) = (Phase::Retained, false));
     }
     no_claim_is_left(seen)?;
     volumes(seen, |_| true)?;
@@ -42,27 +46,16 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
         seen.objects.iter().filter(|object| !object.is(Kind::ConfigMap, names::RECORD)),
         "the keys to go",
     )?;
-    stop::delete_all(seen.stored_record().into_iter(), "the record to go")?;
+    stop::delete_all(seen.find(Kind::ConfigMap, names::RECORD).into_iter(), "the record to go")?;
     if removal.purge_namespace { namespace(seen) } else { Ok(()) }
 }
 
 /// What karmadactl made is known by its owners, and those go first.
 fn label(seen: &Observed) -> Stage {
-    let label = |object: &Object| -> Action {
-        let patch =
-            json!({"metadata": {"labels": {names::PLANE_ID: object.plane(), names::COMPONENT: object.component()}}});
-        Action::Patch { target: object.handle(), patch, purpose: "labelling" }
+    let label = |object: &Object| {
+        Action::Patch(object.handle(), Patch::Label { id: karmadactl::id(), component: object.component().to_owned() })
     };
     perform(seen.objects.iter().filter(|object| object.label(karmadactl::UNLABELLED).is_some()).map(label))
-}
-
-/// No client is left, so this holds the last write.
-fn backup(seen: &Observed) -> Stage {
-    let Some(record) = seen.record.as_ref().filter(|record| matches!(record.task, Some(Task::Backup { .. }))) else {
-        return Ok(());
-    };
-    perform((!seen.deeds.contains(&Deed::BackedUp)).then_some(Action::Chore(Chore::Backup)))?;
-    save(record, |record| record.task = None)
 }
 
 pub fn prune(intent: &Intent, seen: &Observed) -> Stage {

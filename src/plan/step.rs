@@ -1,16 +1,11 @@
 //! What `next` can answer.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use serde_json::{Value, json};
-
+use super::Action;
 use crate::{
     failure::Failure,
-    pki::Credentials,
-    state::{
-        Claim, Deed, Handle, Kind, Leadership, Manifest, MemberId, Object, Observed, Ordinal, Pod, Reclaim, Record,
-        Uid, Volume, names,
-    },
+    state::{Deed, Handle, Kind, Object, Observed, Pod, Record},
 };
 
 #[derive(Debug, PartialEq)]
@@ -41,181 +36,25 @@ pub struct Wait {
     pub above_etcd: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    Save(Box<Record>),
-    Apply(Manifest),
-    /// Never replaces an object.
-    Create(Manifest),
-    Issue(Credentials),
-    Patch {
-        target: Handle,
-        patch: Value,
-        purpose: &'static str,
-    },
-    Delete(Handle, Manner),
-    Etcd {
-        via: Ordinal,
-        change: EtcdChange,
-    },
-    SetUp(Setup),
-    /// Spares a controller the wait for a Lease whose holder is gone.
-    FreeLease {
-        name: &'static str,
-        held: Leadership,
-    },
-    Chore(Chore),
-}
-
-/// The objects to make inside the plane.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Setup {
-    pub objects: Vec<Value>,
-    /// Karmada's archive. Without it the data holds the CRDs already, and those among `objects` only patch them.
-    pub crds: Option<Vec<u8>>,
-    pub digest: String,
-}
-
-/// Work that takes many requests, and that starts over if it is cut off.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Chore {
-    /// The helper pod that makes a seed's data folder.
-    Plant(Manifest),
-    /// The helper pod that removes a claim's old data folders.
-    Tidy(Uid, Manifest),
-    Backup,
-    /// Through this helper pod, checks that the external etcd holds the same data.
-    Compare(Manifest),
-    /// Through this helper pod, marks the key prefix in the external etcd as the plane's.
-    MarkPrefix(Manifest),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
-    /// What it owns goes with it.
-    Cascade,
-    Orphan,
-    /// For a pod that has nobody to hand over to.
-    Promptly,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EtcdChange {
-    AddLearner(Ordinal),
-    Promote(Ordinal, MemberId),
-    Remove(Option<Ordinal>, MemberId),
-    MoveLeader(Ordinal, MemberId),
-    Compact,
-    Defragment(Ordinal),
-    ClearSpaceAlarm,
-}
-
 impl Step {
+    /// Whether it cannot be taken back, and so must not rest on a watch that lags.
+    pub fn needs_fresh_read(&self) -> bool {
+        match self {
+            Self::Do(actions) => actions.iter().any(Action::needs_fresh_read),
+            Self::Wait(_) => false,
+            Self::Done | Self::Stuck(_) => true,
+        }
+    }
+
     /// Whether etcd's answers from before this step are as good after it.
     pub fn leaves_etcd_alone(&self) -> bool {
-        let is_aside =
-            |action: &Action| -> bool { !action.is_final() && action.touches().is_some_and(|kind| kind != Kind::Pod) };
+        let is_aside = |action: &Action| -> bool {
+            !action.needs_fresh_read() && action.touches().is_some_and(|kind| kind != Kind::Pod)
+        };
         match self {
             Self::Do(actions) => actions.iter().all(is_aside),
             Self::Wait(wait) => wait.above_etcd,
             Self::Done | Self::Stuck(_) => false,
-        }
-    }
-}
-
-impl Action {
-    pub fn delete(object: &Object) -> Self {
-        Self::Delete(object.handle(), Manner::Cascade)
-    }
-
-    pub fn annotate(target: &Handle, annotations: Value, purpose: &'static str) -> Self {
-        Self::Patch { target: target.clone(), patch: json!({"metadata": {"annotations": annotations}}), purpose }
-    }
-
-    pub fn set_reclaim(volume: &Volume, reclaim: Reclaim) -> Self {
-        let patch: Value = json!({"spec": {"persistentVolumeReclaimPolicy": reclaim}});
-        Self::Patch { target: volume.handle.clone(), patch, purpose: "setting the reclaim policy of" }
-    }
-
-    /// Gives a released volume to `claim`, unless someone else took it since it was read.
-    pub fn bind(volume: &Volume, claim: &Claim, namespace: &str) -> Self {
-        let reference: Value =
-            json!({"namespace": namespace, "name": claim.name(), "uid": claim.uid(), "resourceVersion": null});
-        let patch: Value =
-            json!({"metadata": {"resourceVersion": volume.handle.version}, "spec": {"claimRef": reference}});
-        Self::Patch { target: volume.handle.clone(), patch, purpose: "binding" }
-    }
-
-    /// The kind of object on the host that it writes.
-    pub fn touches(&self) -> Option<Kind> {
-        match self {
-            Self::Save(_) => Some(Kind::ConfigMap),
-            Self::Issue(_) => Some(Kind::Secret),
-            Self::Apply(manifest) | Self::Create(manifest) => Some(manifest.kind),
-            Self::Patch { target, .. } | Self::Delete(target, _) => Some(target.kind),
-            Self::Chore(_) => Some(Kind::Pod),
-            Self::Etcd { .. } | Self::SetUp(_) | Self::FreeLease { .. } => None,
-        }
-    }
-
-    /// Whether it cannot be taken back, and so must not rest on a watch that lags.
-    pub fn is_final(&self) -> bool {
-        matches!(
-            self,
-            Self::Delete(..)
-                | Self::FreeLease { .. }
-                | Self::Chore(_)
-                | Self::Etcd { change: EtcdChange::Remove(..), .. }
-        )
-    }
-
-    /// Whether a user who did not ask for detail wants to hear of it.
-    pub fn is_notable(&self) -> bool {
-        match self {
-            Self::Apply(manifest) => matches!(manifest.kind, Kind::Deployment | Kind::StatefulSet),
-            Self::Delete(target, manner) => match target.kind {
-                Kind::Deployment | Kind::StatefulSet | Kind::Claim | Kind::Namespace => true,
-                Kind::Pod => *manner != Manner::Promptly,
-                _ => false,
-            },
-            Self::Etcd { .. } | Self::Chore(_) => true,
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Save(_) => write!(out, "saving ConfigMap {}", names::RECORD),
-            Self::Apply(manifest) => write!(out, "applying {manifest}"),
-            Self::Create(manifest) => write!(out, "creating {manifest}"),
-            Self::Issue(credentials) => write!(out, "issuing certificates for {}", credentials.component.name),
-            Self::Patch { target, purpose, .. } => write!(out, "{purpose} {target}"),
-            Self::Delete(target, _) => write!(out, "deleting {target}"),
-            Self::Etcd { change, .. } => change.fmt(out),
-            Self::SetUp(_) => out.write_str("setting up the plane's own objects"),
-            Self::FreeLease { name, .. } => write!(out, "freeing the Lease of {name}"),
-            Self::Chore(Chore::Plant(_)) => out.write_str("making etcd's new data folder"),
-            Self::Chore(Chore::Tidy(..)) => out.write_str("removing old data folders"),
-            Self::Chore(Chore::Backup) => out.write_str("taking the backup"),
-            Self::Chore(Chore::Compare(_)) => out.write_str("comparing the external etcd with the plane's own"),
-            Self::Chore(Chore::MarkPrefix(_)) => out.write_str("marking the key prefix in the external etcd"),
-        }
-    }
-}
-
-impl fmt::Display for EtcdChange {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::AddLearner(ordinal) => write!(out, "adding {ordinal} as a learner"),
-            Self::Promote(ordinal, _) => write!(out, "promoting {ordinal}"),
-            Self::Remove(Some(ordinal), _) => write!(out, "removing member {ordinal}"),
-            Self::Remove(None, id) => write!(out, "removing member {:x}", id.0),
-            Self::MoveLeader(ordinal, _) => write!(out, "making {ordinal} the leader"),
-            Self::Compact => out.write_str("compacting etcd's history"),
-            Self::Defragment(ordinal) => write!(out, "defragmenting {ordinal}"),
-            Self::ClearSpaceAlarm => out.write_str("clearing etcd's space alarm"),
         }
     }
 }
@@ -272,7 +111,7 @@ pub fn perform(actions: impl IntoIterator<Item = Action>) -> Stage {
 
 pub fn save(record: &Record, change: impl FnOnce(&mut Record)) -> Stage {
     let changed: Record = record.with(change);
-    perform((changed != *record).then(|| Action::Save(Box::new(changed))))
+    perform((changed != *record).then(|| Action::SaveRecord(Box::new(changed))))
 }
 
 pub fn until(holds: bool, wait: impl FnOnce() -> Wait) -> Stage {

@@ -33,11 +33,11 @@ impl Renderer<'_> {
         Ok(Manifest::new(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": files}))?)
     }
 
-    pub fn etcd_set(&self, policy: Option<Policy>) -> Result<Manifest> {
+    pub fn etcd_set(&self, replicas: u32, policy: Option<Policy>) -> Result<Manifest> {
         let fields = |policy: Policy| -> Value {
             json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled})
         };
-        let values: Value = json!({"replicas": self.record.set_size(), "policy": policy.map(fields)});
+        let values: Value = json!({"replicas": replicas, "policy": policy.map(fields)});
         let mut set: Value = self.workload(&ETCD, values)?;
         // Certificates are not part of this: etcd reads them at every handshake, and needs no restart.
         Self::mark_pods(

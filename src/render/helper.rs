@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     spec::{ETCD, Settings},
-    state::{Life, Manifest, PlaneId, Seed, Source, names},
+    state::{Life, Manifest, Ordinal, PlaneId, Seed, Source, names},
 };
 
 #[derive(Serialize)]
@@ -36,6 +36,11 @@ impl Upload {
         shell(script, [workspace(id), size.to_string()])
     }
 }
+
+/// The exit code of `space_check` for a volume that has too little room. It is ENOSPC's number.
+pub const NO_SPACE: i32 = 28;
+/// etcd allocates one file of its write-ahead log and the next.
+const WAL_KIBIBYTES: u64 = 128 << 10;
 
 fn workspace(id: &PlaneId) -> String {
     format!("{MOUNT}/{id}/incoming")
@@ -99,6 +104,23 @@ impl Renderer<'_> {
     pub fn rehearsal(&self) -> Result<Manifest> {
         let version: Vec<String> = vec![images::restore_tool(self.spec).to_owned(), "version".into()];
         self.helper(&[self.in_helper("shell", shell("true", [])), self.in_etcd("tool", version)], None, None)
+    }
+
+    /// Ends well only if the volume has room for the database that `seed` starts from: the volume that it
+    /// is loaded on for two copies, and any other for one. `size` is that of a backup's snapshot.
+    pub fn space_check(&self, seed: &Seed, size: u64, ordinal: Ordinal, node: Option<&str>) -> Result<Manifest> {
+        let script = r#"size=$3; [ ! -e "$2" ] || size=$(stat -c %s "$2")
+            left=0; [ ! -d "$1" ] || left=$(du -sk "$1" | cut -f1)
+            free=$(($(stat -fc '%a * %S' "$7") / 1024 + left)); need=$((size * $4 / 1024 + $5))
+            [ "$free" -ge "$need" ] || { echo "$((free / 1024)) MiB are free, and $((need / 1024)) MiB are needed"; exit "$6"; }"#;
+        let database = match seed.source {
+            Source::Folder(life) => format!("{}/member/snap/db", data_folder(&self.record.id, life)),
+            Source::Snapshot(_) => String::new(),
+        };
+        let copies = if ordinal == seed.ordinal { 2 } else { 1 };
+        let numbers = [size, copies, WAL_KIBIBYTES, NO_SPACE as u64].map(|number| number.to_string());
+        let arguments = [workspace(&self.record.id), database].into_iter().chain(numbers).chain([MOUNT.to_owned()]);
+        self.helper(&[self.in_helper("space", shell(script, arguments))], Some(&ordinal.claim()), node)
     }
 
     /// Stands inside the host, from where an external etcd can be reached.

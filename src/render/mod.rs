@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     etcd::{claim, sweeper},
-    helper::Upload,
+    helper::{NO_SPACE, Upload},
     yaml::yaml,
 };
 use crate::{
@@ -97,7 +97,7 @@ impl Renderer<'_> {
     pub fn everything(&self, credentials: impl Fn(&'static Component) -> String) -> Result<Vec<Manifest>> {
         let mut all: Vec<Manifest> = self.surroundings()?;
         if self.runs_etcd() {
-            all.extend([self.etcd_config()?, self.etcd_set(self.set_policy())?]);
+            all.extend([self.etcd_config()?, self.etcd_set(self.record.set_size(), self.set_policy())?]);
         }
         for component in self.spec.profile.deployments() {
             all.push(self.deployment(component, &credentials(component))?);

@@ -4,10 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    plan::{
-        fate::{self, Occasion},
-        propose::{Preview, Verb},
-    },
+    operation::{Preview, Verb},
+    plan::fate::{self, Occasion},
     spec::Size,
     state::{Claim, Observed, PlaneId, Reclaim, Uid, Volume},
 };

@@ -28,8 +28,10 @@ pub use self::{
     profile::{Component, ETCD, Grant, Milestone, Profile, Proof, Release, Test, Tier},
     units::{Port, Size, Span, quantity},
     version::{Minor, Version},
-    workload::{Components, Settings},
+    workload::{Components, Mount, Settings},
 };
+
+const EMULATED_VERSION: &str = "emulated-version";
 
 keywords!(StorageMode, "a storage mode": Pvc = "PVC", EmptyDir = "emptyDir";
     "hostPath" => "hostPath is not offered, because an etcd pod that moves to another node would start empty; use PVC with a local storage class");
@@ -240,12 +242,67 @@ impl Spec {
         }
     }
 
+    /// The version that a component runs, however it was named.
+    pub fn version_of(&self, component: &Component) -> Version {
+        let settings = self.components.of(component);
+        let derived = format!(":{}", self.version(component.release));
+        let emulated = settings.extra_args.get(EMULATED_VERSION).map(String::as_str);
+        let named = component.named_version(Some(settings.image.as_ref().unwrap_or(&derived)), emulated);
+        named.unwrap_or(self.version(component.release))
+    }
+
+    /// The version that the data is written in: that of the release's first component.
+    pub fn running_version(&self, release: Release) -> Version {
+        let first = self.profile.components().find(|component| component.release == release);
+        first.map_or(self.version(release), |component| self.version_of(component))
+    }
+
     /// Goes back to the versions that wrote some data, and to the images that they came in.
     pub fn take_versions(&mut self, of: &Self, ran: skew::Ran) {
         for component in self.profile.components() {
-            self.set_version(component.release, ran.of(component.release).unwrap_or(of.version(component.release)));
-            self.components.edit(component).image.clone_from(&of.components.of(component).image);
+            self.set_version(component.release, of.version(component.release));
+            let (own, other) = (self.components.edit(component), of.components.of(component));
+            own.image.clone_from(&other.image);
+            own.extra_args.remove(EMULATED_VERSION);
+            own.extra_args.extend(other.extra_args.clone().into_iter().filter(|(name, _)| name == EMULATED_VERSION));
         }
+        self.follow(ran, |ran, own| ran != own);
+    }
+
+    /// Moves on to each minor that has had the data already, as after an upgrade that was cut off.
+    pub fn catch_up(&mut self, ran: skew::Ran) {
+        self.follow(ran, |ran, own| ran.line > own.line);
+    }
+
+    fn follow(&mut self, ran: skew::Ran, is_due: fn(Version, Version) -> bool) {
+        for release in Release::ALL {
+            let Some(version) = ran.of(release).filter(|ran| is_due(*ran, self.running_version(release))) else {
+                continue;
+            };
+            self.set_version(release, version);
+            for component in self.profile.components().filter(|component| component.release == release) {
+                if self.version_of(component).line != version.line {
+                    let settings = self.components.edit(component);
+                    settings.image = None;
+                    settings.extra_args.remove(EMULATED_VERSION);
+                }
+            }
+        }
+    }
+
+    /// The user's own Secrets and ConfigMaps that pods mount. No backup holds them.
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.components.0.values().flat_map(|settings| &settings.extra_mounts)
+    }
+
+    /// A warning that names them.
+    pub fn missing_from_backups(&self) -> Option<String> {
+        let secrets = self.mounts().filter_map(|mount| Some(format!("Secret {}", mount.secret.as_ref()?)));
+        let config_maps = self.mounts().filter_map(|mount| Some(format!("ConfigMap {}", mount.config_map.as_ref()?)));
+        let names = Vec::from_iter(std::collections::BTreeSet::from_iter(secrets.chain(config_maps))).join(", ");
+        (!names.is_empty()).then(|| {
+            format!("the backup does not hold what the plane mounts, and its data may be unreadable without that as it was then: {names}")
+        })
     }
 
     /// The port of the API server's Service.

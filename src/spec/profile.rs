@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::keyword::keywords;
+use super::{Minor, Version, keyword::keywords};
 
 keywords!(Profile, "a profile": Kubernetes = "kubernetes", Karmada = "karmada");
 
@@ -296,10 +296,35 @@ impl Profile {
     }
 }
 
+impl Release {
+    pub const ALL: [Self; 3] = [Self::Etcd, Self::Kubernetes, Self::Karmada];
+}
+
+impl Component {
+    /// Needs no record.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Profile::ALL.into_iter().flat_map(Profile::components).find(|known| known.name == name)
+    }
+
+    /// The version that an image's tag, or the argument `--emulated-version`, gives this component. A tag
+    /// that is no release of it, such as a private build's 1.0.0, gives none.
+    pub fn named_version(&self, image: Option<&str>, emulated: Option<&str>) -> Option<Version> {
+        let lines = match self.release {
+            Release::Etcd => Minor(3, 0)..Minor(4, 0),
+            Release::Kubernetes | Release::Karmada => Minor(1, 10)..Minor(2, 0),
+        };
+        let tagged = image.and_then(Version::of_image).filter(|version| lines.contains(&version.line));
+        let line = emulated.and_then(|text| text.trim_start_matches("kube=").parse::<Minor>().ok());
+        match line.filter(|line| tagged.is_none_or(|tagged| tagged.line != *line)) {
+            Some(line) => Some(Version { line, patch: 0 }),
+            None => tagged,
+        }
+    }
+}
+
 impl Tier {
-    /// Needs no record. What is not known is taken for a client, and so stops first.
+    /// What is not known is taken for a client, and so stops first.
     pub fn of(component: &str) -> Self {
-        let mut known = Profile::ALL.into_iter().flat_map(Profile::components);
-        known.find(|known| known.name == component).map_or(Self::Controller, |known| known.tier)
+        Component::named(component).map_or(Self::Controller, |known| known.tier)
     }
 }

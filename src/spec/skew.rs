@@ -11,7 +11,7 @@ use super::{Minor, Release, Spec, Storage, Version};
 pub struct Ran {
     /// The oldest version among the members.
     pub etcd: Option<Version>,
-    /// The newest API server that started.
+    /// The newest API server that has started.
     pub kubernetes: Option<Version>,
     /// The last release that all of Karmada's components ran.
     pub karmada: Option<Version>,
@@ -37,16 +37,47 @@ pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
     let etcd: Option<Version> = ran.etcd.filter(|_| target.storage() != Storage::External);
     [
         ran.kubernetes.and_then(|from| {
-            step_problem("Kubernetes", "--kubernetes-version", from, target.kubernetes_version, |_| None)
+            step_problem(
+                "Kubernetes",
+                "--kubernetes-version",
+                from,
+                target.running_version(Release::Kubernetes),
+                |_| None,
+            )
         }),
         ran.karmada.and_then(|from| {
-            step_problem("Karmada", "--karmada-version", from, target.version(Release::Karmada), |_| None)
+            step_problem("Karmada", "--karmada-version", from, target.running_version(Release::Karmada), |_| None)
         }),
-        etcd.and_then(|from| step_problem("etcd", "--etcd-version", from, target.etcd.version, stepping_stone)),
+        etcd.and_then(|from| {
+            step_problem("etcd", "--etcd-version", from, target.running_version(Release::Etcd), stepping_stone)
+        }),
     ]
     .into_iter()
     .flatten()
     .collect()
+}
+
+/// Why the components of `target` do not suit each other. What `served` already is not held against it.
+pub fn component_problems(served: &Spec, ran: Ran, target: &Spec) -> Vec<String> {
+    let versions = |spec: &Spec, component| (spec.version_of(component), spec.running_version(component.release));
+    let changed = target.profile.deployments().filter(|each| versions(served, each) != versions(target, each));
+    let apart = changed.filter_map(|component| {
+        let (name, (own, leading)) = (component.name, versions(target, component));
+        let how = match own.line {
+            line if line > leading.line => "newer than",
+            line if line.next() < leading.line => "more than one minor behind",
+            _ => return None,
+        };
+        Some(format!("{name} {own} would be {how} the {leading} that holds the data; name another image for it"))
+    });
+    // A minor that was only begun is no step on the way to the next.
+    let begun = ran.kubernetes.filter(|ran| {
+        served.running_version(Release::Kubernetes).line < ran.line
+            && ran.line < target.running_version(Release::Kubernetes).line
+    });
+    let unfinished =
+        begun.map(|ran| format!("the upgrade to Kubernetes {} has not finished; finish it first", ran.line));
+    apart.chain(unfinished).collect()
 }
 
 fn step_problem(

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 
-use super::{Handle, Object, Ordinal, Stamp, Uid, names};
-use crate::spec::Size;
+use super::{Handle, Object, Ordinal, PlaneId, Stamp, Uid, names};
+use crate::{failure::Failure, spec::Size};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
@@ -36,7 +36,7 @@ impl From<&Object> for Claim {
             volume: object.part("/spec/volumeName"),
             size: object.part("/spec/resources/requests/storage"),
             class: object.part("/spec/storageClassName"),
-            stamp: Stamp::read(object),
+            stamp: Stamp::read(object).ok().flatten(),
             created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
             unused_since: unused_since(object),
         }
@@ -98,6 +98,10 @@ pub struct Volume {
     pub size: Option<Size>,
     pub class: Option<String>,
     pub failure: Option<String>,
+    /// The plane that its label names.
+    pub plane: Option<PlaneId>,
+    /// Why its stamp is not understood. No command judges such a volume.
+    pub unreadable: Option<Failure>,
 }
 
 impl From<&Object> for Volume {
@@ -107,7 +111,7 @@ impl From<&Object> for Volume {
         Self {
             handle: object.handle(),
             reclaim: if deletes { Reclaim::Delete } else { Reclaim::Retain },
-            stamp: Stamp::read(object),
+            stamp: Stamp::read(object).ok().flatten(),
             unused_since: unused_since(object),
             claim: object.part("/spec/claimRef/uid"),
             phase_since: object.part("/status/lastPhaseTransitionTime"),
@@ -115,6 +119,8 @@ impl From<&Object> for Volume {
             size: object.part("/spec/capacity/storage"),
             class: object.part("/spec/storageClassName"),
             failure: failed.then(|| object.part("/status/message")),
+            plane: object.plane(),
+            unreadable: Stamp::read(object).err(),
         }
     }
 }

@@ -56,6 +56,10 @@ impl EtcdView {
         self.reports.get(&ordinal).is_some_and(|report| report.healthy)
     }
 
+    pub fn has_quorum(&self) -> bool {
+        self.roster.is_some()
+    }
+
     pub fn leader(&self) -> Option<Ordinal> {
         self.reports.iter().find(|(_, report)| report.leads).map(|(ordinal, _)| *ordinal)
     }
@@ -78,6 +82,19 @@ pub struct Inside {
     pub leases: BTreeMap<String, Leadership>,
     /// The profile's proofs that fail, each with the plane's answer.
     pub lacking: Vec<(&'static Proof, String)>,
+    pub damage: Damage,
+}
+
+/// What someone has deleted or changed inside the plane, of all that `ctl` relies on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Damage {
+    /// Objects of the set-up.
+    pub missing: Vec<String>,
+    /// Those who lack the rights that they should have.
+    pub denied: Vec<&'static str>,
+    /// The keys of ConfigMap extension-apiserver-authentication that trust another authority, each with
+    /// the bundle that it should hold.
+    pub foreign_trust: BTreeMap<&'static str, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,6 +3,7 @@
 mod backup;
 mod claim;
 mod cluster;
+mod history;
 pub mod karmadactl;
 pub mod names;
 mod object;
@@ -10,21 +11,23 @@ mod observed;
 mod pod;
 mod record;
 mod stamp;
+pub mod stored;
 mod survey;
 mod task;
 #[cfg(test)]
 pub mod tests;
 
 pub use self::{
-    backup::{Backup, Contents},
+    backup::{Backup, BackupDir, Contents, Destination},
     claim::{Claim, Reclaim, Volume},
-    cluster::{Alarm, EtcdView, Inside, Leadership, MemberId, Peer, Report, is_quorum},
+    cluster::{Alarm, Damage, EtcdView, Inside, Leadership, MemberId, Peer, Report, is_quorum},
+    history::{History, LastRestore, Membership},
     names::{Ordinal, PlaneId, Scope, Uid},
     object::{Handle, Kind, Manifest, Object, digest, sha256},
-    observed::{Deed, Observed},
+    observed::{Deed, Depth, Observed},
     pod::{Pod, Trouble},
     record::{Assigned, Doomed, Life, Maker, Member, MemberState, Phase, Record},
     stamp::Stamp,
-    survey::{Permission, Questions, StorageClass, Survey},
-    task::{Aside, Origin, Seed, Source, Task},
+    survey::{BackupFile, Permission, Questions, StorageClass, Survey},
+    task::{Origin, Seed, Source, Task, VolumeMove},
 };

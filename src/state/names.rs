@@ -11,6 +11,8 @@ pub const PLANE_ID: &str = "ctl.internal/plane-id";
 
 /// On an object: the digest of what was applied. On a pod: of what it runs with.
 pub const REVISION: &str = "ctl.internal/revision";
+/// On a workload: the version that it runs, whatever the host makes of its image's name.
+pub const VERSION: &str = "ctl.internal/version";
 pub const STAMP: &str = "ctl.internal/stamp";
 pub const UNUSED_SINCE: &str = "ctl.internal/unused-since";
 /// Changing an annotation makes the kubelet refresh a pod's Secrets at once.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{PlaneId, Uid, names};
+use crate::spec::{Component, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Kind {
@@ -201,6 +202,23 @@ impl Object {
             .collect()
     }
 
+    /// The version that the image or the arguments name, of the pod spec at `pointer`.
+    pub fn named_version(&self, pointer: &str) -> Option<Version> {
+        let component = Component::named(self.component())?;
+        let containers = self.items(&format!("{pointer}/containers"));
+        let container = containers.iter().find(|container| container["name"] == component.name)?;
+        let words = container["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let emulated = words.filter_map(|word| word.strip_prefix("--emulated-version=")).next_back();
+        component.named_version(container["image"].as_str(), emulated)
+    }
+
+    /// Admission refuses pods and not their Deployment, which reports it in a condition.
+    pub fn replica_failures(&self) -> Vec<String> {
+        let conditions = self.items("/status/conditions").iter();
+        let failed = conditions.filter(|found| found["type"] == "ReplicaFailure" && found["status"] == "True");
+        failed.filter_map(|found| found["message"].as_str()).map(str::to_owned).collect()
+    }
+
     /// The claims that a pod uses.
     pub fn mounted_claims(&self) -> impl Iterator<Item = &str> {
         self.items("/spec/volumes").iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
@@ -236,6 +254,12 @@ impl Manifest {
             name: String::deserialize(&body["metadata"]["name"])?,
             body,
         })
+    }
+
+    /// It is no part of the digest, so that it restarts nothing.
+    pub fn with_version(mut self, version: Version) -> Self {
+        self.body["metadata"]["annotations"][names::VERSION] = json!(version);
+        self
     }
 
     pub fn is_applied_to(&self, live: &Object) -> bool {

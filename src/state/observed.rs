@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Claim, EtcdView, Inside, Kind, Maker, Member, MemberState, Object, Ordinal, Phase, PlaneId, Pod, Record, Scope,
-    Stamp, Uid, Volume, karmadactl, names,
+    Claim, EtcdView, Inside, Kind, Maker, MemberState, Object, Ordinal, Phase, PlaneId, Pod, Record, Scope, Stamp, Uid,
+    Volume, karmadactl, names,
 };
 use crate::{
     failure::Failure,
@@ -37,9 +37,18 @@ pub struct Observed {
     pub inside: Option<Result<Inside, String>>,
     /// A first API server says that it is ready, and the kubelet has yet to notice.
     pub nearly_ready: bool,
-    /// Karmada's member clusters, if etcd was asked and answered.
-    pub joined: Option<Vec<String>>,
     pub deeds: BTreeSet<Deed>,
+}
+
+/// How much of a plane to observe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Only the volumes that were asked for, which are in no namespace.
+    Volumes,
+    /// The host's objects.
+    Host,
+    /// Also what etcd and the API server say.
+    Plane,
 }
 
 /// What this run has done that leaves nothing to observe. Each is safe to do again in the next run.
@@ -56,7 +65,11 @@ pub enum Deed {
     Tidied(Uid),
     /// Old data folders could not be removed. They cost space, and nothing else.
     LeftUntidy,
-    BackedUp,
+    /// With the SHA-256 of the snapshot.
+    BackedUp(String),
+    SetUp,
+    RestartedApiServer,
+    ReadRestoredData,
     /// The external etcd holds what the plane's own does.
     Compared,
     MarkedPrefix,
@@ -81,6 +94,7 @@ impl Observed {
             objects.into_iter().partition(|object| object.plane() == id);
         let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
         let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
+        of(Kind::Claim).try_for_each(|claim| Stamp::read(claim).map(drop))?;
         let mut seen: Self = Self {
             record: stored.map(Record::read).transpose()?.flatten(),
             claims: of(Kind::Claim).map(Claim::from).collect(),
@@ -98,12 +112,39 @@ impl Observed {
         Ok(seen)
     }
 
+    pub fn set_volumes(&mut self, volumes: Option<Vec<Volume>>) -> Result<(), Failure> {
+        self.volumes = volumes;
+        self.volumes.iter().flatten().find_map(|volume| volume.unreadable.clone()).map_or(Ok(()), Err)
+    }
+
+    /// The namespace as a plane that is yet to come sees it: whatever is there belongs to others.
+    pub fn as_new_plane(&self, id: &PlaneId) -> Self {
+        let members_claims = self.claims.iter().filter(|claim| claim.ordinal.is_some());
+        Self {
+            id: Some(id.clone()),
+            objects: Vec::new(),
+            others: [&self.objects[..], &self.others[..]].concat(),
+            record: None,
+            claims: Vec::new(),
+            pods: Vec::new(),
+            lookalikes: members_claims.chain(&self.lookalikes).cloned().collect(),
+            volumes: self.volumes.as_ref().map(|_| Vec::new()),
+            ..self.clone()
+        }
+    }
+
     /// The record, or else as much of it as the claims can tell.
-    pub fn best_record(&self, id: &PlaneId) -> Record {
-        self.record
-            .clone()
-            .or_else(|| Stamp::rebuild_record(id, &self.claims))
-            .unwrap_or_else(|| Record::new(id.clone()))
+    pub fn best_record(&self) -> Option<Record> {
+        let id = self.id.as_ref()?;
+        let is_telling = |record: &&Record| record.spec().is_some() || record.phase == Phase::Purging;
+        let stored = self.record.as_ref();
+        let rebuilt = || Stamp::rebuild_record(id, &self.claims);
+        stored
+            .filter(is_telling)
+            .cloned()
+            .or_else(rebuilt)
+            .or(stored.cloned())
+            .or_else(|| Some(Record::new(id.clone())))
     }
 
     pub fn maker(&self) -> Maker {
@@ -126,8 +167,9 @@ impl Observed {
         self.find(Kind::Secret, if self.maker() == Maker::Karmadactl { karmadactl::KEYS } else { names::KEYS })
     }
 
+    /// Whichever plane's it is: a namespace has room for one.
     pub fn stored_record(&self) -> Option<&Object> {
-        self.find(Kind::ConfigMap, names::RECORD)
+        self.objects.iter().chain(&self.others).find(|object| object.is(Kind::ConfigMap, names::RECORD))
     }
 
     pub fn claim(&self, ordinal: Ordinal) -> Option<&Claim> {
@@ -201,19 +243,49 @@ impl Observed {
         }
     }
 
-    /// Voters whose claim, or emptyDir pod, is not the one that held their data.
-    pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
-        let storage: Storage = record.present_spec().map_or(Storage::Claims, |spec| spec.storage());
-        let is_lost = |ordinal: Ordinal, member: &Member| -> bool {
-            member.state == MemberState::Voting
-                && record.maker == Maker::Ctl
-                && (member.store.is_none() || member.store.as_ref() != self.store(ordinal, storage))
+    /// Voters whose claim, or emptyDir pod, has another UID than the one that held their data.
+    fn displaced_members(&self, record: &Record) -> Vec<Ordinal> {
+        let storage = record.present_spec().map_or(Storage::Claims, Spec::storage);
+        let is_displaced = |ordinal: &Ordinal| {
+            let recorded = record.members.get(ordinal).and_then(|member| member.store.as_ref());
+            let is_moving = record.volume_moves.iter().any(|moving| moving.member() == Some(*ordinal));
+            record.maker == Maker::Ctl
+                && !is_moving
+                && (recorded.is_none() || recorded != self.store(*ordinal, storage))
         };
-        record
-            .members
-            .iter()
-            .filter(|(ordinal, member)| is_lost(**ordinal, member))
-            .map(|(ordinal, _)| *ordinal)
-            .collect()
+        record.in_state(MemberState::Voting).filter(is_displaced).collect()
+    }
+
+    /// Voters whose claim came back from a backup of the host, and has yet to be adopted.
+    pub fn returned_members(&self, record: &Record) -> Vec<Ordinal> {
+        let has_returned = |ordinal: &Ordinal| {
+            self.claim(*ordinal).is_some_and(|claim| {
+                let mut stamps =
+                    claim.stamp.iter().chain(self.volume_of(claim).and_then(|volume| volume.stamp.as_ref()));
+                stamps.any(|stamp| record.matches(*ordinal, stamp)) || self.is_in_cluster(*ordinal, record)
+            })
+        };
+        self.displaced_members(record).into_iter().filter(has_returned).collect()
+    }
+
+    /// Whether the member serves, as part of the etcd cluster that the record names.
+    pub fn is_in_cluster(&self, ordinal: Ordinal, record: &Record) -> bool {
+        let report = self.etcd.reports.get(&ordinal);
+        report.is_some_and(|report| report.healthy && Some(&report.cluster_id) == record.cluster_id.as_ref())
+    }
+
+    /// Voters whose data is gone.
+    pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
+        let returned = self.returned_members(record);
+        self.displaced_members(record).into_iter().filter(|ordinal| !returned.contains(ordinal)).collect()
+    }
+
+    /// Claims with a voter's data that someone has deleted, and that last only while their pods do.
+    pub fn terminating_claims<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Claim> {
+        let is_founders = |claim: &Claim| record.in_state(MemberState::Founding).any(|at| Some(at) == claim.ordinal);
+        let holds_data = move |claim: &Claim| {
+            record.has_data_on(claim) || record.spec().is_none() || (is_founders(claim) && claim.bound)
+        };
+        self.claims.iter().filter(move |claim| claim.terminating && !record.dooms(claim) && holds_data(claim))
     }
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
 
 use super::{Handle, Object, Ordinal, names};
+use crate::spec::Version;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -16,6 +17,8 @@ pub struct Pod {
     pub template: Option<String>,
     pub refresh: Option<String>,
     pub image: String,
+    /// The version that its image or its arguments name.
+    pub version: Option<Version>,
     pub node: Option<String>,
     pub created: Option<Timestamp>,
     pub restarts: i32,
@@ -63,6 +66,7 @@ impl From<&Object> for Pod {
             template: object.label("controller-revision-hash").map(str::to_owned),
             refresh: object.annotation(names::REFRESH).map(str::to_owned),
             image: object.part("/spec/containers/0/image"),
+            version: object.named_version("/spec"),
             node: object.part("/spec/nodeName"),
             created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
             restarts: containers.iter().map(|container| container.restart_count).sum(),
@@ -110,6 +114,11 @@ impl Pod {
     /// A container runs, and nobody has asked it to stop.
     pub fn is_up(&self) -> bool {
         self.running && !self.terminating
+    }
+
+    /// Whether its program has run, for however short a time.
+    pub fn has_started(&self) -> bool {
+        self.running || self.restarts > 0 || matches!(self.trouble, Some(Trouble::Crash { .. }))
     }
 
     /// The trouble as a sentence.

@@ -6,19 +6,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{Claim, Object, Ordinal, Origin, PlaneId, Seed, Task, Uid, names};
+use super::{Claim, History, Object, Ordinal, Origin, PlaneId, Seed, Stamp, Task, Uid, VolumeMove, names, stored};
 use crate::{
-    failure::{Failure, Reason},
+    failure::Failure,
     spec::{Component, ServiceType, Spec, skew::Ran},
 };
 
-const FORMAT: u64 = 1;
+const NEWEST_FORMAT: u64 = 2;
 const KEY: &str = "record.json";
+const HISTORY_KEY: &str = "history.json";
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
+    /// 1 in memory. What is written follows from the fields in use.
     pub format: u64,
     pub id: PlaneId,
     pub maker: Maker,
@@ -46,6 +48,14 @@ pub struct Record {
     pub origin: Option<Origin>,
     /// A retained plane whose claims and keys this one has yet to take into its care.
     pub predecessor: Option<Box<Record>>,
+    /// Format 2. Whichever command comes next finishes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volume_moves: Vec<VolumeMove>,
+    /// Format 2. The pods that run now serve other data than the members', and must all stop first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_restart: bool,
+    #[serde(skip)]
+    pub history: History,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,7 +132,7 @@ impl Doomed {
 impl Record {
     pub fn new(id: PlaneId) -> Self {
         Self {
-            format: FORMAT,
+            format: 1,
             id,
             phase: Phase::Installing,
             applied: None,
@@ -141,35 +151,36 @@ impl Record {
             task: None,
             origin: None,
             predecessor: None,
+            volume_moves: Vec::new(),
+            needs_restart: false,
+            history: History::default(),
         }
     }
 
-    /// A damaged record counts as missing, so that `deinit` works from any state. A newer one is refused.
+    /// One that is not JSON counts as missing, so that `deinit` works from any state.
     pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
-        let stored: Value =
-            object.body["data"][KEY].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        match stored["format"].as_u64() {
-            Some(format) if format > FORMAT => Err(Failure::new(
-                Reason::NewerFormat,
-                format!(
-                    "the record in namespace {} has format {format}, and this ctl knows up to {FORMAT}",
-                    object.namespace()
-                ),
-            )
-            .hint("use a newer ctl")),
-            _ => Ok(serde_json::from_value(stored)
-                .ok()
-                .filter(|record: &Self| object.plane().as_ref() == Some(&record.id))),
+        let what = format!("the record in namespace {}", object.namespace());
+        let text = |key: &str| object.body["data"][key].as_str().unwrap_or_default().as_bytes();
+        let Some(record) = stored::read::<Self>(text(KEY), NEWEST_FORMAT, &what)? else { return Ok(None) };
+        if object.plane().as_ref() != Some(&record.id) {
+            return Err(stored::not_understood(&what, &format!("it is of plane {}, and its label is not", record.id)));
         }
+        let history = stored::read(text(HISTORY_KEY), NEWEST_FORMAT, &what)?.unwrap_or_default();
+        Ok(Some(Self { format: 1, history, ..record }))
+    }
+
+    /// The oldest format that holds all of it. A release that knows only format 1 would drop the rest.
+    fn oldest_format(&self) -> u64 {
+        if self.volume_moves.is_empty() && !self.needs_restart { 1 } else { 2 }
     }
 
     pub fn to_object(&self) -> Value {
-        json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": names::RECORD, "labels": self.id.labels("record")},
-            "data": {KEY: format!("{:#}\n", json!(self))},
-        })
+        let mut data = json!({KEY: format!("{:#}\n", json!(Self { format: self.oldest_format(), ..self.clone() }))});
+        if self.history != History::default() {
+            data[HISTORY_KEY] = json!(format!("{:#}\n", json!(self.history)));
+        }
+        let metadata = json!({"name": names::RECORD, "labels": self.id.labels("record")});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     }
 
     /// The spec that the plane has, or is on its way to.
@@ -288,6 +299,39 @@ impl Record {
     /// Whether the plane was stopped on purpose, with its data kept.
     pub fn is_retained(&self) -> bool {
         matches!(self.phase, Phase::Retaining | Phase::Retained)
+    }
+
+    /// Those of `volume_moves`, and that of `etcd replace --keep-pvc`.
+    pub fn moves(&self) -> impl Iterator<Item = &VolumeMove> {
+        let detach = match &self.task {
+            Some(Task::Replace { aside, .. }) => aside.as_ref(),
+            Some(Task::Seed(_) | Task::Backup { .. }) | None => None,
+        };
+        self.volume_moves.iter().chain(detach)
+    }
+
+    /// Whether `stamp` describes the present data of the member at `ordinal`.
+    pub fn matches(&self, ordinal: Ordinal, stamp: &Stamp) -> bool {
+        (&stamp.id, stamp.ordinal, &stamp.cluster_id) == (&self.id, ordinal, &self.cluster_id)
+            && self.members.get(&ordinal).is_some_and(|member| member.life == stamp.life())
+    }
+
+    /// Whether a voter's data is on `claim`. A claim that came back from a cluster backup has a new UID.
+    pub fn has_data_on(&self, claim: &Claim) -> bool {
+        let Some((ordinal, member)) = claim.ordinal.and_then(|ordinal| self.members.get_key_value(&ordinal)) else {
+            return false;
+        };
+        member.state == MemberState::Voting
+            && (member.store.as_ref() == Some(claim.uid())
+                || claim.stamp.as_ref().is_some_and(|stamp| self.matches(*ordinal, stamp)))
+    }
+
+    /// The last two data folders, and the one from before the last restore's first run.
+    pub fn lives_to_keep(&self, stamp: &Stamp) -> Vec<Life> {
+        let restored = self.history.last_restore.as_ref().map(|restore| restore.first);
+        let replaced = stamp.lives.iter().filter(|life| Some(**life) < restored).max();
+        let last_two = &stamp.lives[stamp.lives.len().saturating_sub(2)..];
+        stamp.lives.iter().filter(|life| last_two.contains(life) || Some(*life) == replaced).copied().collect()
     }
 
     pub fn dooms(&self, claim: &Claim) -> bool {

@@ -5,8 +5,11 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Claim, Life, Maker, Member, MemberState, Object, Ordinal, Phase, PlaneId, Record, names};
-use crate::spec::{ETCD, Profile, Spec, skew::Ran};
+use super::{Claim, Life, Maker, Member, MemberState, Object, Ordinal, Phase, PlaneId, Record, names, stored};
+use crate::{
+    failure::Failure,
+    spec::{ETCD, Profile, Spec, skew::Ran},
+};
 
 const FORMAT: u32 = 1;
 
@@ -33,18 +36,17 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn read(object: &Object) -> Option<Self> {
-        serde_json::from_str(object.annotation(names::STAMP)?).ok()
+    pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
+        let text = object.annotation(names::STAMP).unwrap_or_default();
+        stored::read(text.as_bytes(), FORMAT.into(), &format!("the stamp on {}", object.handle()))
     }
 
     /// What `claim` should say. `None` until it has held a member's data.
     pub fn wanted(claim: &Claim, record: &Record, namespace: &str) -> Option<Self> {
         let spec: &Spec = record.spec()?;
         let before: Option<&Self> = claim.stamp.as_ref().filter(|stamp| stamp.id == record.id);
-        let member: Option<(&Ordinal, &Member)> = record
-            .members
-            .iter()
-            .find(|(_, member)| member.store.as_ref() == Some(claim.uid()) && member.state == MemberState::Voting);
+        let member =
+            claim.ordinal.filter(|_| record.has_data_on(claim)).and_then(|at| record.members.get_key_value(&at));
         let Some((ordinal, member)) = member else {
             return before.map(|stamp| Self { current: false, protected: record.is_protected(), ..stamp.clone() });
         };
@@ -67,11 +69,6 @@ impl Stamp {
             token_issuer: spec.token_issuer.clone(),
             key_prefix: spec.etcd.key_prefix.clone(),
         })
-    }
-
-    /// The current life and the one before.
-    pub fn lives_to_keep(&self) -> &[Life] {
-        &self.lives[self.lives.len().saturating_sub(2)..]
     }
 
     pub fn life(&self) -> Life {

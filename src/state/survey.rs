@@ -1,11 +1,11 @@
 //! What was found out about the host before a change.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde_json::Value;
 
-use super::{Handle, Kind};
-use crate::spec::Minor;
+use super::{Backup, Destination, Handle, Kind};
+use crate::spec::{Minor, Version};
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -26,6 +26,29 @@ pub struct Survey {
     pub missing: Vec<(Kind, String)>,
     /// The checks that could not be made, each with the reason.
     pub skipped: Vec<String>,
+    /// Karmada's archive, if it was asked for.
+    pub crds: Option<Vec<u8>>,
+    /// Other people's objects in the namespace, of the kinds that were asked for.
+    pub strangers: Vec<String>,
+    /// The Deployments of Karmada's add-ons.
+    pub add_ons: Vec<String>,
+    /// Karmada's member clusters, if etcd was asked and answered.
+    pub joined: Option<Vec<String>>,
+    /// The claims that any pod of the namespace uses.
+    pub mounted_claims: BTreeSet<String>,
+    /// The backups from before upgrades that are on the user's machine.
+    pub local_backups: Vec<PathBuf>,
+    pub backup_file: BackupFile,
+}
+
+/// What is at the path that `deinit --backup` names.
+#[derive(Clone, Debug, Default)]
+pub enum BackupFile {
+    #[default]
+    Absent,
+    /// It was not read, or is no backup.
+    Other,
+    Backup(Box<Backup>),
 }
 
 #[derive(Clone, Debug)]
@@ -76,4 +99,15 @@ pub struct Questions {
     pub node_port: Option<u16>,
     pub node_address: bool,
     pub classes: bool,
+    /// Whether the host takes the retention policy, and which user the pods run as.
+    pub site: bool,
+    pub crds: Option<Version>,
+    pub strangers: &'static [Kind],
+    /// Its add-ons and member clusters.
+    pub karmada: bool,
+    pub mounted_claims: bool,
+    pub local_backups: bool,
+    pub backup_file: Option<Destination>,
+    /// Whether that file is to be read and verified.
+    pub reads_backup_file: bool,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Life, Ordinal, PlaneId, Reclaim, Uid};
+use super::{Claim, Life, Ordinal, PlaneId, Reclaim, Uid, Volume};
 use crate::spec::skew::Ran;
 
 #[skip_serializing_none]
@@ -12,7 +12,7 @@ use crate::spec::skew::Ran;
 pub enum Task {
     Replace {
         ordinal: Ordinal,
-        aside: Option<Aside>,
+        aside: Option<VolumeMove>,
     },
     Seed(Seed),
     /// `deinit` owes this file.
@@ -21,14 +21,34 @@ pub enum Task {
     },
 }
 
-/// A claim cannot be renamed, so its volume moves to a new one.
+/// A claim can be neither renamed nor undeleted, so its volume moves to a new one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Aside {
+pub struct VolumeMove {
     pub from: Uid,
     pub to: String,
     pub volume: String,
     /// What the volume said before it was set to Retain for the move.
     pub reclaim: Reclaim,
+    /// Whether it is this one's turn, among those that stop a member's pod.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub begun: bool,
+}
+
+impl VolumeMove {
+    pub fn new(claim: &Claim, volume: &Volume, to: String) -> Self {
+        Self {
+            from: claim.uid().clone(),
+            to,
+            volume: volume.handle.name.clone(),
+            reclaim: volume.reclaim,
+            begun: false,
+        }
+    }
+
+    /// The member that keeps the volume, under a new claim of the same name. `None` if it is set aside.
+    pub fn member(&self) -> Option<Ordinal> {
+        Ordinal::from_claim(&self.to)
+    }
 }
 
 /// A new etcd cluster of one member, made from old data. The others then join it.

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::{Plane, examples, on_new};
 
 /// Puts the client's files into `tenant`'s home, and gives the flags that name them.
-fn lease(landlord: &Plane, tenant: &Plane) -> String {
+pub fn lease(landlord: &Plane, tenant: &Plane) -> String {
     let secret = landlord.get("secret kube-apiserver-certs");
     for file in ["ca.crt", "client.crt", "client.key"] {
         let encoded = secret["data"][format!("etcd-{file}")].as_str().unwrap();

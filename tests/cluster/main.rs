@@ -3,22 +3,29 @@
 mod authority;
 mod backup;
 mod claims;
+mod deleted_claims;
 mod etcd;
 mod external;
+mod external_data;
 mod faults;
+mod hand_edits;
 mod install;
 mod karmada;
 mod kills;
 mod kubeconfigs;
+mod last_backup;
 mod manual;
 mod permissions;
 mod portable;
 mod released;
 mod repair;
+mod restores;
 mod scale;
 mod support;
 mod terminal;
+mod unfinished;
 mod upgrade;
+mod versions;
 mod volumes;
 
 #[path = "../support/mod.rs"]

@@ -36,7 +36,10 @@ pub enum Command {
         #[command(flatten)]
         confirmation: Confirmation,
     },
-    /// Bind a deleted namespace's volumes again, for init to serve
+    /// Rescue the volumes of claims that were deleted, or that came back with new UIDs
+    ///
+    /// A claim that is being deleted gets a new one for the same volume. The volumes of a deleted namespace are
+    /// bound again, for init to serve. Claims from a backup of the host are adopted once etcd has confirmed them.
     #[command(after_help = "Examples:\n  ctl volumes recover -n team-a\n  ctl init -n team-a")]
     Recover {
         /// Which plane's, where several left volumes or they are from another namespace
@@ -57,6 +60,8 @@ pub struct Reach {
 struct Stock {
     host: Host,
     planes: Vec<Observed>,
+    /// The namespaces whose plane cannot be read, each with the reason.
+    unreadable: Vec<(String, Failure)>,
     /// Every stamped volume on the host. `None` if the user may not list volumes.
     volumes: Option<Vec<Volume>>,
 }
@@ -64,7 +69,7 @@ struct Stock {
 impl Stock {
     async fn take(session: &Session, all_namespaces: bool) -> Result<Self, Failure> {
         let mut host: Host = if all_namespaces { session.host().await? } else { session.locate(None).await? };
-        let (mut planes, volumes) =
+        let ((mut planes, mut unreadable), volumes) =
             tokio::try_join!(list::planes(session, &host), async { Ok(inventory::volumes(&host).await?) })?;
         // Without a plane in either default namespace, the released volumes tell which one is meant.
         let left_in = |namespace: &&str| {
@@ -84,7 +89,18 @@ impl Stock {
                 |volume: &&Volume| seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name));
             seen.volumes = volumes.as_ref().map(|volumes| volumes.iter().filter(is_bound).cloned().collect());
         }
-        Ok(Self { host, planes, volumes })
+        let is_unreadable =
+            |seen: &Observed| seen.volumes.iter().flatten().find_map(|volume| volume.unreadable.clone());
+        unreadable.extend(planes.iter().filter_map(|seen| Some((seen.scope.namespace.clone(), is_unreadable(seen)?))));
+        Ok(Self { host, planes, unreadable, volumes })
+    }
+
+    fn warn_of_the_unreadable(&self, session: &Session) {
+        let released = self.volumes.iter().flatten().filter(|volume| volume.released);
+        let failures = self.unreadable.iter().map(|(_, failure)| failure);
+        failures
+            .chain(released.filter_map(|volume| volume.unreadable.as_ref()))
+            .for_each(|failure| session.warn(&failure.message));
     }
 
     fn released(&self) -> impl Iterator<Item = &Volume> {
@@ -120,6 +136,7 @@ impl Command {
 }
 
 fn list(session: &Session, stock: &Stock) -> Result<Outcome, Failure> {
+    stock.warn_of_the_unreadable(session);
     let holdings: Vec<Holding> =
         stock.planes.iter().flat_map(Holding::of_plane).chain(stock.released().map(Holding::of_volume)).collect();
     if holdings.is_empty() {

@@ -1,18 +1,14 @@
 //! `volumes recover`.
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
 
 use super::Stock;
-use crate::cli::{Session, change::Change, options::Confirmation};
 use crate::{
+    cli::{Session, change::Change, options::Confirmation},
     failure::{Failure, Reason},
-    host::access,
-    plan::propose::{Proposal, checks, volumes},
+    operation::{Operation, volumes},
     report::{Holding, Verdict},
-    run::Depth,
-    state::{Kind, Observed, Permission, PlaneId, Volume},
+    state::{Depth, Observed, PlaneId},
     ui::{Outcome, Page, pages},
 };
 
@@ -22,57 +18,43 @@ pub async fn run(
     plane: Option<PlaneId>,
     confirmation: Confirmation,
 ) -> Result<Outcome, Failure> {
-    let needed: Vec<Permission> = [
-        Permission::on(Kind::Volume, None, &["get", "list", "patch"]),
-        Permission::on(Kind::Claim, None, &["create", "patch"]),
-    ]
-    .concat();
-    Failure::all_of(
-        Reason::CheckFailed,
-        checks::denials(&access::denied(&stock.host, &needed).await?.unwrap_or_default()),
-    )?;
-    let mut change: Change<'_> =
-        Change::begin(session, "volumes recover", confirmation, stock.host.clone(), Depth::Host).await?;
-    let namespace: &str = &stock.host.namespace;
-    let named: Option<PlaneId> = plane.or(change.seen.id.clone());
-    let candidates: BTreeMap<PlaneId, Vec<Volume>> =
-        volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen);
-
-    let choices: Vec<(String, (PlaneId, Vec<Volume>))> =
+    let mut change = Change::begin(session, "volumes recover", confirmation, stock.host.clone(), Depth::Plane).await?;
+    let (namespace, named) = (&stock.host.namespace, plane.or(change.seen.id.clone()));
+    let candidates = volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen)?;
+    let choices: Vec<_> =
         candidates.into_iter().map(|(id, volumes)| (pages::candidate(&id, &volumes), (id, volumes))).collect();
-    let labels: Vec<&str> = choices.iter().map(|(label, _)| label.as_str()).collect();
-    let flag: String = format!("--plane ID, with one of these:\n{}", labels.join("\n"));
-    let (id, chosen): (PlaneId, Vec<Volume>) = match choices.len() {
+    let labels: Vec<_> = choices.iter().map(|(label, _)| label.as_str()).collect();
+    let flag = format!("--plane ID, with one of these:\n{}", labels.join("\n"));
+    let chosen = match choices.len() {
         // No default is safe here, so --yes takes none.
         2.. if confirmation.yes || confirmation.dry_run => {
-            return Err(Failure::new(
-                Reason::ConfirmationRequired,
-                format!("several planes left volumes in {namespace}"),
-            )
-            .hint(format!("add {flag}")));
+            let failure =
+                Failure::new(Reason::ConfirmationRequired, format!("several planes left volumes in {namespace}"));
+            return Err(failure.hint(format!("add {flag}")));
         }
-        2.. => session.ui.choose("Several planes left volumes", choices, &flag).await?,
-        _ => {
-            let none = || {
-                Failure::new(Reason::NotFound, format!("no such plane has left a released volume in {namespace}"))
-                    .hint(format!("see what is there: {}", session.scope("").command("volumes list")))
-            };
-            choices.into_iter().next().ok_or_else(none)?.1
-        }
+        2.. => Some(session.ui.choose("Several planes left volumes", choices, &flag).await?),
+        _ => choices.into_iter().next().map(|(_, choice)| choice),
     };
-    let proposal: Proposal = volumes::recover(id, chosen, &change.seen)?;
-    let next = |title: &str| Page::new(title).command("Serve the data", session.scope(namespace).command("init"));
-    if proposal.intents.is_empty() {
-        return change.unchanged(next("The plane's volumes are bound already.")).await;
-    }
-    if let Some(outcome) = change.agree(&proposal).await? {
+
+    let proposal =
+        change.propose(&Operation::RecoverVolumes(chosen)).await.map_err(|failure| match failure.reason {
+            Reason::NotFound if stock.volumes.is_none() => {
+                Failure::refused("you may not list persistentvolumes; ask for that permission")
+            }
+            _ => failure,
+        })?;
+    let next = |title: &str, seen: &Observed| match seen.record.as_ref().is_some_and(|record| record.is_installed())
+        && seen.is_running()
+    {
+        true => Page::new(title),
+        false => Page::new(title).command("Serve the data", seen.scope.command("init")),
+    };
+    if let Some(outcome) = change.agree(&proposal, next("The plane's volumes are bound already.", &change.seen)).await?
+    {
         return Ok(outcome);
     }
-    let after: Observed = change.carry_out(&proposal.intents).await?;
-    Ok(change.outcome(
-        Verdict::Rebound,
-        Some(&proposal.preview),
-        json!({"volumes": Holding::of_plane(&after)}),
-        next("The plane's volumes are bound again."),
-    ))
+    let after = change.execute(&proposal).await?;
+    let (fields, page) =
+        (json!({"volumes": Holding::of_plane(&after)}), next("The plane's volumes are bound again.", &after));
+    Ok(change.outcome(Verdict::Rebound, Some(&proposal.preview), fields, page))
 }

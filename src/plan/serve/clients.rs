@@ -1,17 +1,13 @@
-//! The API servers, the controllers, and the proof that they work.
-
-use jiff::Timestamp;
-use serde_json::{Value, json};
+//! The Deployments of the API servers and the controllers.
 
 use super::Plane;
 use crate::{
-    pki::Authority,
     plan::{
-        Action, Manner, Setup, Wait,
+        Action, Manner, Wait,
         step::{Stage, perform, until, until_gone},
     },
-    spec::{Component, ETCD, Milestone, Tier},
-    state::{Inside, Kind, Leadership, Manifest, Object, Pod, Trouble, digest, sha256},
+    spec::{Component, Milestone, Tier},
+    state::{Kind, Manifest, Pod, Trouble},
 };
 
 impl Plane<'_> {
@@ -30,12 +26,13 @@ impl Plane<'_> {
         components.into_iter().try_for_each(|component| self.rolled_out(component))
     }
 
-    fn deployments(&self) -> impl Iterator<Item = &'static Component> {
+    pub fn deployments(&self) -> impl Iterator<Item = &'static Component> {
         self.spec.profile.deployments()
     }
 
     fn deployment(&self, component: &'static Component) -> Stage<Manifest> {
-        Ok(self.renderer().deployment(component, self.credentials(component).revision())?)
+        let manifest = self.renderer().deployment(component, self.credentials(component).revision())?;
+        Ok(manifest.with_version(self.spec.version_of(component)))
     }
 
     fn deploy(&self, components: &[&'static Component]) -> Stage {
@@ -55,12 +52,12 @@ impl Plane<'_> {
             .pods_of(component.name)
             .filter(|pod| !pod.ended)
             .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
-        self.revive(&fresh)?;
+        self.revive(component, &fresh)?;
         let ready: usize = fresh.iter().filter(|pod| pod.ready).count();
         let wanted: u32 = live.count("/spec/replicas");
         let counted = |field: &str| -> bool { live.count(field) == wanted };
         let complete: bool = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
-        let refused: Vec<String> = failures(live);
+        let refused: Vec<String> = live.replica_failures();
         until(complete && ready == wanted as usize && old.is_empty(), || {
             let wait: Wait = self.wait_for_clients(component.name.to_owned(), fresh);
             let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.handle.clone());
@@ -68,75 +65,17 @@ impl Plane<'_> {
         })
     }
 
-    /// A controller exits when it cannot renew its Lease, as while a lone etcd member restarts. That is no
+    /// A controller exits when it cannot renew its Lease, as while a lone etcd or API server restarts. That is no
     /// fault of the new settings, and a new pod is spared the back-off. If that crashes too, it is.
-    fn revive(&self, pods: &[&Pod]) -> Stage {
-        let restarted: Option<Timestamp> = self.seen.pods_of(ETCD.name).filter_map(|pod| pod.created).max();
+    fn revive(&self, component: &Component, pods: &[&Pod]) -> Stage {
+        let servers =
+            self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) < component.tier.min(Tier::Extension));
+        let restarted = servers.filter_map(|pod| pod.created).max();
         let is_casualty = |pod: &&&Pod| matches!(pod.trouble, Some(Trouble::Crash { .. })) && pod.created < restarted;
         perform(pods.iter().filter(is_casualty).map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))
     }
 
-    fn wait_for_clients<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
+    pub fn wait_for_clients<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
         Wait { above_etcd: true, ..self.wait_for(what, fresh) }
     }
-
-    fn inside(&self) -> Stage<&Inside> {
-        match &self.seen.inside {
-            Some(Ok(inside)) => Ok(inside),
-            Some(Err(cause)) => Err(Wait::new("the plane to answer").because([cause.clone()]).into()),
-            None => Err(Wait::new("the plane to answer").into()),
-        }
-    }
-
-    pub fn set_up(&self) -> Stage {
-        let objects: Vec<Value> = self.renderer().setup(self.serving.keys.trust(Authority::Plane)?)?;
-        let crds: Option<Vec<u8>> =
-            self.spec.karmada.as_ref().and_then(|karmada| self.serving.keys.crds(karmada.version));
-        let digest: String = digest(&json!([objects, crds.as_deref().map(sha256)]));
-        perform((self.inside()?.setup.as_ref() != Some(&digest)).then_some(Action::SetUp(Setup {
-            objects,
-            crds,
-            digest,
-        })))
-    }
-
-    /// A held Lease shows more than a ready pod does: the controller has reached the API server.
-    pub fn leases(&self) -> Stage {
-        let inside: &Inside = self.inside()?;
-        let leased = || {
-            self.deployments()
-                .filter(|component| self.record.replicas(self.spec, component) > 0)
-                .filter_map(|component| Some((component, component.lease?)))
-        };
-        let holds = |held: &Leadership| -> bool { self.seen.pods.iter().any(|pod| pod.name() == held.holder) };
-        let abandoned = |name: &'static str| -> Option<Action> {
-            Some(Action::FreeLease { name, held: inside.leases.get(name).filter(|held| !holds(held))?.clone() })
-        };
-        perform(leased().filter_map(|(_, name)| abandoned(name)))?;
-        leased().try_for_each(|(component, name)| {
-            let pods = || self.seen.pods_of(component.name);
-            let leads: bool = inside
-                .leases
-                .get(name)
-                .is_some_and(|held| pods().any(|pod| pod.name() == held.holder && !pod.terminating));
-            until(leads, || self.wait_for_clients(format!("{} to lead", component.name), pods()))
-        })
-    }
-
-    pub fn prove(&self, tier: Tier) -> Stage {
-        let Some((proof, answer)) = self.inside()?.lacking.iter().find(|(proof, _)| proof.of == tier) else {
-            return Ok(());
-        };
-        let pods = self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) == tier);
-        Err(self.wait_for_clients(proof.what.to_owned(), pods).because([answer.clone()]).into())
-    }
-}
-
-/// Admission refuses pods and not their Deployment, which reports it in a condition.
-fn failures(deployment: &Object) -> Vec<String> {
-    let failed = deployment
-        .items("/status/conditions")
-        .iter()
-        .filter(|found| found["type"] == "ReplicaFailure" && found["status"] == "True");
-    failed.filter_map(|found| found["message"].as_str()).map(str::to_owned).collect()
 }

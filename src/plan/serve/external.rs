@@ -3,7 +3,7 @@
 use super::Plane;
 use crate::{
     plan::{
-        Action, Chore,
+        Action,
         step::{Stage, perform, save},
         stop,
     },
@@ -20,11 +20,11 @@ impl Plane<'_> {
         if moving {
             stop::clients(self.seen)?;
             if !self.seen.deeds.contains(&Deed::Compared) {
-                return perform([Action::Chore(Chore::Compare(self.renderer().relay()?))]);
+                return perform([Action::Compare(self.renderer().relay()?)]);
             }
         }
         if self.record.enters_external_etcd() && !self.seen.deeds.contains(&Deed::MarkedPrefix) {
-            return perform([Action::Chore(Chore::MarkPrefix(self.renderer().relay()?))]);
+            return perform([Action::MarkPrefix(self.renderer().relay()?)]);
         }
         // From this write on the external etcd is the truth, and no rollback leads back to the claims.
         save(self.record, |record| {

@@ -8,10 +8,10 @@ use super::Plane;
 use crate::{
     failure::Failure,
     plan::{
-        Action, EtcdChange, Manner, Wait,
+        Action, EtcdChange, Manner, Wait, moves,
         step::{Stage, perform, save, until, until_gone},
     },
-    state::{Kind, Member, MemberState, Ordinal, Peer, Uid, is_quorum},
+    state::{Kind, Member, MemberState, Ordinal, Peer, Task, Uid, is_quorum},
 };
 
 impl Plane<'_> {
@@ -111,9 +111,10 @@ impl Plane<'_> {
             self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant)
         };
         let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
-        self.prepare_aside()?;
         self.clear_place(ordinal)?;
-        self.bind_aside()?;
+        if let Some(Task::Replace { aside: Some(moving), .. }) = &self.record.task {
+            moves::bind(moving, self.seen)?;
+        }
         match self.seen.etcd.peer(ordinal) {
             None => self.ask(EtcdChange::AddLearner(ordinal)),
             Some(peer) if peer.started => {

@@ -3,6 +3,8 @@
 
 mod clients;
 mod external;
+mod inside;
+mod keys;
 mod members;
 mod objects;
 mod seed;
@@ -14,6 +16,7 @@ mod volumes;
 use super::{
     OnTrouble, Serving, Wait, claims, remove,
     step::{Stage, save},
+    versions,
 };
 use crate::{
     failure::Failure,
@@ -30,42 +33,62 @@ struct Plane<'a> {
     spec: &'a Spec,
 }
 
-pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
-    let plane: Plane<'_> = Plane::new(serving, seen)?;
-    let record: &Record = plane.record;
-    plane.inherit()?;
-    plane.keys()?;
-    plane.seed()?;
-    save(record, |changed| changed.ran = super::data::ran(record, seen))?;
-    plane.external()?;
-    plane.surroundings()?;
-    plane.launch(Milestone::Keys)?;
-    claims::stamp(record, seen)?;
-    if plane.renderer().runs_etcd() {
-        plane.store()?;
-    }
-    plane.address()?;
-    plane.launch(Milestone::Store)?;
+type Phase = fn(&Plane<'_>) -> Stage;
+
+/// Each is behind us before the next is asked, and every observation starts from the first.
+const KEYS: &[Phase] =
+    &[|plane| plane.inherit(), |plane| plane.keys(), |plane| plane.follow_authorities(), |plane| plane.restart_all()];
+
+const SERVE: &[Phase] = &[
+    // The data, and what has had it.
+    |plane| plane.seed(),
+    |plane| save(plane.record, |record| record.ran = versions::ran(record, plane.seen)),
+    |plane| plane.external(),
+    // etcd.
+    |plane| plane.surroundings(),
+    |plane| plane.launch(Milestone::Keys),
+    |plane| claims::stamp(plane.record, plane.seen),
+    |plane| plane.move_volumes(),
+    |plane| if plane.renderer().runs_etcd() { plane.store() } else { Ok(()) },
+    // The API servers.
+    |plane| plane.address(),
+    |plane| plane.launch(Milestone::Store),
+    |plane| plane.read_restored_data(),
     // A pod takes as long to start as the host takes to put that API server into its Service.
-    if seen.nearly_ready {
-        plane.launch(Milestone::ApiServer)?;
-    }
-    plane.roll_out(Tier::ApiServer)?;
-    plane.launch(Milestone::ApiServer)?;
-    plane.set_up()?;
-    plane.roll_out(Tier::Extension)?;
+    |plane| if plane.seen.nearly_ready { plane.launch(Milestone::ApiServer) } else { Ok(()) },
+    |plane| plane.roll_out(Tier::ApiServer),
+    |plane| plane.launch(Milestone::ApiServer),
+    |plane| plane.set_up(),
+    |plane| plane.roll_out(Tier::Extension),
     // Only now has no client the departing members among its servers.
-    plane.shrink()?;
-    remove::doomed_claims(record, seen)?;
-    plane.prove(Tier::Extension)?;
-    plane.launch(Milestone::WholeApi)?;
-    plane.roll_out(Tier::Controller)?;
-    plane.leases()?;
-    plane.prove(Tier::Controller)?;
-    plane.etcd_is_ready()?;
-    plane.prune()?;
-    plane.tidy()?;
-    save(record, Record::settle)
+    |plane| plane.shrink(),
+    |plane| remove::doomed_claims(plane.record, plane.seen),
+    // The controllers.
+    |plane| plane.prove(Tier::Extension),
+    |plane| plane.launch(Milestone::WholeApi),
+    |plane| plane.roll_out(Tier::Controller),
+    |plane| plane.leases(),
+    |plane| plane.prove(Tier::Controller),
+    // Cleaning up.
+    |plane| plane.etcd_is_ready(),
+    |plane| plane.prune(),
+    |plane| plane.tidy(),
+    |plane| save(plane.record, Record::settle),
+];
+
+pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
+    let plane = Plane::new(serving, seen)?;
+    KEYS.iter().chain(SERVE).try_for_each(|phase| phase(&plane))
+}
+
+/// Starts the recorded members and nothing else. It changes no membership.
+pub fn etcd_alone(serving: &Serving, seen: &Observed) -> Stage {
+    let plane = Plane::new(serving, seen)?;
+    KEYS.iter().try_for_each(|phase| phase(&plane))?;
+    plane.surroundings()?;
+    let mut begun = plane.record.volume_moves.iter().filter(|moving| moving.begun);
+    begun.try_for_each(|moving| super::moves::finish(plane.record, moving, seen))?;
+    plane.start_etcd().map(drop)
 }
 
 pub fn amend(serving: &Serving, seen: &Observed) -> Stage {

@@ -1,33 +1,17 @@
-//! Keys, Services and other objects that only have to be there.
-
-use serde_json::json;
+//! Services and other objects that only have to be there.
 
 use super::Plane;
 use crate::{
-    pki::{Credentials, Keys},
     plan::{
         Action, Wait,
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
-    spec::{Component, ETCD, ServiceType},
+    spec::{ETCD, ServiceType},
     state::{Deed, Kind, Manifest, Object, names},
 };
 
 impl Plane<'_> {
-    pub fn keys(&self) -> Stage {
-        let wanted: Manifest = self.serving.keys.to_manifest(&self.record.id)?;
-        perform(match self.seen.keys() {
-            None => Some(Action::Create(wanted)),
-            Some(live) if Keys::from(live) == self.serving.keys => None,
-            Some(live) => Some(Action::Patch {
-                target: live.handle(),
-                patch: json!({"data": super::seed::replacing(&live.body["data"], &wanted.body["data"])}),
-                purpose: "updating",
-            }),
-        })
-    }
-
     pub fn surroundings(&self) -> Stage {
         let wanted: Vec<Manifest> = self.renderer().surroundings()?;
         until_gone(
@@ -94,22 +78,14 @@ impl Plane<'_> {
         self.seen.find(manifest.kind, &manifest.name)
     }
 
+    pub fn is_due(&self, manifest: &Manifest) -> bool {
+        let (kind, name) = (manifest.kind, manifest.name.clone());
+        let edited = self.serving.overwrite.contains(&(kind, name.clone()))
+            && !self.seen.deeds.contains(&Deed::Applied(kind, name));
+        edited || !self.live(manifest).is_some_and(|live| manifest.is_applied_to(live))
+    }
+
     pub fn apply(&self, manifest: Manifest) -> Option<Action> {
-        let key: (Kind, String) = (manifest.kind, manifest.name.clone());
-        let edited: bool =
-            self.serving.overwrite.contains(&key) && !self.seen.deeds.contains(&Deed::Applied(key.0, key.1));
-        let current: bool = self.live(&manifest).is_some_and(|live| manifest.is_applied_to(live));
-        (edited || !current).then_some(Action::Apply(manifest))
-    }
-
-    pub fn credentials(&self, component: &'static Component) -> Credentials {
-        Credentials::new(component, self.spec, self.record, &self.seen.scope.namespace, &self.serving.keys)
-    }
-
-    pub fn issue(&self, component: &'static Component) -> Option<Action> {
-        let credentials: Credentials = self.credentials(component);
-        let issued: bool =
-            self.seen.find(Kind::Secret, &credentials.secret_name()).is_some_and(|secret| credentials.are_in(secret));
-        (!issued).then_some(Action::Issue(credentials))
+        self.is_due(&manifest).then_some(Action::Apply(manifest))
     }
 }

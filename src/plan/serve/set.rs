@@ -7,22 +7,33 @@ use serde_json::json;
 use super::Plane;
 use crate::{
     plan::{
-        Action, Wait, claims,
+        Action, Patch, Wait, claims,
         fate::{self, Occasion},
         guard,
         step::{Stage, perform, until},
         stop,
     },
     render,
-    spec::{Policy, Retention, Size, Storage},
-    state::{Manifest, MemberState, Object, Ordinal},
+    spec::{ETCD, Policy, Retention, Size, Storage},
+    state::{Manifest, Member, MemberState, Object, Ordinal},
 };
 
 const BINDING_PATIENCE: Duration = Duration::from_millis(400);
 
 impl Plane<'_> {
     fn newcomers(&self) -> impl Iterator<Item = Ordinal> {
-        self.record.in_state(MemberState::Founding).chain(self.record.in_state(MemberState::Joining))
+        let joining = self.record.in_state(MemberState::Joining).filter(|ordinal| ordinal.0 < self.spec.members());
+        self.record.in_state(MemberState::Founding).chain(joining)
+    }
+
+    /// A member on its way out gets no pod that it lacks, because the set would make a claim along with it.
+    fn replicas(&self) -> u32 {
+        let needs_pod = |(ordinal, member): &(&Ordinal, &Member)| {
+            ordinal.0 < self.spec.members()
+                || matches!(member.state, MemberState::Founding | MemberState::Voting)
+                || self.seen.member_pod(**ordinal).is_some()
+        };
+        self.record.members.iter().rfind(needs_pod).map_or(0, |(last, _)| last.0 + 1)
     }
 
     /// Left to the StatefulSet, a claim races its own pod: the scheduler backs off, and a binder that
@@ -59,13 +70,9 @@ impl Plane<'_> {
             .filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < self.spec.members()));
         let small = members
             .filter(|claim| claim.bound && !self.record.dooms(claim) && claim.size.is_some_and(|has| has < size));
-        let patch = || json!({"spec": {"resources": {"requests": {"storage": size}}}});
+
         let grows: bool = self.record.applied.as_ref().is_some_and(|applied| applied.etcd.pvc_size < size);
-        perform(small.filter(|_| grows).map(|claim| Action::Patch {
-            target: claim.handle.clone(),
-            patch: patch(),
-            purpose: "growing",
-        }))?;
+        perform(small.filter(|_| grows).map(|claim| Action::Patch(claim.handle.clone(), Patch::Grow(size))))?;
         let template: Option<Size> =
             self.seen.set().and_then(|set| set.part("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"));
         if template.is_some_and(|has| has != size) || self.seen.set().is_none_or(Object::is_terminating) {
@@ -75,13 +82,17 @@ impl Plane<'_> {
     }
 
     pub fn stateful_set(&self) -> Stage<Manifest> {
-        let policy: Option<Policy> = self.renderer().set_policy();
+        let (policy, replicas) = (self.renderer().set_policy(), self.replicas());
         // The smaller size and Retain go in one write, so the controller never sees one without the other.
-        let spares: bool = guard::condemned(self.seen, self.record.set_size()).any(|claim| !self.record.dooms(claim));
+        let spares: bool = guard::condemned(self.seen, replicas).any(|claim| !self.record.dooms(claim));
         let for_now: Option<Policy> =
             policy.map(|policy| if spares { Policy { when_scaled: Retention::Retain, ..policy } } else { policy });
-        let wanted: Manifest = self.renderer().etcd_set(for_now)?;
-        perform(self.apply(wanted.clone()))?;
+        let wanted: Manifest = self.renderer().etcd_set(replicas, for_now)?.with_version(self.spec.version_of(&ETCD));
+        perform(self.is_due(&wanted).then(|| Action::ApplyEtcdSet {
+            manifest: wanted.clone(),
+            replicas,
+            policy: for_now,
+        }))?;
         let Some(live) = self.seen.set() else { return Ok(wanted) };
         until(live.is_synced(), || Wait::new("etcd").on([live.handle()]))?;
         let when_deleted: Option<Retention> = policy.map(|policy| policy.when_deleted);
@@ -93,9 +104,13 @@ impl Plane<'_> {
     pub fn policy(&self) -> Stage {
         let (Some(set), Some(policy)) = (self.seen.set(), self.renderer().set_policy()) else { return Ok(()) };
         let differs = |occasion: Occasion| -> bool { fate::live(occasion, set) != Some(occasion.of(policy)) };
-        let patch = json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": policy.when_deleted, "whenScaled": policy.when_scaled}}});
-        let due: bool = differs(Occasion::Removal) || differs(Occasion::ScaleDown);
-        perform(due.then(|| Action::Patch { target: set.handle(), patch, purpose: "setting the policy of" }))?;
+        if differs(Occasion::Removal) || differs(Occasion::ScaleDown) {
+            let leaving =
+                guard::condemned(self.seen, set.count("/spec/replicas")).filter(|claim| !self.record.dooms(claim));
+            let is_safe = policy.when_scaled == Retention::Retain || leaving.count() == 0;
+            until(is_safe, || Wait::new("the removed members to stop"))?;
+            return perform([Action::Patch(set.handle(), Patch::Retention(policy))]);
+        }
         until(set.is_synced(), || Wait::new("etcd").on([set.handle()]))?;
         claims::follow_policy(self.record, set, Some(policy.when_deleted), self.seen)
     }

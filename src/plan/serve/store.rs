@@ -1,31 +1,37 @@
 //! etcd's pods: starting them, and restarting them one at a time.
 
-use serde_json::json;
-
 use super::Plane;
 use crate::{
     failure::Failure,
     pki::{certificates, secret_files},
     plan::{
-        Action, Manner, Wait, data,
+        Action, Manner, Patch, Wait, health,
         step::{Stage, perform, save, until, until_gone},
+        versions,
     },
     spec::{ETCD, Milestone, Storage},
     state::{Kind, Manifest, MemberState, Object, Ordinal, Pod, Trouble, names},
 };
 
 impl Plane<'_> {
-    pub fn store(&self) -> Stage {
-        data::require_quorum(self.record, self.seen)?;
+    /// Gives the StatefulSet as it is wanted.
+    pub fn start_etcd(&self) -> Stage<Manifest> {
+        health::require_quorum(self.record, self.seen)?;
         perform(self.new_claims()?.into_iter().chain(self.apply(self.renderer().etcd_config()?)))?;
         self.claim_sizes()?;
         self.let_claims_bind()?;
-        let wanted: Manifest = self.stateful_set()?;
-        let revision: Option<&str> = wanted.pod_revision();
-        self.unstick(revision)?;
+        let wanted = self.stateful_set()?;
+        self.unstick(wanted.pod_revision())?;
         self.refresh_certificates()?;
+        Ok(wanted)
+    }
+
+    pub fn store(&self) -> Stage {
+        let wanted = self.start_etcd()?;
+        let revision = wanted.pod_revision();
         self.found()?;
         self.same_cluster()?;
+        self.adopt_claims()?;
         self.depart()?;
         self.join()?;
         self.all_healthy()?;
@@ -59,8 +65,10 @@ impl Plane<'_> {
                 && pod.created <= configured
                 && state != MemberState::Vacant;
             // Before 1.27, a claim is only made together with a pod.
-            let claimless: bool =
-                pod.pending && self.spec.storage() == Storage::Claims && self.seen.claim(ordinal).is_none();
+            let claimless: bool = pod.pending
+                && self.spec.storage() == Storage::Claims
+                && self.seen.claim(ordinal).is_none()
+                && ordinal.0 < self.spec.members();
             !pod.terminating
                 && !holds_data
                 && (down || matches!(state, MemberState::Founding | MemberState::Vacant))
@@ -92,7 +100,7 @@ impl Plane<'_> {
         };
         let behind: Vec<&Pod> = self.seen.pods.iter().filter(|pod| pod.ordinal.is_some_and(is_behind)).collect();
         // Repeated, because the kubelet may not have seen the new Secret the first time.
-        let round: String = (self.seen.now.as_second() / 2).to_string();
+        let round = self.seen.now.as_second() / 2;
         // One that started on expired certificates has no quorum, and so does not say what it has.
         let is_mute = |pod: &&Pod| {
             pod.ordinal.is_some_and(|ordinal| self.seen.etcd.silent.contains_key(&ordinal))
@@ -103,10 +111,8 @@ impl Plane<'_> {
             .pods
             .iter()
             .filter(|pod| behind.contains(pod) || is_mute(pod))
-            .filter(|pod| pod.refresh.as_ref() != Some(&round));
-        perform(due.map(|pod| {
-            Action::annotate(&pod.handle, json!({names::REFRESH: round}), "refreshing the certificates of")
-        }))?;
+            .filter(|pod| pod.refresh != Some(round.to_string()));
+        perform(due.map(|pod| Action::Patch(pod.handle.clone(), Patch::Refresh(round))))?;
         until(behind.is_empty(), || {
             Wait::new("etcd to take up its new certificates").because(self.seen.etcd.silent.values().cloned())
         })
@@ -127,7 +133,7 @@ impl Plane<'_> {
             for ordinal in founders {
                 record.admit(ordinal, self.seen.store(ordinal, self.spec.storage()).cloned());
                 record.cluster_id = self.seen.etcd.reports.get(&ordinal).map(|report| report.cluster_id.clone());
-                record.ran = data::ran(record, self.seen);
+                record.ran = versions::ran(record, self.seen);
             }
         })
     }
@@ -152,6 +158,16 @@ impl Plane<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A claim with a new UID is a member's only once that member serves the recorded cluster from it.
+    fn adopt_claims(&self) -> Stage {
+        let returned = self.seen.returned_members(self.record).into_iter();
+        save(self.record, |record| {
+            for ordinal in returned.filter(|ordinal| self.seen.is_in_cluster(*ordinal, self.record)) {
+                record.admit(ordinal, self.seen.store(ordinal, Storage::Claims).cloned());
+            }
+        })
     }
 
     pub fn all_healthy(&self) -> Stage {
@@ -188,13 +204,13 @@ impl Plane<'_> {
             .copied()
             .filter(|ordinal| !self.seen.member_pod(*ordinal).is_some_and(|pod| pod.ready))
             .collect();
-        until(unready.is_empty(), || self.wait_for_members("etcd", &unready))
+        until(unready.is_empty() && self.record.volume_moves.is_empty(), || self.wait_for_members("etcd", &unready))
     }
 
     /// Every voter is healthy here. The leader goes last, and hands over first.
     fn restart(&self, revision: Option<&str>) -> Stage {
         // With emptyDir a restart is a replacement, and the last one must be back first.
-        if self.record.in_state(MemberState::Vacant).next().is_some() {
+        if self.record.in_state(MemberState::Vacant).next().is_some() || !self.record.volume_moves.is_empty() {
             return Ok(());
         }
         let leader: Option<Ordinal> = self.seen.etcd.leader();

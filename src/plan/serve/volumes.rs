@@ -1,64 +1,36 @@
-//! Setting a member's volume aside, and clearing old data folders from the ones in use.
-
-use serde_json::{Value, json};
+//! Moving members' volumes to new claims, and clearing old data folders from the ones in use.
 
 use super::Plane;
 use crate::{
-    failure::Failure,
     plan::{
-        Action, Chore, Wait, claims,
-        step::{Stage, perform, until},
+        Action, moves,
+        step::{Stage, perform, save},
     },
-    render,
-    state::{Aside, Claim, Deed, Ordinal, Reclaim, Stamp, Task, Volume, names},
+    state::{Deed, Member, MemberState, Ordinal, Stamp, VolumeMove},
 };
 
 impl Plane<'_> {
-    fn aside(&self) -> Stage<Option<(Ordinal, &Aside, &Volume)>> {
-        let Some(Task::Replace { ordinal, aside: Some(aside) }) = &self.record.task else { return Ok(None) };
-        let gone =
-            || Failure::stuck(format!("volume {} is gone or cannot be read, so it cannot be set aside", aside.volume));
-        Ok(Some((*ordinal, aside, self.seen.volume(&aside.volume).ok_or_else(gone)?)))
-    }
-
-    fn new_holder(&self, aside: &Aside) -> Option<&Claim> {
-        self.seen.claims.iter().find(|claim| claim.name() == aside.to)
-    }
-
-    /// Before the old claim goes, the new one waits for the volume, and the volume is read back as Retain.
-    pub fn prepare_aside(&self) -> Stage {
-        let Some((ordinal, aside, volume)) = self.aside()? else { return Ok(()) };
-        if self.new_holder(aside).is_none() {
-            let stamp: Option<String> =
-                volume.stamp.clone().map(|stamp| json!(Stamp { current: false, ..stamp }).to_string());
-            let annotations: Value = json!({names::DETACHED: ordinal.name(), names::STAMP: stamp.unwrap_or_default()});
-            let size = volume.size.unwrap_or(self.spec.etcd.pvc_size);
-            return perform([Action::Create(render::claim(
-                &self.record.id,
-                &aside.to,
-                size,
-                volume.class.as_deref(),
-                Some(&aside.volume),
-                annotations,
-            )?)]);
+    /// Each move stops a member, so they take turns, and a member that serves waits until all others do.
+    pub fn move_volumes(&self) -> Stage {
+        let (record, seen) = (self.record, self.seen);
+        if let Some(begun) = record.volume_moves.iter().find(|moving| moving.begun) {
+            return moves::finish(record, begun, seen);
         }
-        let exposed: bool = volume.claim.as_ref() == Some(&aside.from) && volume.reclaim == Reclaim::Delete;
-        perform(exposed.then(|| Action::set_reclaim(volume, Reclaim::Retain)))
-    }
-
-    /// With Delete put back any earlier, the host would take the volume for an abandoned one.
-    pub fn bind_aside(&self) -> Stage {
-        let Some((_, aside, volume)) = self.aside()? else { return Ok(()) };
-        let Some(claim) = self.new_holder(aside) else { return Ok(()) };
-        perform(
-            (volume.claim.as_ref() == Some(&aside.from))
-                .then(|| Action::bind(volume, claim, &self.seen.scope.namespace)),
-        )?;
-        perform(claims::nudge(claim, self.seen).filter(|_| !claim.bound))?;
-        until(claim.bound, || {
-            Wait::new("the old volume to be set aside").on([claim.handle.clone(), volume.handle.clone()])
-        })?;
-        perform((volume.reclaim != aside.reclaim).then(|| Action::set_reclaim(volume, aside.reclaim)))
+        let serving = |moving: &VolumeMove| moving.member().filter(|ordinal| seen.etcd.is_healthy(*ordinal));
+        let is_sound = |(ordinal, member): (&Ordinal, &Member)| {
+            member.state == MemberState::Voting
+                && seen.etcd.is_healthy(*ordinal)
+                && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
+        };
+        let can_spare = record.members.iter().all(is_sound) && record.members.len() != 2;
+        let due = record.volume_moves.iter().enumerate().filter(|(_, moving)| serving(moving).is_none() || can_spare);
+        let Some((index, moving)) =
+            due.min_by_key(|(_, moving)| serving(moving).map(|at| Some(at) == seen.etcd.leader()))
+        else {
+            return Ok(());
+        };
+        serving(moving).map_or(Ok(()), |ordinal| self.hand_over(ordinal))?;
+        save(record, |record| record.volume_moves[index].begun = true)
     }
 
     /// Comes last, once the plane has been proven on its present data.
@@ -68,11 +40,12 @@ impl Plane<'_> {
         }
         for claim in self.record.members.keys().filter_map(|ordinal| self.seen.claim(*ordinal)) {
             let stamp: Option<&Stamp> =
-                claim.stamp.as_ref().filter(|stamp| stamp.current && stamp.lives != stamp.lives_to_keep());
+                claim.stamp.as_ref().filter(|stamp| stamp.current && stamp.lives != self.record.lives_to_keep(stamp));
             let node: Option<&str> = claim.ordinal.and_then(|ordinal| self.seen.member_pod(ordinal)?.node.as_deref());
             if let Some((stamp, node)) = stamp.zip(node) {
-                let pod = self.renderer().tidier(claim.name(), node, stamp.lives_to_keep())?;
-                return perform([Action::Chore(Chore::Tidy(claim.uid().clone(), pod))]);
+                let keep = self.record.lives_to_keep(stamp);
+                let pod = self.renderer().tidier(claim.name(), node, &keep)?;
+                return perform([Action::PruneDataDirs { pod, claim: claim.uid().clone(), keep }]);
             }
         }
         Ok(())

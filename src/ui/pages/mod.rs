@@ -7,14 +7,14 @@ mod volumes;
 pub use self::{
     plan::{DRY_RUN, preview},
     status::{certificates, planes, status},
-    volumes::{candidate, deleted, holdings, outliving, pruning, retained},
+    volumes::{candidate, deleted, holdings, local_backups, outliving, pruning, retained},
 };
 use std::fmt::Display;
 
 use console::Style;
 
 use super::Page;
-use crate::{failure::Failure, plan::propose::Verb};
+use crate::{failure::Failure, operation::Verb};
 
 fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())

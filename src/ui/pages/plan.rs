@@ -7,7 +7,7 @@ use super::{cell, verb};
 use crate::ui::Page;
 use crate::{
     host::Host,
-    plan::propose::{ClaimPlan, Deleter, Preview},
+    operation::{ClaimPlan, Deleter, Preview},
 };
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";

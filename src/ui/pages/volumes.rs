@@ -1,5 +1,7 @@
 //! Claims and volumes, and what a removal has left of them.
 
+use std::path::PathBuf;
+
 use console::Style;
 use jiff::Timestamp;
 
@@ -7,7 +9,7 @@ use super::{cell, plan::place, roughly, verb};
 use crate::ui::Page;
 use crate::{
     host::Host,
-    plan::propose::{Preview, Verb},
+    operation::{Preview, Verb},
     report::{Holding, Outliving, Usage},
     state::{Kind, Maker, Observed, PlaneId, Reclaim, Scope, Volume},
     words::{count, quoted},
@@ -130,4 +132,13 @@ pub fn candidate(id: &PlaneId, volumes: &[Volume]) -> String {
         cell(version),
         cell(made.map(|time| format!("{time:.0}")))
     )
+}
+
+pub fn local_backups(files: &[PathBuf]) -> Page {
+    let page = Page::default().each(
+        "",
+        &Style::new(),
+        (!files.is_empty()).then_some("Its keys and data are still on this machine, in:"),
+    );
+    files.iter().fold(page, |page, file| page.verbatim(Style::new(), format!("  {}", file.display())))
 }

@@ -50,6 +50,8 @@ pub enum Treatment {
     LoseReply(Box<dyn FnOnce() + Send>),
     CutAfter(Duration),
     Silence,
+    /// In the request's body, by text of the same length.
+    Replace(&'static str, &'static str),
 }
 
 type Decide = Arc<Mutex<dyn FnMut(&Request) -> Treatment + Send>>;
@@ -138,6 +140,7 @@ async fn relay(client: TcpStream, server: String, tls: TlsConnector, decide: Dec
                 )
                 .await;
         }
+        Treatment::Replace(from, to) => body = String::from_utf8(body).unwrap().replace(from, to).into(),
         _ => {}
     }
     let stream = TcpStream::connect(&server).await?;

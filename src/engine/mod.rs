@@ -1,0 +1,127 @@
+//! The course of every change: observe, propose, and then run one loop for each intent.
+
+mod run;
+mod waits;
+mod world;
+
+use std::time::Duration;
+
+use self::run::Run;
+pub use self::world::{Outcome, Read, Setback, World};
+use crate::{
+    event::Event,
+    failure::{Failure, Reason},
+    operation::{Fresh, Operation, Proposal, rollback},
+    pki::Keys,
+    plan::{Goal, Intent, health},
+    state::{Depth, Observed, Record},
+    words::quoted,
+};
+
+/// For a verdict that rests on one observation: a ready pod that does not answer is asked again.
+pub async fn examine(world: &mut impl World, depth: Depth, timeout: Duration) -> Result<Observed, Failure> {
+    let deadline = world.now() + timeout.mul_f32(0.85).min(Duration::from_secs(20));
+    let mut attempts = 1;
+    loop {
+        let seen = world.observe(depth, Read::Cached).await?;
+        if depth != Depth::Plane || !health::is_in_doubt(&seen, attempts) || attempts == 12 || world.now() > deadline {
+            return Ok(seen);
+        }
+        attempts += 1;
+        world.sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// What a plan is made from. A StatefulSet that was just made has yet to make the claims that it must name.
+pub async fn observe_for_a_plan(world: &mut impl World, depth: Depth, timeout: Duration) -> Result<Observed, Failure> {
+    let mut seen = examine(world, depth, timeout).await?;
+    for _ in 0..25 {
+        if seen.set().is_none_or(|set| set.is_synced() || set.is_terminating()) {
+            break;
+        }
+        world.sleep(Duration::from_millis(200)).await;
+        seen = world.observe(depth, Read::Fresh).await?;
+    }
+    Ok(seen)
+}
+
+pub async fn propose(
+    world: &mut impl World,
+    operation: &Operation,
+    seen: &Observed,
+    fresh: Fresh,
+) -> Result<Proposal, Failure> {
+    let checked = operation.check(seen, fresh)?;
+    if checked.is_empty() {
+        return Ok(Proposal::default());
+    }
+    let survey = world.survey(checked.seen(), &checked.questions()?).await?;
+    checked.propose(&survey)
+}
+
+/// Runs a confirmed proposal that was made from `before`. Gives the observation on which it was seen to be done.
+pub async fn execute(
+    world: &mut impl World,
+    proposal: &Proposal,
+    before: &Observed,
+    timeout: Duration,
+) -> Result<Observed, Failure> {
+    if let Some(first) = proposal.intents().iter().find(|intent| intent.takes_lock()) {
+        world.lock(first.id(), before).await?;
+    }
+    for check in proposal.preflights() {
+        world.preflight(check).await?;
+    }
+    let (mut run, mut last, mut backup) = (Run::new(world, timeout), before.clone(), None::<String>);
+    for intent in proposal.intents() {
+        last = match (run.reach(intent, &last).await, &intent.goal) {
+            (Ok(seen), Goal::Backup { to, .. }) => {
+                backup = Some(to.name());
+                seen
+            }
+            (Ok(seen), _) => seen,
+            (Err(failure), goal) => {
+                let mut failure = after_failure(&mut run, intent, before, failure).await;
+                if matches!(goal, Goal::Backup { .. }) {
+                    failure = failure.or_hint("name another folder with --backup-dir, or add --skip-backup");
+                } else if run.has_written {
+                    failure = failure.or_hint("mend the cause, then run the same command again");
+                }
+                // A plane that was put back has all of its data, and a restore would lose the writes since.
+                let restore = backup.filter(|_| failure.reason != Reason::RolledBack).map(|path| {
+                    format!("the backup from before: {}", before.scope.command(&format!("restore {}", quoted(&path))))
+                });
+                return Err(restore.into_iter().fold(failure, Failure::and_hint));
+            }
+        };
+    }
+    Ok(last)
+}
+
+/// Puts the last working state back where that is safe, and says where things stand.
+async fn after_failure(run: &mut Run<'_, impl World>, failed: &Intent, before: &Observed, failure: Failure) -> Failure {
+    if !run.has_written {
+        return failure;
+    }
+    // Exit 2 and 3 promise that nothing has changed.
+    let unfinished = |failure: Failure| match failure.reason.exit_code() {
+        2 | 3 => Failure { reason: Reason::Stuck, ..failure },
+        _ => failure,
+    };
+    if !rollback::is_possible(failed, &failure) {
+        return unfinished(failure);
+    }
+    let Ok(now) = run.world.observe(Depth::Plane, Read::Fresh).await else { return unfinished(failure) };
+    let back = rollback::propose(failed, before.keys().map(Keys::from), &now);
+    let Some(intent) = back.as_ref().and_then(|back| back.intents().first()) else {
+        return unfinished(rollback::stranded(failure, &now));
+    };
+    run.world.tell(Event::Stall(failure.message.lines().take(2).collect::<Vec<_>>().join("\n")));
+    run.world.tell(Event::Doing("putting the last working state back".into()));
+    rollback::retreated(failure, run.reach(intent, &now).await, &now)
+}
+
+/// Whichever plane's it is.
+fn stored_record(seen: &Observed) -> Result<Option<Record>, Failure> {
+    Ok(seen.stored_record().map(Record::read).transpose()?.flatten())
+}

@@ -1,0 +1,60 @@
+//! All that the engine can see and do. It has no client and no clock of its own.
+
+use std::time::Duration;
+
+use crate::{
+    event::Event,
+    failure::Failure,
+    operation::Preflight,
+    plan::{Action, Intent},
+    state::{Deed, Depth, EtcdView, Handle, Observed, PlaneId, Questions, Survey},
+};
+
+/// How current an observation has to be.
+pub enum Read {
+    /// Everything is read anew.
+    Fresh,
+    /// Watches may lag, but it shows this run's own writes.
+    Cached,
+    /// And etcd is not asked again: this was its last answer.
+    WithEtcd(EtcdView),
+}
+
+pub enum Setback {
+    /// Observe again, and try again if it is still due.
+    Passing(String),
+    Lasting(Failure),
+}
+
+pub type Outcome = Result<Option<Deed>, Setback>;
+
+/// The real host, or the simulator's.
+pub trait World {
+    /// Since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+
+    fn tell(&self, event: Event);
+
+    /// From now on, observations are of this intent's plane and volumes.
+    fn follow(&mut self, intent: &Intent);
+
+    async fn observe(&mut self, depth: Depth, read: Read) -> Result<Observed, Failure>;
+
+    async fn survey(&mut self, seen: &Observed, questions: &Questions) -> Result<Survey, Failure>;
+
+    /// Makes the namespace too, if it is missing.
+    async fn lock(&mut self, id: &PlaneId, seen: &Observed) -> Result<(), Failure>;
+
+    async fn preflight(&mut self, check: &Preflight) -> Result<(), Failure>;
+
+    /// Runs them together, and only while the lock is held. Gives what only the world knows of their outcome.
+    async fn perform(&mut self, actions: &[Action], intent: &Intent, seen: &Observed) -> Result<Vec<Outcome>, Failure>;
+
+    /// Returns when something may have changed. Fails if the lock is lost.
+    async fn wait(&mut self, seen: &Observed, suspects: &[Handle]) -> Result<(), Failure>;
+
+    async fn sleep(&mut self, time: Duration);
+
+    /// What events, logs and users of these objects say.
+    async fn diagnose(&self, seen: &Observed, suspects: &[Handle]) -> Vec<String>;
+}

@@ -1,0 +1,191 @@
+//! What an operation does about the command before it, if that did not finish.
+
+use super::{Operation, etcd::OldVolume, init::Retained};
+use crate::{
+    failure::Failure,
+    plan::{health, versions},
+    state::{Maker, Observed, Ordinal, Phase, Record, Seed, Source, Task},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// It leaves the other's work as it is, and may finish it on the way.
+    Start,
+    Resume,
+    /// It drops the other's task.
+    Supersede,
+}
+
+#[derive(Clone, Copy)]
+enum Unfinished<'a> {
+    Install,
+    Upgrade,
+    Replace(Ordinal, OldVolume),
+    /// A restore, a recovery, or an install from a backup.
+    Restore(&'a Seed),
+    /// Also one that has finished: the plane stays stopped until something starts it.
+    RetainingDeinit,
+    DeletingDeinit,
+}
+
+impl<'a> Unfinished<'a> {
+    fn of(record: &'a Record) -> Option<Self> {
+        Some(match (record.phase, &record.task) {
+            (Phase::Purging, _) => Self::DeletingDeinit,
+            (Phase::Retaining | Phase::Retained, _) | (_, Some(Task::Backup { .. })) => Self::RetainingDeinit,
+            (_, Some(Task::Replace { ordinal, aside: Some(_) })) => Self::Replace(*ordinal, OldVolume::SetAside),
+            (_, Some(Task::Replace { ordinal, aside: None })) => Self::Replace(*ordinal, OldVolume::Delete),
+            (_, Some(Task::Seed(seed))) => Self::Restore(seed),
+            (Phase::Installing, None) => Self::Install,
+            (Phase::Changing, None) => Self::Upgrade,
+            (Phase::Ready, None) => return None,
+        })
+    }
+}
+
+/// `None` refuses. No arm is a catch-all, so a new operation or a new task does not compile without its cells.
+fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
+    use Admission::{Resume, Start, Supersede};
+    use Unfinished::{DeletingDeinit, Install, Replace, Restore, RetainingDeinit, Upgrade};
+    let resumes_if = |same: bool| Some(if same { Resume } else { Supersede });
+    let is_from = |seed: &Seed, snapshot: &str| matches!(&seed.source, Source::Snapshot(own) if own == snapshot);
+    match asked {
+        Operation::Init(init) => match unfinished {
+            Install | Upgrade | Replace(..) => Some(Resume),
+            Restore(seed) => seed.planted.then_some(Resume),
+            RetainingDeinit => Some(Supersede),
+            DeletingDeinit => (init.retained == Some(Retained::Discard)).then_some(Supersede),
+        },
+        Operation::InitFromBackup(asked) => match unfinished {
+            Restore(seed) if is_from(seed, &asked.backup.snapshot) => Some(Resume),
+            // It looks for itself whether the namespace is free.
+            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
+        },
+        Operation::Upgrade(_) | Operation::Renew(_) | Operation::Defrag => match unfinished {
+            Upgrade => Some(Start),
+            Install | Replace(..) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+        },
+        Operation::Amend(_) => match unfinished {
+            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit => Some(Start),
+            DeletingDeinit => None,
+        },
+        Operation::Replace(ordinal, _) => match unfinished {
+            Install | Upgrade => Some(Start),
+            Replace(begun, _) => (begun == *ordinal).then_some(Resume),
+            Restore(seed) => seed.planted.then_some(Supersede),
+            RetainingDeinit | DeletingDeinit => None,
+        },
+        Operation::Restore(asked) => match unfinished {
+            Restore(seed) => resumes_if(is_from(seed, &asked.backup.snapshot)),
+            Install | Upgrade | Replace(_, OldVolume::Delete) | RetainingDeinit => Some(Supersede),
+            Replace(_, OldVolume::SetAside) | DeletingDeinit => None,
+        },
+        Operation::Recover(survivor) => match unfinished {
+            Restore(seed) => resumes_if(matches!(seed.source, Source::Folder(_)) && seed.ordinal == *survivor),
+            Install | Upgrade | Replace(_, OldVolume::Delete) | RetainingDeinit => Some(Supersede),
+            Replace(_, OldVolume::SetAside) | DeletingDeinit => None,
+        },
+        Operation::Deinit(_) => match unfinished {
+            Install | Upgrade | Replace(..) | Restore(_) => Some(Supersede),
+            RetainingDeinit | DeletingDeinit => Some(Resume),
+        },
+        Operation::RecoverVolumes(_) => match unfinished {
+            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit => Some(Start),
+            DeletingDeinit => None,
+        },
+        // They pass over what is in use.
+        Operation::Prune(_) | Operation::PruneVolumes(_) => match unfinished {
+            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit => Some(Start),
+            DeletingDeinit => Some(Resume),
+        },
+    }
+}
+
+pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
+    let (needs_own, needs_record) = match asked {
+        Operation::Init(init) => (init.retained != Some(Retained::Discard) || seen.is_running(), false),
+        Operation::Upgrade(_)
+        | Operation::Amend(_)
+        | Operation::Renew(_)
+        | Operation::Defrag
+        | Operation::Replace(..)
+        | Operation::Restore(_)
+        | Operation::Recover(_) => (true, true),
+        Operation::InitFromBackup(_)
+        | Operation::Deinit(_)
+        | Operation::Prune(_)
+        | Operation::PruneVolumes(_)
+        | Operation::RecoverVolumes(_) => (false, false),
+    };
+    if needs_own && seen.maker() == Maker::Karmadactl {
+        return Err(made_by_karmadactl(seen));
+    }
+    if needs_record && seen.spec().is_none() {
+        let hint = format!("make one again from its claims: {}", seen.scope.command("init"));
+        return Err(Failure::refused("the plane has no record").hint(hint));
+    }
+    let Some((record, unfinished)) = seen.record.as_ref().and_then(|record| Some((record, Unfinished::of(record)?)))
+    else {
+        return Ok(Admission::Start);
+    };
+    cell(unfinished, asked).ok_or_else(|| busy(record, seen))
+}
+
+/// Refuses because of the command that has to finish first.
+pub fn busy(record: &Record, seen: &Observed) -> Failure {
+    health::unfinished(record, seen).map_or_else(|| Failure::refused("the plane is being changed"), Failure::from)
+}
+
+fn made_by_karmadactl(seen: &Observed) -> Failure {
+    let (namespace, bring_up) = (&seen.scope.namespace, seen.scope.command("init --from-backup FILE"));
+    if seen.is_running() {
+        let message = format!(
+            "namespace {namespace} has an install that karmadactl made, which ctl can remove or move but not change"
+        );
+        let stop = seen.scope.command("deinit --backup FILE");
+        return Failure::refused(message)
+            .hint(format!("to move it, stop it with a backup: {stop}\nand bring that up: {bring_up}"));
+    }
+    Failure::refused(format!("namespace {namespace} has data that karmadactl left, which ctl cannot serve in place"))
+        .hint(format!(
+            "bring up a backup of it: {bring_up}\nwithout one, have karmadactl serve it again, and back that up"
+        ))
+}
+
+/// The record with the versions that its data has by now, and without a task that is superseded.
+pub fn record_to_go_on_from(asked: &Operation, admission: Admission, seen: &Observed) -> Option<Record> {
+    let mut record = seen.best_record()?;
+    record.ran = versions::may_have_run(&record, seen);
+    if admission == Admission::Supersede {
+        drop_task(&mut record);
+    }
+    // Only a restore that follows a restore still knows the members that it could go back to.
+    if record.seed().is_none() && !matches!(asked, Operation::Restore(_)) {
+        record.history.last_restore.iter_mut().for_each(|restore| restore.replaced = None);
+    }
+    record.volume_moves.retain(|moving| seen.volumes.is_none() || seen.volume(&moving.volume).is_some());
+    if record.seed().is_none_or(|seed| seed.planted) {
+        catch_up(&mut record);
+    }
+    Some(record)
+}
+
+pub fn catch_up(record: &mut Record) {
+    let Some(mut spec) = record.spec().cloned() else { return };
+    spec.catch_up(record.ran);
+    if record.spec() != Some(&spec) {
+        record.target = Some(spec);
+    }
+}
+
+pub fn drop_task(record: &mut Record) {
+    match record.task.take() {
+        // The members are still the old ones, and so the old versions are theirs.
+        Some(Task::Seed(seed)) if !seed.planted && record.applied.is_some() => record.target = None,
+        Some(Task::Replace { aside: Some(moving), .. }) => {
+            record.doomed.remove(&moving.from);
+            record.volume_moves.push(moving);
+        }
+        Some(Task::Seed(_) | Task::Replace { aside: None, .. } | Task::Backup { .. }) | None => {}
+    }
+}

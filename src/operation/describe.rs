@@ -1,0 +1,217 @@
+//! What a draft would change on the host, for its plan.
+
+use std::collections::BTreeSet;
+
+use super::{
+    ClaimPlan, Deleter, Verb, diff,
+    draft::{Aim, Draft},
+};
+use crate::{
+    pki::Credentials,
+    plan::{
+        Removal,
+        fate::{self, Occasion},
+    },
+    render::{Renderer, Site},
+    spec::{Minor, Policy, Retention, Spec, Storage, validate},
+    state::{Claim, Kind, Manifest, Observed, Ordinal, Reclaim, Record, Survey},
+};
+
+impl Draft {
+    pub(super) fn describe(&mut self, site: &Site, seen: &Observed, survey: &Survey) -> anyhow::Result<()> {
+        self.preview.skipped_checks.clone_from(&survey.skipped);
+        match (self.aim.clone(), self.opening.spec().cloned()) {
+            (Aim::Serve | Aim::Amend | Aim::Defragment, Some(spec)) => {
+                self.describe_changes(&spec, site, seen)?;
+                self.describe_claims(&spec, seen, survey);
+                self.describe_controllers(seen);
+            }
+            (Aim::Remove(removal), _) => self.describe_removal(&removal, seen, survey),
+            (Aim::Prune, _) => {
+                self.preview.claims =
+                    self.destroyed(seen).map(|claim| ClaimPlan::of(claim, Verb::Delete, seen)).collect();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn describe_controllers(&mut self, seen: &Observed) {
+        match (seen.record.as_ref().is_some_and(|record| record.held), self.opening.held) {
+            (_, true) => self.preview.notes.push("Karmada's controllers stay stopped until --resume-controllers, so that they do not act on the member clusters.".into()),
+            (true, false) => self.preview.steps.push("start Karmada's controllers, which then act on the member clusters".into()),
+            (false, false) => {}
+        }
+    }
+
+    /// What a move makes of a claim.
+    fn moved(&self, claim: &Claim) -> Option<Verb> {
+        let moving = self.opening.moves().find(|moving| moving.from == *claim.uid())?;
+        Some(if moving.member().is_some() { Verb::Keep } else { Verb::SetAside })
+    }
+
+    fn describe_removal(&mut self, removal: &Removal, seen: &Observed, survey: &Survey) {
+        let collects = survey.native_retention && fate::may_cascade(&self.opening, seen);
+        let plan = |claim: &Claim| {
+            let verb = self.moved(claim).filter(|_| removal.data == Retention::Retain);
+            let plan = ClaimPlan::of(claim, verb.unwrap_or(fate::fate(claim, removal.data, seen).into()), seen);
+            let is_collected = collects && seen.set().is_some_and(|set| claim.is_owned_by(&set.uid()));
+            ClaimPlan {
+                deleted_by: plan.deleted_by.map(|by| if is_collected { Deleter::Kubernetes } else { by }),
+                ..plan
+            }
+        };
+        let claims: Vec<_> = seen.claims.iter().map(plan).collect();
+        let preview = &mut self.preview;
+        if let Some(to) = &removal.backup {
+            preview.steps.insert(preview.steps.len().min(1), format!("write a backup to {}", to.name()));
+        }
+        let deleted = || claims.iter().filter(|claim| claim.fate == Verb::Delete);
+        if deleted().any(|claim| claim.reclaim_policy == Some(Reclaim::Retain)) {
+            preview
+                .notes
+                .push("A volume whose reclaim policy is Retain outlives its claim, with the data on it.".into());
+        }
+        if !survey.native_retention && deleted().next().is_some() && seen.is_running() {
+            preview.notes.push(why_ctl_deletes(survey));
+        }
+        preview.claims = claims;
+        match (&survey.joined, seen.spec().and_then(|spec| spec.profile.member_clusters())) {
+            (Some(joined), _) if !joined.is_empty() => preview.warnings.push(format!("member clusters are still joined, and keep their workloads and Karmada's credentials: {}; karmadactl unjoin takes one out", joined.join(", "))),
+            (None, Some(_)) if seen.is_running() => preview.warnings.push("member clusters may still be joined; etcd could not be asked".into()),
+            _ => {}
+        }
+        preview.warnings.extend(survey.add_ons.iter().map(|name| {
+            format!(
+                "the add-on {name} stays behind, and loses its kubeconfig; remove it with karmadactl addons disable"
+            )
+        }));
+    }
+
+    fn manifests(&self, spec: &Spec, record: &Record, site: &Site) -> anyhow::Result<Vec<Manifest>> {
+        Renderer { spec, record, site }.everything(|component| {
+            Credentials::new(component, spec, record, &site.namespace, &self.keys).revision().to_owned()
+        })
+    }
+
+    pub(super) fn hand_edits(&mut self, site: &Site, seen: &Observed) -> anyhow::Result<BTreeSet<(Kind, String)>> {
+        let Some((record, spec)) =
+            seen.record.as_ref().zip(seen.spec()).filter(|_| self.purge.is_none() && self.target().is_some())
+        else {
+            return Ok(BTreeSet::new());
+        };
+        let keeps_policy =
+            self.target().is_some_and(|target| target.etcd.pvc_delete_policy == spec.etcd.pvc_delete_policy);
+        let mut edited = BTreeSet::new();
+        for manifest in self.manifests(spec, record, site)? {
+            let mut fields: Vec<String> = seen
+                .find(manifest.kind, &manifest.name)
+                .map(|live| diff::hand_edits(&manifest, live))
+                .unwrap_or_default();
+            fields.retain(|field| !field.contains("RetentionPolicy") || keeps_policy);
+            if !fields.is_empty() {
+                self.preview
+                    .warnings
+                    .push(format!("{manifest} was edited by hand, and this overwrites {}", fields.join(", ")));
+                edited.insert((manifest.kind, manifest.name));
+            }
+        }
+        Ok(edited)
+    }
+
+    fn describe_changes(&mut self, spec: &Spec, site: &Site, seen: &Observed) -> anyhow::Result<()> {
+        // As it is stored, so that the plan shows what the rules have changed too.
+        let stored = seen.record.as_ref().filter(|_| self.purge.is_none()).and_then(|record| record.applied.as_ref());
+        let before = stored.or(self.opening.applied.as_ref());
+        let known: Vec<String> = before.map(validate::warnings).unwrap_or_default();
+        self.preview.warnings.extend(
+            validate::warnings(spec).into_iter().filter(|warning| !known.contains(warning) || !seen.is_running()),
+        );
+        let Some(before) = before else { return Ok(()) };
+        self.preview.settings = diff::settings(before, spec);
+        let settled = |spec: &Spec| {
+            self.opening.with(|record| {
+                record.found(spec.members());
+                record.target = Some(spec.clone());
+            })
+        };
+        if seen.is_running() {
+            self.preview.diff = diff::manifests(
+                &self.manifests(before, &settled(before), site)?,
+                &self.manifests(spec, &settled(spec), site)?,
+            );
+        }
+        let policy: Policy = spec.enforced_policy();
+        let lacks_field: bool = seen
+            .set()
+            .is_some_and(|set| !fate::has_policy_of_ours(set) && !fate::is_retained_by_hand(Occasion::Removal, seen));
+        if lacks_field && site.native_retention && spec.storage() == Storage::Claims {
+            let effect: &str = if policy == Policy::RETAIN {
+                "which changes nothing"
+            } else {
+                "so from now on kubectl delete or kubectl scale on etcd can destroy data too"
+            };
+            self.preview
+                .notes
+                .push(format!("The host now takes the retention policy. The StatefulSet gets {policy}, {effect}."));
+        }
+        Ok(())
+    }
+
+    fn describe_claims(&mut self, spec: &Spec, seen: &Observed, survey: &Survey) {
+        let collected: bool = survey.native_retention && self.opening.task.is_none();
+        let plan = |claim: &Claim| -> ClaimPlan {
+            match self.moved(claim) {
+                Some(verb) => ClaimPlan::of(claim, verb, seen),
+                _ if self.opening.dooms(claim) => ClaimPlan {
+                    deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
+                    ..ClaimPlan::of(claim, Verb::Delete, seen)
+                },
+                _ if self.growing(seen).any(|growing| growing == claim) => ClaimPlan::of(claim, Verb::Grow, seen),
+                _ => ClaimPlan::of(claim, Verb::Keep, seen),
+            }
+        };
+        let inherited: Vec<Claim> =
+            self.inherited(seen).filter(|object| object.kind == Kind::Claim).map(Claim::from).collect();
+        let present: Vec<&Claim> = seen.claims.iter().filter(|_| self.purge.is_none()).chain(&inherited).collect();
+        let default: Option<String> =
+            survey.classes.iter().flatten().find(|class| class.default).map(|class| class.name.clone());
+        let is_new = |ordinal: &Ordinal| {
+            !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.opening.dooms(claim))
+        };
+        let new = Ordinal::first(spec.members()).filter(|ordinal| spec.storage() == Storage::Claims && is_new(ordinal));
+        let new = new.map(|ordinal| {
+            ClaimPlan::create(
+                ordinal.claim(),
+                Some(spec.etcd.pvc_size),
+                spec.etcd.storage_class.clone().or(default.clone()),
+            )
+        });
+        let plans: Vec<ClaimPlan> = present.iter().map(|claim| plan(claim)).chain(new).collect();
+        let purged = seen.claims.iter().filter(|_| self.purge.is_some());
+        self.preview.claims = purged
+            .map(|claim| ClaimPlan::of(claim, fate::fate(claim, Retention::Delete, seen).into(), seen))
+            .chain(plans)
+            .collect();
+        let is_news: bool = !self.opening.doomed.is_empty()
+            || self.opening.applied.as_ref().map(Spec::enforced_policy) != Some(spec.enforced_policy());
+        if is_news
+            && !survey.native_retention
+            && self.opening.task.is_none()
+            && spec.storage() == Storage::Claims
+            && spec.enforced_policy() != Policy::RETAIN
+        {
+            self.preview.notes.push(why_ctl_deletes(survey));
+        }
+    }
+}
+
+fn why_ctl_deletes(survey: &Survey) -> String {
+    let why: String = match survey.version {
+        Some(version) if version < Minor::NATIVE_RETENTION => {
+            format!("runs {version}, older than {}", Minor::NATIVE_RETENTION)
+        }
+        _ => "has StatefulSetAutoDeletePVC off".into(),
+    };
+    format!("The host {why}, and drops the retention policy, so ctl deletes the claims itself.")
+}

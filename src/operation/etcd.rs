@@ -1,0 +1,122 @@
+//! `etcd replace` and `etcd defrag`.
+
+use super::{
+    Context,
+    admit::{Admission, busy},
+    draft::{Aim, Draft},
+};
+use crate::{
+    failure::Failure,
+    plan::health,
+    state::{Claim, Doomed, MemberState, Observed, Ordinal, Record, Task, VolumeMove, is_quorum},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OldVolume {
+    Delete,
+    SetAside,
+}
+
+pub(super) fn require_member(ordinal: Ordinal, record: &Record) -> Result<(), Failure> {
+    let members: Vec<String> = record.members.keys().map(|member| member.0.to_string()).collect();
+    match members.as_slice() {
+        [] => Err(Failure::refused("the plane runs no etcd of its own")),
+        _ if record.members.contains_key(&ordinal) => Ok(()),
+        _ => Err(Failure::refused(format!("etcd has no member {}; its members are {}", ordinal.0, members.join(", ")))),
+    }
+}
+
+pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -> Result<Draft, Failure> {
+    let (record, seen) = (context.record()?, context.seen);
+    let mut draft = context.in_place(format!("Give {ordinal} a fresh volume"))?;
+    draft.preview.steps = vec![
+        format!("remove {ordinal} from etcd"),
+        "add it again as a learner, which copies the data from the others".into(),
+        "promote it".into(),
+    ];
+    if record.volume_moves.iter().any(|moving| moving.member() == Some(ordinal)) {
+        return Err(busy(record, seen));
+    }
+    let member = record.members.get(&ordinal);
+    let is_out = member.is_some_and(|member| matches!(member.state, MemberState::Leaving | MemberState::Vacant));
+    let is_old =
+        |claim: &&Claim| record.dooms(claim) || member.is_some_and(|member| member.store.as_ref() == Some(claim.uid()));
+    let claim = match context.admission {
+        Admission::Resume if record.moves().any(|moving| moving.member().is_none()) => return Ok(draft),
+        // For as long as the old claim is whole, this command decides its fate.
+        Admission::Resume => match seen.claim(ordinal).filter(is_old).filter(|claim| is_out && !claim.terminating) {
+            Some(claim) => Some(claim),
+            None => return Ok(draft),
+        },
+        Admission::Start | Admission::Supersede => {
+            require_member(ordinal, record)?;
+            require_others(ordinal, record, seen)?;
+            draft.opening.set_state(ordinal, MemberState::Leaving);
+            seen.claim(ordinal)
+        }
+    };
+    let aside =
+        claim.filter(|claim| old == OldVolume::SetAside && claim.bound).map(|claim| aside(claim, seen)).transpose()?;
+    if let Some(claim) = claim {
+        if let Some(owner) = claim.foreign_owners().next() {
+            let failure =
+                Failure::refused(format!("claim {} is also owned by {} {}", claim.name(), owner.kind, owner.name));
+            return Err(failure.hint("take that owner off it first"));
+        }
+        draft.opening.doomed.extend([Doomed::entry(claim)]);
+    }
+    draft.preview.notes.extend(aside.as_ref().map(|aside| {
+        format!("The old volume stays, under the claim {}, until a deleting deinit or volumes prune.", aside.to)
+    }));
+    draft.opening.task = Some(Task::Replace { ordinal, aside });
+    Ok(draft)
+}
+
+/// The others must be a quorum of the cluster as it is, or the member cannot be removed from it.
+fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
+    let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
+    let healthy: usize = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
+    if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
+        return Ok(());
+    }
+    let hint: String = match health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy) {
+        Some(remedy) => format!("run: {remedy}"),
+        None => format!("add members first: {}", seen.scope.command("upgrade --etcd-replicas 3")),
+    };
+    Err(Failure::refused(format!(
+        "without {ordinal}, the healthy members are no quorum: {healthy} of {}",
+        voters.len()
+    ))
+    .hint(hint))
+}
+
+fn aside(claim: &Claim, seen: &Observed) -> Result<VolumeMove, Failure> {
+    let unreadable = || Failure::refused("--keep-pvc moves a volume to another claim, and you may not read volumes");
+    let suffix: String = claim.uid().0.chars().take(8).collect();
+    Ok(VolumeMove::new(
+        claim,
+        seen.volume_of(claim).ok_or_else(unreadable)?,
+        format!("{}-detached-{suffix}", claim.name()),
+    ))
+}
+
+pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {
+    let seen = context.seen;
+    let record = seen.record.as_ref().unwrap_or(context.record()?);
+    require_member(Ordinal(0), record)?;
+    if let Some(ailing) = record.members.keys().find(|ordinal| !seen.etcd.is_healthy(**ordinal)) {
+        return Err(Failure::refused(format!("{ailing} is not healthy, so no other member can be spared"))
+            .hint(seen.scope.see_status()));
+    }
+    if record.members.len() == 2 {
+        return Err(busy(record, seen));
+    }
+    let mut draft = context.in_place("Defragment etcd")?;
+    draft.preview.steps = vec![
+        "rewrite each member's database in turn, the leader's last".into(),
+        "clear the space alarm, if there is one".into(),
+    ];
+    let pauses = (record.members.len() == 1).then(|| "etcd has one member, so the plane pauses meanwhile".to_owned());
+    draft.preview.warnings.extend(pauses);
+    Ok(Draft { aim: Aim::Defragment, opening: record.clone(), ..draft })
+}

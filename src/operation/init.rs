@@ -1,0 +1,206 @@
+//! `init`: a new plane, the rest of an install, or a start from retained data.
+
+use super::{Consent, Context, Fresh, Settings, deinit, draft::Draft};
+use crate::{
+    failure::Failure,
+    pki::Keys,
+    plan::{health, prefix::Expect},
+    spec::{Retention, Spec, Storage, layer::differences, skew},
+    state::{MemberState, Observed, Phase, Record, names},
+    words::count,
+};
+
+#[derive(Clone, Debug)]
+pub struct Init {
+    pub settings: Settings,
+    pub retained: Option<Retained>,
+}
+
+/// The answer to what becomes of retained data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retained {
+    Reuse,
+    Discard,
+}
+
+pub(super) const NEW_KEYS: &str =
+    "the plane gets new keys: kubeconfigs, service account tokens and certificates from before no longer work";
+
+/// Whether there is data that no plane serves, so that the user has a choice to make.
+pub fn finds_retained(seen: &Observed) -> bool {
+    seen.record.as_ref().map_or(!seen.claims.is_empty() || seen.keys().is_some(), Record::is_retained)
+}
+
+pub(super) fn draft(asked: &Init, context: Context<'_>) -> Result<Draft, Failure> {
+    let (settings, seen) = (&asked.settings, context.seen);
+    let Some(record) = context.record else {
+        let Fresh { id, keys } = context.fresh;
+        return Ok(install(settings.request.resolve(None)?, settings, &Record::new(id), keys));
+    };
+    if asked.retained == Some(Retained::Discard) && (record.phase == Phase::Purging || finds_retained(seen)) {
+        return start_over(settings.request.resolve(None)?, settings, record, context);
+    }
+    match record.phase {
+        _ if record.spec().is_none() => without_settings(settings, record, context),
+        _ if seen.spec().is_none() => from_the_claims(settings, record, context),
+        Phase::Ready | Phase::Changing => installed(settings, record, &context),
+        Phase::Installing if !record.has_served() && record.origin.is_none() => resume(settings, record, context),
+        Phase::Installing | Phase::Retaining | Phase::Retained | Phase::Purging => restart(settings, record, context),
+    }
+}
+
+pub(super) fn describe(spec: &Spec) -> Vec<String> {
+    let members: String = count(spec.members() as usize, "member");
+    let store: String = match (&spec.etcd.external, spec.storage()) {
+        (Some(external), _) => {
+            format!("use the external etcd at {}, under {}", external.servers.join(", "), spec.etcd.key_prefix)
+        }
+        (None, Storage::EmptyDir) => {
+            format!("start etcd {} with {members} on emptyDir", spec.etcd.version)
+        }
+        (None, _) => format!("start etcd {} with {members}, policy {}", spec.etcd.version, spec.etcd.pvc_delete_policy),
+    };
+    let servers: String = count(spec.components.of(spec.profile.api_server()).replicas as usize, "API server");
+    let rest: String = spec
+        .karmada
+        .as_ref()
+        .map_or_else(|| "the controllers".into(), |karmada| format!("Karmada {}", karmada.version));
+    vec![store, format!("start {servers} of Kubernetes {}, and {rest}", spec.kubernetes_version)]
+}
+
+fn install(spec: Spec, settings: &Settings, record: &Record, keys: Keys) -> Draft {
+    let (members, steps) = (spec.members(), describe(&spec));
+    let mut draft =
+        Draft::serve(format!("Install a {} plane", spec.profile), record, spec, keys.with(&settings.supplied));
+    let is_founding = record.in_state(MemberState::Founding).next().is_some();
+    if record.members.is_empty() || (is_founding && record.set_size() != members) {
+        draft.opening.found(members);
+    }
+    draft.preview.steps = steps;
+    Draft { consent: Consent::Implied, ..draft }
+}
+
+fn start_over(spec: Spec, settings: &Settings, old: &Record, context: Context<'_>) -> Result<Draft, Failure> {
+    let mut draft = install(spec, settings, &Record::new(context.fresh.id), context.fresh.keys);
+    draft.preview.steps.insert(0, "remove what is there, with its data and keys".into());
+    Ok(Draft { purge: Some(deinit::opening(Retention::Delete, old, context.seen)?), ..draft })
+}
+
+fn resume(settings: &Settings, record: &Record, context: Context<'_>) -> Result<Draft, Failure> {
+    let (request, seen) = (&settings.request, context.seen);
+    let spec = request
+        .resolve(record.spec().filter(|spec| request.profile().is_none_or(|profile| profile == spec.profile)))?;
+    let storage = |spec: &Spec| (spec.profile, spec.storage(), spec.etcd.storage_class.clone(), spec.etcd.pvc_size);
+    if record.spec().map(storage) != Some(storage(&spec)) || !skew::version_problems(record.ran, &spec).is_empty() {
+        return start_over(spec, settings, record, context);
+    }
+    let (summary, policy) = (format!("Finish installing a {} plane", spec.profile), request.own_policy(&spec));
+    let mut draft = install(spec, settings, record, seen.keys().map_or(context.fresh.keys, Keys::from));
+    draft.scale_down(record.set_size(), policy, seen);
+    draft.preview.summary = summary;
+    Ok(draft)
+}
+
+/// Neither a record nor a claim says what the plane was.
+fn without_settings(settings: &Settings, record: &Record, context: Context<'_>) -> Result<Draft, Failure> {
+    let (seen, spec, new) = (context.seen, settings.request.resolve(None)?, Record::new(record.id.clone()));
+    // A run that was killed before its first record can have left a helper pod.
+    if seen.objects.iter().all(|object| object.component() == names::HELPER) {
+        return Ok(install(spec, settings, &new, context.fresh.keys));
+    }
+    let external = seen.keys().map(Keys::from).filter(|keys| keys.0.contains_key(Keys::EXTERNAL_TRUST));
+    let command = |words: &str| seen.scope.command(words);
+    let hint = match external {
+        Some(keys) if spec.storage() == Storage::External => {
+            let mut draft = Draft::serve("Start the plane again on its external etcd", &new, spec.clone(), keys);
+            draft.preview.steps = describe(&spec);
+            draft.preview.warnings.push("the plane's record is missing, so every setting comes from this command; name the Kubernetes version that it ran".into());
+            return Ok(Draft { consent: Consent::Implied, expect: Expect::Own, ..draft });
+        }
+        Some(_) => format!(
+            "its data is in an external etcd; name that again: {}",
+            command("init --external-etcd-servers URL --external-etcd-key-prefix PREFIX")
+        ),
+        None if seen.claims.iter().any(|claim| claim.bound) => format!(
+            "put ConfigMap {} back from a backup of the host\nor stop what runs, and bring a backup up beside the claims: {}",
+            names::RECORD,
+            command("init --from-backup FILE")
+        ),
+        None => format!(
+            "look for released volumes: {}\nif there are none, no data is left; remove the rest: {}",
+            command("volumes recover"),
+            seen.scope.purge_command()
+        ),
+    };
+    Err(Failure::refused(
+        "the namespace holds parts of a plane whose record is missing, and no claim says what it holds",
+    )
+    .hint(hint))
+}
+
+fn from_the_claims(settings: &Settings, rebuilt: &Record, context: Context<'_>) -> Result<Draft, Failure> {
+    // The stamps do not say where the images come from.
+    let registry = settings.request.merge(None)?.images.registry;
+    let record = rebuilt.with(|record| {
+        record.applied.iter_mut().chain(&mut record.target).for_each(|spec| spec.images.registry.clone_from(&registry))
+    });
+    let mut draft = restart(settings, &record, context)?;
+    draft.preview.warnings.push("the plane's record is missing; its versions and size come from the claims, and every other setting from this command".into());
+    Ok(draft)
+}
+
+fn restart(settings: &Settings, record: &Record, context: Context<'_>) -> Result<Draft, Failure> {
+    let (seen, spec) = (context.seen, settings.request.resolve(record.spec())?);
+    let summary = match record.phase {
+        Phase::Installing => "Finish starting the plane",
+        _ => "Start the plane again from its retained data",
+    };
+    let keys = seen.keys().map_or(context.fresh.keys.with(&settings.supplied), Keys::from);
+    let mut draft = Draft::serve(summary, record, spec.clone(), keys);
+    if record.members.is_empty() && spec.members() > 0 {
+        if record.origin.is_some() {
+            let failure = Failure::refused("the plane was to come from a backup, which was never loaded");
+            return Err(failure.hint(format!("load it: {}", seen.scope.command("restore FILE"))));
+        }
+        draft.opening.found(spec.members());
+    }
+    health::require_quorum(&draft.opening, seen)?;
+    for lost in seen.lost_members(&draft.opening) {
+        draft.preview.warnings.push(format!("the data of {lost} is missing, so it is copied from the other members"));
+        draft.opening.set_state(lost, MemberState::Leaving);
+    }
+    if seen.keys().is_none() {
+        if seen.is_running() {
+            let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
+            return Err(
+                Failure::refused("the plane's keys are missing while it runs").hint(format!("stop it first: {stop}"))
+            );
+        }
+        draft.preview.warnings.push(NEW_KEYS.into());
+    }
+    draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
+    draft.preview.steps = describe(&spec);
+    Ok(Draft { consent: Consent::Implied, ..draft })
+}
+
+fn installed(settings: &Settings, record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {
+    let (seen, spec) = (context.seen, settings.request.resolve(record.spec())?);
+    let changes = record.spec().map(|recorded| differences(recorded, &spec)).unwrap_or_default();
+    if !changes.is_empty() {
+        let paths: Vec<_> = changes.iter().map(|change| change.path.as_str()).collect();
+        let message = format!(
+            "namespace {} has a plane already, with other settings: {}",
+            seen.scope.namespace,
+            paths.join(", ")
+        );
+        return Err(Failure::refused(message).hint(format!("to change them, run: {}", settings.as_upgrade)));
+    }
+    let problems = health::problems(seen);
+    if problems.is_empty() && !(record.held && settings.resume_controllers) {
+        return Ok(Draft::nothing(record, seen));
+    }
+    health::require_quorum(record, seen)?;
+    let mut draft = context.in_place("Bring the plane back to its recorded settings")?;
+    draft.preview.notes.extend(problems.into_iter().map(|problem| format!("Now: {}.", problem.message)));
+    Ok(draft)
+}

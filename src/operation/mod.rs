@@ -1,0 +1,176 @@
+//! From a command and an observed plane to what is shown, asked and then done.
+//!
+//! ```text
+//! Operation ─▶ admit ─▶ Draft ─▶ rules ─▶ Checked ─▶ (the host's facts) ─▶ Proposal
+//! ```
+//!
+//! The engine runs only a `Proposal`, and only `rules` can make one.
+
+mod admit;
+pub mod checks;
+pub mod deinit;
+mod describe;
+mod diff;
+mod draft;
+pub mod etcd;
+pub mod init;
+mod preflight;
+mod preview;
+pub mod restore;
+pub mod rollback;
+mod rules;
+mod upgrade;
+pub mod volumes;
+
+use std::path::PathBuf;
+
+use self::{admit::Admission, draft::Draft};
+pub use self::{
+    preflight::{ExternalCheck, Preflight},
+    preview::{ClaimPlan, Deleter, Preview, Verb},
+    rules::{Checked, Consent, Proposal},
+};
+use crate::{
+    failure::{Failure, Reason},
+    pki::Keys,
+    spec::{Span, layer::Request},
+    state::{Observed, Ordinal, PlaneId, Record, Volume},
+};
+
+/// Every command that changes something.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Init(init::Init),
+    InitFromBackup(restore::FromBackup),
+    Upgrade(Settings),
+    /// An `upgrade` of only protection, the policy or the helper image, on a plane that is not healthy.
+    Amend(Settings),
+    Renew(Option<Span>),
+    Defrag,
+    Replace(Ordinal, etcd::OldVolume),
+    Restore(restore::Restore),
+    Recover(Ordinal),
+    Deinit(deinit::Deinit),
+    /// The unused claims of one plane, if they are this old.
+    Prune(Option<Span>),
+    PruneVolumes(Vec<Volume>),
+    /// With the volumes that held the members' data last, if the host has any.
+    RecoverVolumes(Option<(PlaneId, Vec<Volume>)>),
+}
+
+/// What `init` and `upgrade` are told.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub request: Request,
+    /// The certificates and keys that the settings name by path.
+    pub supplied: Keys,
+    pub names_crds: bool,
+    pub take_over: bool,
+    pub resume_controllers: bool,
+    pub backups: Backups,
+    /// The `upgrade` command with the same settings.
+    pub as_upgrade: String,
+}
+
+/// Where the backup before a change of version goes.
+#[derive(Clone, Debug, Default)]
+pub enum Backups {
+    Skip,
+    In(PathBuf),
+    /// The user has no home folder, and named no other.
+    #[default]
+    Nowhere,
+}
+
+/// Randomness comes from outside, and is used only where a plane needs a new identity or new keys.
+#[derive(Clone, Debug)]
+pub struct Fresh {
+    pub id: PlaneId,
+    pub keys: Keys,
+}
+
+/// What an operation is drafted from.
+struct Context<'a> {
+    seen: &'a Observed,
+    admission: Admission,
+    /// The record to go on from, brought up to date. `None` in an empty namespace.
+    record: Option<&'a Record>,
+    fresh: Fresh,
+}
+
+impl Operation {
+    /// `upgrade --install`.
+    pub fn upgrade_or_install(settings: Settings, seen: &Observed) -> Self {
+        match seen.record.as_ref().is_some_and(Record::is_installed) {
+            true => Self::Upgrade(settings),
+            false => Self::Init(init::Init { settings, retained: None }),
+        }
+    }
+
+    fn settings(&self) -> Option<&Settings> {
+        match self {
+            Self::Init(init::Init { settings, .. })
+            | Self::InitFromBackup(restore::FromBackup { settings, .. })
+            | Self::Upgrade(settings)
+            | Self::Amend(settings) => Some(settings),
+            Self::Renew(_)
+            | Self::Defrag
+            | Self::Replace(..)
+            | Self::Restore(_)
+            | Self::Recover(_)
+            | Self::Deinit(_)
+            | Self::Prune(_)
+            | Self::PruneVolumes(_)
+            | Self::RecoverVolumes(_) => None,
+        }
+    }
+
+    /// Some commands mean another operation, depending on how they find the plane.
+    fn as_meant(&self, seen: &Observed) -> Result<Self, Failure> {
+        Ok(match self {
+            Self::Upgrade(settings) if upgrade::only_amends(settings, seen)? => Self::Amend(settings.clone()),
+            Self::InitFromBackup(asked) if restore::is_loaded(asked, seen)? => {
+                Self::Init(init::Init { settings: asked.settings.clone(), retained: None })
+            }
+            other => other.clone(),
+        })
+    }
+
+    /// All that can be decided without asking the host more.
+    pub fn check(&self, seen: &Observed, fresh: Fresh) -> Result<Checked, Failure> {
+        let operation = self.as_meant(seen)?;
+        let admission = admit::admit(&operation, seen)?;
+        let record = admit::record_to_go_on_from(&operation, admission, seen);
+        let context = Context { seen, admission, record: record.as_ref(), fresh };
+        let draft = match &operation {
+            Self::Init(asked) => init::draft(asked, context),
+            Self::InitFromBackup(asked) => restore::from_backup(asked, context),
+            Self::Upgrade(settings) => upgrade::draft(settings, &context),
+            Self::Amend(settings) => upgrade::amend(settings, &context),
+            Self::Renew(validity) => upgrade::renew(*validity, &context),
+            Self::Defrag => etcd::defragment(&context),
+            Self::Replace(ordinal, old) => etcd::replace(*ordinal, *old, &context),
+            Self::Restore(asked) => restore::restore(asked, &context),
+            Self::Recover(survivor) => restore::recover(*survivor, &context),
+            Self::Deinit(asked) => deinit::draft(asked, &context),
+            Self::Prune(older_than) => volumes::prune(*older_than, context.record()?, seen),
+            Self::PruneVolumes(volumes) => Ok(volumes::delete(volumes)),
+            Self::RecoverVolumes(left) => volumes::recover(left.as_ref(), &context),
+        };
+        rules::check(draft?, Some(operation), record, seen)
+    }
+}
+
+impl<'a> Context<'a> {
+    fn record(&self) -> Result<&'a Record, Failure> {
+        let message = || format!("namespace {} holds no plane", self.seen.scope.namespace);
+        self.record.ok_or_else(|| Failure::new(Reason::NotFound, message()))
+    }
+
+    /// For an operation that keeps the plane's settings and its keys.
+    fn in_place(&self, summary: impl Into<String>) -> Result<Draft, Failure> {
+        let keyless = || Failure::refused("the plane's keys are missing").hint(self.seen.scope.see_status());
+        let (record, keys) = (self.record()?, self.seen.keys().map(Keys::from).ok_or_else(keyless)?);
+        Ok(Draft::serve(summary, record, record.spec().ok_or_else(keyless)?.clone(), keys))
+    }
+}

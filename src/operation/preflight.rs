@@ -1,0 +1,72 @@
+//! The checks that need a pod. They run under the lock, before anything is stored or stopped.
+
+use super::draft::Draft;
+use crate::{
+    pki::Keys,
+    plan::prefix::Expect,
+    render::{Renderer, Site},
+    spec::Spec,
+    state::{Manifest, Observed, PlaneId, Source},
+};
+
+#[derive(Clone, Debug)]
+pub enum Preflight {
+    ExternalEtcd(Box<ExternalCheck>),
+    /// The pod ends well if the host can run the images that loading data needs.
+    Images(Manifest),
+    /// The pod ends well if the claim has room for that data.
+    FreeSpace {
+        claim: String,
+        pod: Manifest,
+    },
+}
+
+/// All of `servers` are one cluster, which holds under `prefix` what is expected.
+#[derive(Clone, Debug)]
+pub struct ExternalCheck {
+    pub relay: Manifest,
+    pub id: PlaneId,
+    pub servers: Vec<String>,
+    pub keys: Keys,
+    pub prefix: String,
+    pub expect: Expect,
+    /// The servers so far, and the files for them. If one still answers, it is of the same cluster.
+    pub former: Option<(Vec<String>, Keys)>,
+}
+
+pub fn checks_external_etcd(draft: &Draft) -> bool {
+    draft.target().is_some() && (draft.opening.enters_external_etcd() || draft.expect == Expect::Own)
+}
+
+pub fn of(draft: &Draft, site: &Site, seen: &Observed) -> anyhow::Result<Vec<Preflight>> {
+    let Some(spec) = draft.target() else { return Ok(Vec::new()) };
+    let (renderer, mut checks) = (Renderer { spec, record: &draft.opening, site }, Vec::new());
+    let servers = |spec: &Spec| spec.etcd.external.as_ref().map(|external| external.servers.clone());
+    if let Some(wanted) = servers(spec).filter(|_| checks_external_etcd(draft)) {
+        checks.push(Preflight::ExternalEtcd(Box::new(ExternalCheck {
+            relay: renderer.relay()?,
+            id: draft.opening.id.clone(),
+            servers: wanted,
+            keys: draft.keys.clone(),
+            prefix: spec.etcd.key_prefix.clone(),
+            expect: draft.expect,
+            former: draft.opening.applied.as_ref().and_then(servers).zip(seen.keys().map(Keys::from)),
+        })));
+    }
+    let Some(seed) = draft.opening.seed().filter(|seed| !seed.planted) else { return Ok(checks) };
+    if seen.is_running() {
+        checks.push(Preflight::Images(renderer.rehearsal()?));
+    }
+    for claim in draft.members_claims(seen).filter(|claim| claim.bound && !claim.terminating) {
+        let Some(ordinal) = claim.ordinal else { continue };
+        let pod = seen.member_pod(ordinal);
+        // Another member's volume may be out of reach, and is then replaced later.
+        let is_known = matches!(seed.source, Source::Snapshot(_)) && pod.is_some_and(|pod| pod.is_up());
+        if ordinal == seed.ordinal || is_known {
+            let pod =
+                renderer.space_check(seed, draft.snapshot_size, ordinal, pod.and_then(|pod| pod.node.as_deref()))?;
+            checks.push(Preflight::FreeSpace { claim: claim.name().to_owned(), pod });
+        }
+    }
+    Ok(checks)
+}

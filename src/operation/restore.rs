@@ -1,0 +1,248 @@
+//! `restore`, `etcd recover` and `init --from-backup`: all start one member from old data, and grow from it.
+
+use super::{Consent, Context, Settings, admit::Admission, draft::Draft, etcd::require_member, init};
+use crate::{
+    failure::{Failure, Reason},
+    pki::{Authority, Keys},
+    plan::health,
+    spec::{
+        Etcd, Spec, Storage, StorageMode,
+        skew::{self, Ran},
+    },
+    state::{
+        Backup, Contents, Kind, LastRestore, MemberState, Membership, Observed, Ordinal, Origin, Phase, Record, Seed,
+        Source, Task, karmadactl, names,
+    },
+};
+
+/// More writes than a plane makes between a backup and its restore.
+const REVISION_LEAP: u64 = 1_000_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Restore {
+    pub backup: Backup,
+    pub resume_controllers: bool,
+    pub unreadable: Unreadable,
+}
+
+#[derive(Clone, Debug)]
+pub struct FromBackup {
+    pub settings: Settings,
+    pub backup: Backup,
+    pub authorities: Authorities,
+    pub unreadable: Unreadable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authorities {
+    Same,
+    New,
+}
+
+/// What to do if the API server cannot read some of the restored objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Fail,
+    Allow,
+}
+
+/// `revision` is that of the source, as far as it is known.
+fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, ran: Ran) {
+    let record = &mut draft.opening;
+    // An earlier restore may have leapt far beyond this source.
+    record.revision_floor = record.revision_floor.max(revision) + REVISION_LEAP;
+    let (life, bump) = (record.next_life(), record.revision_floor - revision);
+    // A repeat, or a second try after one that never served, replaces the same data as the first did.
+    let earlier = record.history.last_restore.take().filter(|last| last.source == source || !last.verified);
+    let (first, replaced) = earlier.map_or((life, None), |earlier| (earlier.first, earlier.replaced));
+    let verified = matches!(source, Source::Folder(_));
+    record.history.last_restore = Some(LastRestore { source: source.clone(), first, verified, replaced });
+    record.task = Some(Task::Seed(Seed { source, ordinal, life, bump, ran, planted: false }));
+    record.doomed.clear();
+}
+
+fn load(draft: &mut Draft, backup: &Backup, unreadable: Unreadable, admission: Admission) {
+    let contents = &backup.contents;
+    if admission != Admission::Resume {
+        begin(draft, Source::Snapshot(backup.snapshot.clone()), Ordinal(0), contents.revision, contents.ran);
+    }
+    if let Some(restore) = draft.opening.history.last_restore.as_mut().filter(|_| unreadable == Unreadable::Allow) {
+        (restore.verified, restore.replaced) = (true, None);
+    }
+    draft.snapshot_size = backup.size;
+}
+
+/// Controllers that start from old data would undo on the member clusters whatever has changed since.
+fn hold(draft: &mut Draft, contents: &Contents) {
+    draft.opening.held |= !contents.joined.is_empty();
+    if draft.opening.held {
+        draft.preview.notes.push(format!("The backup has joined member clusters: {}.", contents.joined.join(", ")));
+    }
+}
+
+fn elsewhere(seen: &Observed) -> String {
+    seen.scope.within("NAMESPACE").command("init --from-backup FILE")
+}
+
+fn require_claims(spec: &Spec, seen: &Observed) -> Result<(), Failure> {
+    match spec.storage() {
+        Storage::Claims => Ok(()),
+        Storage::EmptyDir => Err(Failure::refused("old data can only be put on claims, and this plane uses emptyDir")
+            .hint(format!("bring a backup up on claims: {}", elsewhere(seen)))),
+        Storage::External => Err(Failure::refused("the plane uses an external etcd, which ctl does not change")
+            .hint("restore that with its own tools")),
+    }
+}
+
+fn steps(from: &str, draft: &Draft, seen: &Observed) -> Vec<String> {
+    let members = draft.target().map_or(1, Spec::members);
+    [
+        seen.is_running().then(|| "stop the controllers, the API servers and etcd".into()),
+        Some(format!("start a new etcd from {from}, in a new data folder")),
+        (members > 1).then(|| format!("grow it to {members} members")),
+        Some("start the API servers and the controllers".into()),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// Every install of karmadactl has the same ID, so there the token key tells them apart.
+fn require_own(backup: &Backup, record: &Record, seen: &Observed) -> Result<(), Failure> {
+    let (contents, origin) = (&backup.contents, record.origin.as_ref());
+    let token_key = |keys: &Keys| keys.0.get(Keys::TOKEN_KEY).cloned();
+    let mut kept_keys = seen.of(Kind::Secret).filter(|secret| names::goes_with_the_data(secret.name())).map(Keys::from);
+    let whose = match origin.filter(|origin| origin.id == contents.id) {
+        _ if contents.id == record.id => return Ok(()),
+        Some(origin) if contents.id != karmadactl::id() || origin.snapshot == backup.snapshot => return Ok(()),
+        Some(_) if kept_keys.any(|keys| token_key(&keys) == token_key(&contents.keys)) => return Ok(()),
+        Some(_) => "another install of karmadactl".to_owned(),
+        None => format!("plane {}", contents.id),
+    };
+    let message =
+        format!("the backup is of {whose} in namespace {}, and this is plane {}", contents.namespace, record.id);
+    Err(Failure::refused(message).hint(format!("bring it up beside this one: {}", elsewhere(seen))))
+}
+
+pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, Failure> {
+    let (record, seen, contents) = (context.record()?, context.seen, &asked.backup.contents);
+    let mut spec = record.present_spec().unwrap_or(&contents.spec).clone();
+    require_claims(record.spec().unwrap_or(&spec), seen)?;
+    require_own(&asked.backup, record, seen)?;
+    spec.take_versions(&contents.spec, contents.ran);
+    let keys = seen.keys().map(Keys::from).unwrap_or_default().with_belongings_of(&contents.keys);
+    let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
+    load(&mut draft, &asked.backup, asked.unreadable, context.admission);
+
+    let serves = seen.etcd.has_quorum() || (record.is_retained() && seen.lost_members(record).is_empty());
+    let is_sound =
+        context.admission != Admission::Resume && serves && record.applied.is_some() && !record.needs_restart;
+    if let Some(restore) = draft.opening.history.last_restore.as_mut().filter(|restore| is_sound && !restore.verified) {
+        let members =
+            Membership { cluster_id: record.cluster_id.clone(), members: record.members.clone(), ran: record.ran };
+        restore.replaced.get_or_insert(members);
+    }
+    draft.preview.steps = steps("the backup", &draft, seen);
+    draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until another backup is restored".into());
+    hold(&mut draft, contents);
+    Ok(draft)
+}
+
+pub(super) fn recover(survivor: Ordinal, context: &Context<'_>) -> Result<Draft, Failure> {
+    let (record, seen) = (context.record()?, context.seen);
+    record.spec().map_or(Ok(()), |spec| require_claims(spec, seen))?;
+    let mut draft = context.in_place(format!("Rebuild etcd from the data of {survivor}"))?;
+    draft.preview.steps = steps("a copy of that data", &draft, seen);
+    draft.preview.warnings.push(format!("the last writes may be missing, if they had not reached {survivor}"));
+    if context.admission == Admission::Resume {
+        return Ok(draft);
+    }
+    require_member(survivor, record)?;
+    let has_data = !seen.lost_members(record).contains(&survivor);
+    let member = record.members.get(&survivor).filter(|member| member.state == MemberState::Voting && has_data);
+    let member = member.ok_or_else(|| {
+        Failure::refused(format!("{survivor} has no data to rebuild from")).hint(seen.scope.see_status())
+    })?;
+    if seen.etcd.has_quorum() {
+        let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
+        let failure = Failure::refused("etcd has a quorum, and rebuilding it from one member could lose writes");
+        return Err(failure.hint(format!("run: {}", remedy.unwrap_or_else(|| seen.scope.command("status")))));
+    }
+    // The folder is at least where the last restore left it.
+    begin(&mut draft, Source::Folder(member.life), survivor, record.revision_floor, record.ran);
+    Ok(draft)
+}
+
+/// Whether this backup has been brought up here already, and may have been written to since.
+pub(super) fn is_loaded(asked: &FromBackup, seen: &Observed) -> Result<bool, Failure> {
+    let record = seen.record.as_ref().filter(|record| !record.is_retained() && record.phase != Phase::Purging);
+    let Some(record) =
+        record.filter(|record| record.origin.as_ref().is_some_and(|origin| origin.snapshot == asked.backup.snapshot))
+    else {
+        return Ok(false);
+    };
+    let authority = |keys: &Keys| keys.0.get(&Authority::Etcd.key_file()).cloned();
+    let has_the_same =
+        seen.keys().is_some_and(|keys| authority(&Keys::from(keys)) == authority(&asked.backup.contents.keys));
+    if asked.authorities == Authorities::New && has_the_same {
+        let failure = Failure::refused(
+            "this backup was brought up here without --new-keys, and a plane's keys are fixed at install",
+        );
+        return Err(failure.hint("leave that flag out, or choose another namespace with -n"));
+    }
+    Ok(record.applied.is_some() || record.seed().is_none())
+}
+
+/// The record of the stopped plane that is in the namespace, if there is one.
+fn predecessor(context: &Context<'_>) -> Result<Option<Record>, Failure> {
+    let seen = context.seen;
+    if seen.is_running() || seen.record.as_ref().is_some_and(|record| record.phase != Phase::Retained) {
+        let restore = seen.scope.command("restore FILE");
+        let failure = Failure::refused(format!("namespace {} has a plane already", seen.scope.namespace));
+        return Err(
+            failure.hint(format!("put the backup into that plane: {restore}\nor choose another namespace with -n"))
+        );
+    }
+    Ok(context.record.cloned())
+}
+
+pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Draft, Failure> {
+    let (seen, contents) = (context.seen, &asked.backup.contents);
+    let begun = context.record.filter(|record| context.admission == Admission::Resume && record.applied.is_none());
+    let predecessor = if begun.is_some() { None } else { predecessor(&context)? };
+
+    let mut base = contents.spec.clone();
+    base.take_versions(&contents.spec, contents.ran);
+    base.etcd.storage_mode = StorageMode::Pvc;
+    let spec = asked.settings.request.resolve(Some(begun.and_then(Record::spec).unwrap_or(&base)))?;
+    require_claims(&spec, seen)?;
+    // What belongs to the old host's storage does not bind the new one.
+    base.etcd = Etcd { key_prefix: base.etcd.key_prefix, ..spec.etcd.clone() };
+    Failure::all_of(Reason::CheckFailed, skew::fixed_problems(&base, &spec))?;
+
+    let keys = match (seen.keys().filter(|_| begun.is_some()), asked.authorities) {
+        (Some(stored), _) => Keys::from(stored),
+        (None, Authorities::Same) => contents.keys.clone(),
+        (None, Authorities::New) => {
+            context.fresh.keys.with(&asked.settings.supplied).with_belongings_of(&contents.keys)
+        }
+    };
+    let origin = Origin { id: contents.id.clone(), snapshot: asked.backup.snapshot.clone() };
+    let new = Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(context.fresh.id) };
+    let summary = format!("Bring up the backup of {:.0} as a new plane", contents.taken);
+    let mut draft = Draft::serve(summary, begun.unwrap_or(&new), spec, keys);
+    load(&mut draft, &asked.backup, asked.unreadable, context.admission);
+
+    draft.preview.steps = steps("the backup", &draft, &Observed::default());
+    draft.preview.warnings.extend((asked.authorities == Authorities::New).then(|| init::NEW_KEYS.to_owned()));
+    draft.preview.notes.extend(new.predecessor.iter().map(|old| match (&old.id, seen.claims.is_empty()) {
+        (id, false) => format!("The retained data of plane {id} is neither served nor destroyed: it stays on the claims, and its keys in Secret ctl-keys-{id}. A deleting deinit of the new plane takes both."),
+        (id, true) => format!("The keys of plane {id} stay in Secret ctl-keys-{id}, until a deleting deinit of the new plane."),
+    }));
+    // The install that it came from is stopped, here, and so has no clusters to fight over.
+    let moves = seen.find(Kind::Secret, karmadactl::KEYS).is_some_and(|keys| Keys::from(keys) == contents.keys);
+    if !moves && begun.is_none() {
+        hold(&mut draft, contents);
+    }
+    Ok(Draft { consent: Consent::Implied, ..draft })
+}

@@ -1,0 +1,145 @@
+//! The backups that a change takes, and what they leave out.
+
+use super::{Aim, Case, Draft, Operation};
+use crate::{
+    failure::Failure,
+    operation::Backups,
+    plan::health,
+    spec::{Minor, Release, Spec, Storage},
+    state::{BackupDir, BackupFile, Destination, Observed, Survey, Task},
+};
+
+/// A restore needs none, having one.
+pub fn a_change_of_version_has_a_backup(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
+    let before = case.served(draft).filter(|before| !before.members.is_empty() && draft.opening.seed().is_none());
+    let Some(((before, spec), settings)) = before.zip(draft.target()).zip(case.settings()) else { return Ok(()) };
+    let (Some(asked_before), Some(present)) = (before.spec(), before.present_spec()) else { return Ok(()) };
+    let versions = |spec: &Spec, release: Release| (spec.version(release), spec.running_version(release));
+    let mut of_the_data = spec.clone();
+    of_the_data.take_versions(present, before.ran);
+    of_the_data.etcd.external = None;
+    // An unfinished change to the same versions has its backup, and so has a return to the data's own.
+    let is_new = |release: Release| {
+        [asked_before, &of_the_data].iter().all(|known| versions(known, release) != versions(spec, release))
+    };
+    let folder = match &settings.backups {
+        _ if !Release::ALL.into_iter().any(is_new) => return Ok(()),
+        Backups::Skip => return Ok(()),
+        Backups::In(folder) => folder.clone(),
+        Backups::Nowhere => {
+            return Err(Failure::invalid("there is no home folder for the backup; name one with --backup-dir"));
+        }
+    };
+    let seen = &case.seen;
+    let to = BackupDir { folder, id: before.id.clone() }.next(&seen.scope.namespace, seen.now);
+    draft.preview.steps.insert(0, format!("write a backup to {}", to.name()));
+    draft.backup = Some(to);
+    if !has_quorum(seen) {
+        draft.preview.steps.insert(0, format!("start etcd {} alone", of_the_data.running_version(Release::Etcd)));
+        draft.backup_spec = Some(of_the_data);
+    }
+    Ok(())
+}
+
+fn has_quorum(seen: &Observed) -> bool {
+    seen.etcd.has_quorum() && seen.keys().is_some() && seen.record.as_ref().is_some_and(|record| !record.needs_restart)
+}
+
+pub fn requested(case: &Case) -> Option<&Destination> {
+    match &case.operation {
+        Some(Operation::Deinit(asked)) => asked.backup.as_ref(),
+        _ => None,
+    }
+}
+
+/// `deinit --backup`. A file that is there counts only if `deinit` took it and nothing has been written since.
+pub fn a_requested_backup_is_of_a_quorum(draft: &mut Draft, case: &Case, survey: &Survey) -> Result<(), Failure> {
+    let seen = &case.seen;
+    let owed = seen.record.as_ref().and_then(|record| match &record.task {
+        Some(Task::Backup { path }) => Some(path),
+        _ => None,
+    });
+    let Some(asked) = requested(case) else {
+        let untaken = owed.filter(|_| matches!(draft.aim, Aim::Remove(_)));
+        let warn = |path| format!("the backup to {path} that an earlier deinit was asked for has not been taken");
+        draft.preview.warnings.extend(untaken.map(warn));
+        return Ok(());
+    };
+    if let BackupFile::Backup(found) = &survey.backup_file {
+        let is_final = draft.opening.history.final_backup.as_ref() == Some(&found.snapshot);
+        // A run that was killed near its end has left nothing to back up.
+        let is_all_that_is_left = seen.objects.is_empty() && found.contents.id == draft.opening.id;
+        if is_final || is_all_that_is_left {
+            let warning = format!("no new backup is taken: {} is the one of {:.0}", asked.name(), found.contents.taken);
+            draft.preview.warnings.push(warning);
+            return Ok(());
+        }
+    }
+    require_backup_possible(seen)?;
+    let to = match (asked, &survey.backup_file) {
+        (Destination::New(path), _) if owed == Some(&asked.name()) => Destination::Replacing(path.clone()),
+        (Destination::New(path), BackupFile::Other | BackupFile::Backup(_)) => {
+            let failure = Failure::refused(format!("{} exists already", path.display()));
+            return Err(failure.hint("choose another name, or add --overwrite"));
+        }
+        _ => asked.clone(),
+    };
+    let Aim::Remove(removal) = &mut draft.aim else {
+        return Err(Failure::refused("the plane is not removed by this command, so --backup takes none")
+            .hint(format!("run: {}", seen.scope.command("backup FILE"))));
+    };
+    draft.opening.task = Some(Task::Backup { path: to.name() });
+    removal.backup = Some(to);
+    Ok(())
+}
+
+fn require_backup_possible(seen: &Observed) -> Result<(), Failure> {
+    let karmada = seen.spec().and_then(|spec| Some(spec.karmada.as_ref()?.version));
+    if let Some(version) = karmada.filter(|version| version.line < Minor::OLDEST_KARMADA) {
+        let message = format!(
+            "this is Karmada {version}, and ctl can bring up a backup only of {} or later",
+            Minor::OLDEST_KARMADA
+        );
+        return Err(Failure::refused(message).hint("upgrade it first, or leave --backup out"));
+    }
+    if seen.spec().is_some_and(|spec| spec.storage() == Storage::External) {
+        return Err(Failure::refused("the plane uses an external etcd")
+            .hint("back that up with its own tools, and leave --backup out"));
+    }
+    if has_quorum(seen) {
+        return Ok(());
+    }
+    let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
+    Err(match remedy {
+        _ if seen.etcd.reports.is_empty() && seen.record.as_ref().is_some_and(|record| !record.is_installed()) => {
+            let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
+            let first = if seen.is_running() { format!("keep the data: {stop}\nthen ") } else { String::new() };
+            Failure::refused(
+                "--backup needs etcd to be running, and no file that is there is known to hold its last writes",
+            )
+            .hint(format!("{first}start the plane again: {}", seen.scope.command("init --reuse-data")))
+        }
+        remedy => Failure::refused("etcd has no quorum, so a backup might lack acknowledged writes")
+            .hint(remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}")))
+            .and_hint(format!(
+                "or take what one member has, and leave --backup out: {}",
+                seen.scope.command("backup FILE")
+            )),
+    })
+}
+
+pub fn what_no_backup_holds_is_named(draft: &mut Draft, case: &Case, survey: &Survey) -> Result<(), Failure> {
+    let taken = draft.backup.is_some() || matches!(&draft.aim, Aim::Remove(removal) if removal.backup.is_some());
+    let loaded = match &case.operation {
+        Some(Operation::Restore(asked)) => Some(&asked.backup.contents.spec),
+        Some(Operation::InitFromBackup(asked)) => Some(&asked.backup.contents.spec),
+        _ => None,
+    };
+    let spec = loaded.or(case.seen.spec().filter(|_| taken));
+    draft.preview.warnings.extend(spec.and_then(Spec::missing_from_backups));
+    let files: Vec<_> = survey.local_backups.iter().map(|path| path.display().to_string()).collect();
+    if !files.is_empty() {
+        draft.preview.warnings.push(format!("the plane's keys and data stay on this machine, in {}", files.join(", ")));
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! The rules that every change passes before its first write, a rollback too. The fields of `Checked` and
+//! `Proposal` are private, so nothing else can make what the engine runs.
+
+mod backups;
+mod data;
+mod flags;
+
+use std::path::PathBuf;
+
+use super::{
+    Operation, Preflight, Preview, Settings, checks,
+    draft::{Aim, Draft},
+    preflight,
+};
+use crate::{
+    failure::Failure,
+    plan::{self, Goal, Intent, Removal, Serving, Step},
+    render::Site,
+    spec::Retention,
+    state::{Destination, Observed, Questions, Record, Survey},
+};
+
+/// A rule refuses a draft, or makes it safe.
+type Rule = fn(&mut Draft, &Case) -> Result<(), Failure>;
+
+const RULES: &[Rule] = &[
+    data::retain_set_by_hand_stays,
+    data::protection_holds,
+    data::terminating_claims_keep_their_pods,
+    data::the_data_suits_the_settings,
+    data::an_external_etcd_holds_the_data,
+    flags::supplied_files_are_used,
+    flags::storage_flags_are_used,
+    flags::controllers_resume_if_asked,
+    backups::a_change_of_version_has_a_backup,
+];
+
+/// Those that need the host's answers.
+type HostRule = fn(&mut Draft, &Case, &Survey) -> Result<(), Failure>;
+
+const HOST_RULES: &[HostRule] = &[
+    |draft, case, survey| checks::the_host_allows_it(draft, &case.seen, survey),
+    flags::crds_go_with_the_keys,
+    data::pruning_spares_mounted_claims,
+    backups::a_requested_backup_is_of_a_quorum,
+    backups::what_no_backup_holds_is_named,
+    data::destruction_needs_consent,
+];
+
+/// What the rules judge a draft by.
+struct Case {
+    /// `None` for a rollback.
+    operation: Option<Operation>,
+    /// The record that the operation goes on from.
+    before: Option<Record>,
+    seen: Observed,
+}
+
+impl Case {
+    fn settings(&self) -> Option<&Settings> {
+        self.operation.as_ref()?.settings()
+    }
+
+    fn names(&self, setting: &str) -> bool {
+        self.settings().is_some_and(|settings| settings.request.names(setting))
+    }
+
+    /// The record of the data that `draft` is going to serve, if clients may have written any.
+    fn served(&self, draft: &Draft) -> Option<&Record> {
+        self.before.as_ref().filter(|before| before.id == draft.opening.id && before.has_served())
+    }
+}
+
+/// A draft that has passed `RULES`.
+pub struct Checked {
+    draft: Draft,
+    case: Case,
+}
+
+pub(super) fn check(
+    mut draft: Draft,
+    operation: Option<Operation>,
+    before: Option<Record>,
+    seen: &Observed,
+) -> Result<Checked, Failure> {
+    let takes_over = draft.opening.predecessor.is_some() && seen.id.as_ref() != Some(&draft.opening.id);
+    let seen = if takes_over { seen.as_new_plane(&draft.opening.id) } else { seen.clone() };
+    let case = Case { operation, before, seen };
+    RULES.iter().try_for_each(|rule| rule(&mut draft, &case))?;
+    Ok(Checked { draft, case })
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Proposal {
+    intents: Vec<Intent>,
+    preflights: Vec<Preflight>,
+    pub preview: Preview,
+    pub consent: Consent,
+    /// Files on the user's machine that hold what is about to be destroyed.
+    pub local_backups: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Consent {
+    #[default]
+    Implied,
+    YesOrNo,
+    /// Data is destroyed, so the user types this.
+    Typed(String),
+}
+
+impl Proposal {
+    /// Done in order. With none, there is nothing to do.
+    pub fn intents(&self) -> &[Intent] {
+        &self.intents
+    }
+
+    /// The checks that need a pod, and so the lock.
+    pub fn preflights(&self) -> &[Preflight] {
+        &self.preflights
+    }
+
+    pub fn backup(&self) -> Option<&Destination> {
+        self.intents.iter().find_map(|intent| match &intent.goal {
+            Goal::Backup { to, .. } => Some(to),
+            Goal::Remove(removal) => removal.backup.as_ref(),
+            _ => None,
+        })
+    }
+}
+
+impl Checked {
+    pub fn is_empty(&self) -> bool {
+        matches!(self.draft.aim, Aim::Nothing) && self.draft.rebind.is_empty() && self.requested_backup().is_none()
+    }
+
+    fn requested_backup(&self) -> Option<&Destination> {
+        backups::requested(&self.case)
+    }
+
+    /// The plane as the host is to be asked about it.
+    pub fn seen(&self) -> &Observed {
+        &self.case.seen
+    }
+
+    pub fn questions(&self) -> Result<Questions, Failure> {
+        let (draft, seen) = (&self.draft, &self.case.seen);
+        let is_taken_perhaps = seen.record.as_ref().is_none_or(|record| record.history.final_backup.is_some());
+        Ok(Questions {
+            crds: flags::crds_to_fetch(draft, &self.case),
+            mounted_claims: matches!(self.case.operation, Some(Operation::Prune(_))),
+            local_backups: draft.purging().is_some(),
+            backup_file: self.requested_backup().cloned(),
+            reads_backup_file: is_taken_perhaps,
+            ..checks::questions(draft, seen)?
+        })
+    }
+
+    pub fn propose(mut self, survey: &Survey) -> Result<Proposal, Failure> {
+        HOST_RULES.iter().try_for_each(|rule| rule(&mut self.draft, &self.case, survey))?;
+        let (draft, seen) = (&mut self.draft, &self.case.seen);
+        let site = Site {
+            namespace: seen.scope.namespace.clone(),
+            native_retention: survey.native_retention,
+            ids: survey.ids,
+            node_address: survey.node_address.clone(),
+        };
+        let preflights = preflight::of(draft, &site, seen)?;
+        let overwrite = draft.hand_edits(&site, seen)?;
+        draft.describe(&site, seen, survey)?;
+        let serving =
+            Serving { site, keys: draft.keys.clone(), overwrite, on_trouble: draft.on_trouble, expect: draft.expect };
+        let intents = self.intents(serving);
+        if intents.iter().all(|intent| is_reached(intent, &self.case.seen)) {
+            // Of a plan that is empty, only what was said about the backup's file is still news.
+            let warnings = if self.requested_backup().is_some() { self.draft.preview.warnings } else { Vec::new() };
+            return Ok(Proposal { preview: Preview { warnings, ..Preview::default() }, ..Proposal::default() });
+        }
+        let Draft { preview, consent, .. } = self.draft;
+        Ok(Proposal { intents, preflights, preview, consent, local_backups: survey.local_backups.clone() })
+    }
+
+    /// For a rollback, which has the host's answers from the change that failed, and asks nobody.
+    pub(super) fn continuing(self, failed: &Serving) -> Proposal {
+        let serving = Serving { keys: self.draft.keys.clone(), on_trouble: self.draft.on_trouble, ..failed.clone() };
+        Proposal { intents: self.intents(serving), ..Proposal::default() }
+    }
+
+    fn intents(&self, serving: Serving) -> Vec<Intent> {
+        let draft = &self.draft;
+        let intent = |goal: Goal, opening: &Record| Intent {
+            goal,
+            opening: opening.clone(),
+            names_policy: self.case.names("etcd.pvcDeletePolicy"),
+        };
+        let everything = Removal { data: Retention::Delete, purge_namespace: false, backup: None };
+        let purge = draft.purge.as_ref().map(|record| intent(Goal::Remove(everything), record));
+        let rebind = (!draft.rebind.is_empty()).then(|| intent(Goal::Rebind(draft.rebind.clone()), &draft.opening));
+        let backup = draft.backup.clone().map(|to| {
+            let start = draft
+                .backup_spec
+                .as_ref()
+                .map(|_| Serving { on_trouble: plan::OnTrouble::KeepWaiting, ..serving.clone() });
+            intent(Goal::Backup { to, start }, &Record { target: draft.backup_spec.clone(), ..draft.opening.clone() })
+        });
+        let goal = match &draft.aim {
+            Aim::Nothing => None,
+            Aim::Serve => Some(Goal::Serve(serving)),
+            Aim::Amend => Some(Goal::Amend(serving)),
+            Aim::Defragment => Some(Goal::Defragment(serving)),
+            Aim::Remove(removal) => Some(Goal::Remove(removal.clone())),
+            Aim::Prune => Some(Goal::Prune),
+            Aim::DeleteVolumes(volumes) => Some(Goal::DeleteVolumes(volumes.clone())),
+            Aim::Vanish => Some(Goal::Vanish),
+        };
+        [purge, rebind, backup, goal.map(|goal| intent(goal, &draft.opening))].into_iter().flatten().collect()
+    }
+}
+
+/// Whether the record would not change, and the loop would find nothing to do.
+fn is_reached(intent: &Intent, seen: &Observed) -> bool {
+    let mut settled = intent.opening.clone();
+    if matches!(intent.goal, Goal::Serve(_)) && settled.task.is_none() && settled.doomed.is_empty() {
+        settled.settle();
+    }
+    intent.stores_record() && seen.record.as_ref() == Some(&settled) && plan::next(intent, seen) == Step::Done
+}

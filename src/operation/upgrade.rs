@@ -1,0 +1,165 @@
+//! `upgrade` and `certs renew`.
+
+use super::{
+    Context, Settings,
+    diff::restarts_etcd,
+    draft::{Aim, Draft},
+};
+use crate::{
+    failure::Failure,
+    pki::Keys,
+    plan::{OnTrouble, health},
+    spec::{Release, Span, Spec, layer::differences},
+    state::{Observed, Phase, Record},
+};
+
+/// No pod restarts for these, and a plane that is down may need them changed before it can be mended.
+const AMENDABLE: [&str; 3] = ["protect", "etcd.pvcDeletePolicy", "images.helper"];
+
+fn changed_paths(from: &Spec, to: &Spec) -> Vec<String> {
+    differences(from, to).into_iter().map(|change| change.path).collect()
+}
+
+pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, Failure> {
+    let Some((record, current)) = seen.record.as_ref().zip(seen.spec()) else { return Ok(false) };
+    let changed = changed_paths(current, &settings.request.resolve(Some(current))?);
+    // The same command again finishes an upgrade that was cut off.
+    let resumes = record.phase == Phase::Changing && record.task.is_none() && changed.is_empty();
+    Ok(AMENDABLE.iter().any(|path| settings.request.names(path))
+        && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()))
+        && !(resumes || settings.names_crds || (settings.resume_controllers && record.held))
+        && !health::problems(seen).is_empty())
+}
+
+pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft, Failure> {
+    let seen = context.seen;
+    let spec = settings.request.resolve(seen.spec())?;
+    let opening = seen.record.as_ref().unwrap_or(context.record()?).with(|record| {
+        for recorded in record.applied.iter_mut().chain(&mut record.target) {
+            (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
+            recorded.images.helper.clone_from(&spec.images.helper);
+        }
+        let keeps_scaled_down = spec.etcd.pvc_delete_policy.when_scaled == crate::spec::Retention::Retain;
+        let is_surplus =
+            |claim: &str| crate::state::Ordinal::from_claim(claim).is_some_and(|ordinal| ordinal.0 >= spec.members());
+        record.doomed.retain(|_, doomed| !(keeps_scaled_down && is_surplus(&doomed.claim)));
+    });
+    let draft = Draft::new(Aim::Amend, "Change the plane's recorded settings, and restart nothing", opening);
+    Ok(Draft { keys: seen.keys().map(Keys::from).unwrap_or_default(), ..draft })
+}
+
+pub(super) fn draft(settings: &Settings, context: &Context<'_>) -> Result<Draft, Failure> {
+    let (record, seen) = (context.record()?, context.seen);
+    let mut draft = context.in_place("Upgrade the plane")?;
+    let spec = settings.request.resolve(record.spec())?;
+    let current = record.spec().unwrap_or(&spec);
+    require_health(record, &changed_paths(current, &spec), seen)?;
+    (draft.opening.target, draft.on_trouble) = (Some(spec.clone()), OnTrouble::Stop);
+    draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
+    draft.preview.steps = steps(record.applied.as_ref().unwrap_or(current), &spec);
+    for component in spec.profile.components() {
+        let (image, version) = (&spec.components.of(component).image, spec.version(component.release));
+        if image.is_some()
+            && *image == current.components.of(component).image
+            && version != current.version(component.release)
+        {
+            draft
+                .preview
+                .warnings
+                .push(format!("{} does not move to {version}, because its image is named in full", component.name));
+        }
+    }
+    if draft.opening.enters_external_etcd() {
+        draft
+            .preview
+            .notes
+            .push("The plane is down while the two are compared. Its claims stay until a deleting deinit.".into());
+    }
+    Ok(draft)
+}
+
+/// A change of how etcd runs may be its repair. Members still restart only while all others are healthy.
+fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Result<(), Failure> {
+    let Some(problem) = health::of_etcd(record, seen).into_iter().next() else { return Ok(()) };
+    let is_repair = |path: &String| {
+        ["components.etcd.", "etcd.quota", "etcd.pvcSize", "images.", "security."]
+            .iter()
+            .any(|start| path.starts_with(start))
+    };
+    let is_risky = |path: &String| {
+        ["etcd.version", "kubernetesVersion", "karmada.version", "components.etcd.replicas"].contains(&path.as_str())
+    };
+    if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
+        return Ok(());
+    }
+    let hint: String = problem.remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"));
+    Err(Failure::refused(format!("etcd is not healthy: {}", problem.message)).hint(hint))
+}
+
+fn steps(from: &Spec, to: &Spec) -> Vec<String> {
+    let (had, has): (u32, u32) = (from.members(), to.members());
+    let steps: [(bool, String); 7] = [
+        (has == 0 && had > 0, "stop the API servers, compare the two etcds, and switch if they hold the same".into()),
+        (has > 0 && restarts_etcd(from, to), "restart etcd's members one at a time, the leader last".into()),
+        (has > had, format!("grow etcd from {had} to {has} members, one learner at a time")),
+        (
+            from.running_version(Release::Kubernetes) != to.running_version(Release::Kubernetes),
+            format!("move the API servers to {}, then the controllers", to.running_version(Release::Kubernetes)),
+        ),
+        (
+            from.karmada != to.karmada,
+            format!(
+                "move Karmada to {}: its CRDs, webhooks and RBAC, then its components",
+                to.version(Release::Karmada)
+            ),
+        ),
+        (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
+        (true, "roll out what changed, and check that the plane works".into()),
+    ];
+    steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()
+}
+
+/// It asks for no healthy etcd, because expired certificates are what it mends.
+pub(super) fn renew(validity: Option<Span>, context: &Context<'_>) -> Result<Draft, Failure> {
+    let mut draft = Draft { on_trouble: OnTrouble::Stop, ..context.in_place("Renew the plane's certificates")? };
+    let Some(spec) = &mut draft.opening.target else { return Ok(draft) };
+    spec.certificates.validity = validity.unwrap_or(spec.certificates.validity);
+    let validity = spec.certificates.validity;
+    draft.opening.certificate_generation += 1;
+    draft.preview.steps = vec![
+        format!("issue new certificates for {validity} under the same authorities"),
+        "hand them to etcd, which needs no restart".into(),
+        "roll the API servers and the controllers".into(),
+    ];
+    Ok(draft)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        spec::{Profile, Version},
+        state::{Ordinal, PlaneId},
+    };
+
+    #[test]
+    fn no_change_of_version_passes_for_a_repair_of_etcd() {
+        let before = Spec::defaults(Profile::Karmada);
+        let mut record = Record { target: Some(before.clone()), ..Record::new(PlaneId("model".into())) };
+        record.found(1);
+        record.admit(Ordinal(0), None);
+        record.settle();
+        let is_allowed = |after: &Spec| {
+            let changed: Vec<_> = differences(&before, after).into_iter().map(|change| change.path).collect();
+            require_health(&record, &changed, &Observed::default()).is_ok()
+        };
+        let mut repair = before.clone();
+        repair.etcd.quota = "3Gi".parse().unwrap();
+        assert!(is_allowed(&repair));
+        for release in [Release::Etcd, Release::Kubernetes, Release::Karmada] {
+            let mut moved = repair.clone();
+            moved.set_version(release, Version { patch: 99, ..before.version(release) });
+            assert!(!is_allowed(&moved), "{release:?}");
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! `volumes prune` and `volumes recover`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{
+    ClaimPlan, Context, deinit,
+    draft::{Aim, Draft},
+    init,
+};
+use crate::{
+    failure::{Failure, Reason},
+    plan::{
+        Removal,
+        fate::{self, Fate},
+        health,
+    },
+    spec::{Retention, Span, Storage},
+    state::{
+        Claim, Doomed, Maker, Observed, Ordinal, Phase, PlaneId, Record, Stamp, Volume, VolumeMove, is_quorum,
+        karmadactl,
+    },
+};
+
+/// An unknown age never matches.
+fn is_old(since: Option<Timestamp>, older_than: Option<Span>, now: Timestamp) -> bool {
+    older_than
+        .is_none_or(|span| since.is_some_and(|since| now.duration_since(since).as_secs() >= span.0.as_secs() as i64))
+}
+
+/// Whether `volumes prune` might find something in this plane.
+pub fn has_unused(older_than: Option<Span>, seen: &Observed) -> bool {
+    seen.best_record()
+        .is_some_and(|record| !matches!(prune(older_than, &record, seen), Ok(Draft { aim: Aim::Nothing, .. }) | Err(_)))
+}
+
+pub(super) fn prune(older_than: Option<Span>, record: &Record, seen: &Observed) -> Result<Draft, Failure> {
+    let may_go = |claim: &Claim| {
+        fate::fate(claim, Retention::Delete, seen) == Fate::Delete && is_old(claim.unused_since, older_than, seen.now)
+    };
+    let is_unused = |claim: &Claim| claim.ordinal.is_none_or(|ordinal| !record.members.contains_key(&ordinal));
+    let is_external = match record.spec() {
+        Some(spec) => spec.storage() == Storage::External,
+        None => seen.keys().is_some_and(|keys| keys.body["data"].get(crate::pki::Keys::EXTERNAL_TRUST).is_some()),
+    };
+    let (phase, is_stopped) = (seen.record.as_ref().map(|record| record.phase), !seen.is_running());
+    // The keys stay with data that is in an external etcd.
+    let lives_on = phase == Some(Phase::Ready) || (phase == Some(Phase::Retained) && is_external);
+    if let Some(stored) = seen.record.as_ref().filter(|_| lives_on) {
+        let spare = seen.claims.iter().filter(|claim| is_unused(claim) && may_go(claim));
+        let opening = stored.with(|record| record.doomed = spare.map(Doomed::entry).collect());
+        if !opening.doomed.is_empty() {
+            return Ok(Draft::new(Aim::Prune, "Delete the claims that the plane no longer uses", opening));
+        }
+    }
+    // A prune that was cut off has left the plane purging.
+    let is_left = match phase {
+        Some(Phase::Purging) => true,
+        None | Some(Phase::Retained) => !is_external && !seen.claims.is_empty(),
+        Some(Phase::Installing | Phase::Ready | Phase::Changing | Phase::Retaining) => false,
+    };
+    if !(is_left && is_stopped && seen.claims.iter().all(may_go)) {
+        return Ok(Draft::nothing(record, seen));
+    }
+    let removal = Removal { data: Retention::Delete, purge_namespace: false, backup: None };
+    let opening = deinit::opening(Retention::Delete, record, seen)?;
+    Ok(Draft::new(Aim::Remove(removal), "Delete the retained plane, with its keys and record", opening))
+}
+
+pub(super) fn delete(volumes: &[Volume]) -> Draft {
+    Draft::new(Aim::DeleteVolumes(volumes.to_vec()), "Delete the released volumes", Record::new(PlaneId(String::new())))
+}
+
+/// The planes that exist, and the namespaces that hold one which cannot be read.
+pub struct Planes<'a> {
+    pub readable: &'a [Observed],
+    pub unreadable: &'a [String],
+}
+
+/// Whether a released volume may go with its disk.
+pub fn may_prune(volume: &Volume, older_than: Option<Span>, planes: &Planes<'_>, now: Timestamp) -> bool {
+    let Some(stamp) = volume.stamp.as_ref().filter(|_| volume.released) else { return false };
+    let is_its = |seen: &&Observed| {
+        seen.id.as_ref() == Some(&stamp.id) && (stamp.id != karmadactl::id() || seen.scope.namespace == stamp.namespace)
+    };
+    let is_needed = |seen: &Observed| match seen.record.as_ref().filter(|record| record.spec().is_some()) {
+        Some(record) => {
+            record.moves().any(|moving| moving.volume == volume.handle.name)
+                || record.matches(stamp.ordinal, stamp)
+                || record.members.values().any(|member| member.store.is_some() && member.store == volume.claim)
+        }
+        None => stamp.current,
+    };
+    let plane = planes.readable.iter().find(is_its);
+    let spared = plane.map_or(stamp.protected, |seen| fate::is_protected(seen) || is_needed(seen));
+    !spared
+        && !planes.unreadable.contains(&stamp.namespace)
+        && is_old(volume.unused_since.or(volume.phase_since), older_than, now)
+}
+
+/// For each plane that left any, the volumes that held its members' data last. Those that an earlier
+/// run bound again count too. Volumes of another namespace count only for the plane that is `named`.
+pub fn recoverable(
+    volumes: &[Volume],
+    named: Option<&PlaneId>,
+    seen: &Observed,
+) -> Result<BTreeMap<PlaneId, Vec<Volume>>, Failure> {
+    let is_free = |volume: &Volume| {
+        volume.released || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name))
+    };
+    let is_meant =
+        |stamp: &Stamp| -> bool { named.map_or(stamp.namespace == seen.scope.namespace, |id| *id == stamp.id) };
+    let mut current: Vec<(&Volume, &Stamp)> = volumes
+        .iter()
+        .filter(|volume| is_free(volume))
+        .filter_map(|volume| Some((volume, volume.stamp.as_ref().filter(|stamp| stamp.current && is_meant(stamp))?)))
+        .collect();
+    current.sort_by_key(|(_, stamp)| std::cmp::Reverse(stamp.life()));
+    let mut planes: BTreeMap<PlaneId, (&Stamp, BTreeMap<Ordinal, Volume>)> = BTreeMap::new();
+    for (volume, stamp) in current {
+        let (newest, members) = planes.entry(stamp.id.clone()).or_insert_with(|| (stamp, BTreeMap::new()));
+        if stamp.cluster_id == newest.cluster_id && stamp.ordinal.0 < newest.members {
+            members.entry(stamp.ordinal).or_insert_with(|| volume.clone());
+        }
+    }
+    let planes = planes.into_iter().map(|(id, (_, members))| (id, members.into_values().collect::<Vec<Volume>>()));
+    let found: BTreeMap<_, _> = planes
+        .filter(|(id, volumes)| volumes.iter().any(|volume| volume.released) || seen.id.as_ref() == Some(id))
+        .collect();
+    // One that cannot be read may be the newest of them.
+    let is_of_these = |id: &PlaneId| found.contains_key(id) || named == Some(id);
+    let of_these = volumes.iter().filter(|volume| volume.plane.as_ref().is_some_and(is_of_these));
+    of_these.filter_map(|volume| volume.unreadable.clone()).next().map_or(Ok(found.clone()), Err)
+}
+
+pub(super) fn recover(left: Option<&(PlaneId, Vec<Volume>)>, context: &Context<'_>) -> Result<Draft, Failure> {
+    let seen = context.seen;
+    if let Some(record) = context.record.filter(|record| left.is_none_or(|(id, _)| *id == record.id)) {
+        let is_moving = record.volume_moves.iter().any(|moving| moving.member().is_some());
+        if is_moving || health::at_risk(record, seen).next().is_some() {
+            return rescue(record, context);
+        }
+    }
+    let mut draft = match (left, context.record) {
+        (Some((id, volumes)), _) => rebind(id, volumes, seen)?,
+        (None, Some(record)) if !seen.returned_members(record).is_empty() => Draft::nothing(record, seen),
+        (None, _) => {
+            let message = format!("no such plane has left a released volume in {}", seen.scope.namespace);
+            let list = seen.scope.within("").command("volumes list");
+            return Err(Failure::new(Reason::NotFound, message).hint(format!("see what is there: {list}")));
+        }
+    };
+    let returned = context.record.map(|record| seen.returned_members(record)).unwrap_or_default();
+    if !returned.is_empty() && seen.is_running() && can_serve(context) {
+        let bound = std::mem::replace(&mut draft, context.in_place("Adopt the claims that came back")?);
+        draft.preview.steps.extend((!bound.rebind.is_empty()).then(|| "bind the released volumes to them".to_owned()));
+        draft.preview.steps.push("check with etcd that they hold the plane's own cluster, and record them".into());
+        draft.rebind = bound.rebind;
+    }
+    Ok(draft)
+}
+
+fn can_serve(context: &Context<'_>) -> bool {
+    let seen = context.seen;
+    let is_ready_to = |record: &Record| {
+        record.is_installed()
+            && record.seed().is_none_or(|seed| seed.planted)
+            && health::require_quorum(record, seen).is_ok()
+    };
+    seen.maker() == Maker::Ctl && seen.keys().is_some() && seen.record.as_ref().is_some_and(is_ready_to)
+}
+
+/// A deleted claim cannot be taken back, so its volume gets a new one. A plane that cannot be served is stopped.
+fn rescue(record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {
+    const SUMMARY: &str = "Rescue the volumes of the claims that are being deleted";
+    let seen = context.seen;
+    let (mut draft, stopping) = if can_serve(context) {
+        (context.in_place(SUMMARY)?, "restart each such member in turn, on a new claim for the same volume")
+    } else {
+        let removal = Removal { data: Retention::Retain, purge_namespace: false, backup: None };
+        let opening = deinit::opening(Retention::Retain, record, seen)?;
+        (Draft::new(Aim::Remove(removal), SUMMARY, opening), "stop the plane, and give each volume a new claim")
+    };
+    for claim in health::at_risk(record, seen) {
+        let volume = seen.volume_of(claim).ok_or_else(|| {
+            let backup = seen.scope.command("backup FILE");
+            Failure::refused(format!(
+                "the volume of claim {} cannot be read; you need get and patch on persistentvolumes",
+                claim.name()
+            ))
+            .hint(format!("meanwhile, keep its pod running, and take a backup: {backup}"))
+        })?;
+        draft.opening.volume_moves.push(VolumeMove::new(claim, volume, claim.name().to_owned()));
+    }
+    // The StatefulSet makes an empty claim for a pod that stopped too early.
+    for moving in &draft.opening.volume_moves {
+        let is_empty = |claim: &&Claim| claim.stamp.is_none() && claim.volume.as_ref() != Some(&moving.volume);
+        let in_the_way = moving.member().and_then(|ordinal| seen.claim(ordinal)).filter(is_empty);
+        draft.opening.doomed.extend(in_the_way.map(Doomed::entry));
+    }
+    draft.preview.steps =
+        ["set their reclaim policy to Retain", stopping, "put the reclaim policy back"].map(String::from).into();
+    let pauses = record.members.len() == 1 && matches!(draft.aim, Aim::Serve);
+    draft.preview.warnings.extend(pauses.then(|| "etcd has one member, so the plane pauses meanwhile".to_owned()));
+    Ok(draft)
+}
+
+fn rebind(id: &PlaneId, volumes: &[Volume], seen: &Observed) -> Result<Draft, Failure> {
+    let stamps = || volumes.iter().filter_map(|volume| Some((volume, volume.stamp.as_ref()?)));
+    let is_recorded = |claim: &Claim, ordinal: Ordinal| {
+        let member = seen.record.as_ref().and_then(|record| record.members.get(&ordinal));
+        seen.is_running() || member.is_none_or(|member| member.store.as_ref() == Some(claim.uid()))
+    };
+    let is_done = |(volume, stamp): (&Volume, &Stamp)| {
+        !volume.released
+            && seen.claim(stamp.ordinal).is_some_and(|claim| claim.bound && is_recorded(claim, stamp.ordinal))
+    };
+    let mut draft =
+        Draft::new(Aim::Nothing, format!("Bind the released volumes of plane {id} again"), Record::new(id.clone()));
+    if seen.id.as_ref() == Some(id) && stamps().all(is_done) {
+        return Ok(draft);
+    }
+    let mut problems = Vec::new();
+    let has_claim = |(volume, stamp): (&Volume, &Stamp)| {
+        seen.claim(stamp.ordinal).is_some_and(|claim| claim.volume.as_ref() == Some(&volume.handle.name))
+    };
+    if seen.id.as_ref().is_some_and(|other| other != id) {
+        problems.push(format!("namespace {} holds another plane; remove that first", seen.scope.namespace));
+    } else if seen.is_running() && !stamps().all(has_claim) {
+        problems.push(format!(
+            "the plane is running; stop it first: {}",
+            seen.scope.command("deinit --etcd-pvc-delete-policy=Retain")
+        ));
+    }
+    if seen.namespace.as_ref().is_some_and(|namespace| namespace.is_terminating()) {
+        problems.push(format!("namespace {} is still being deleted; wait until it is gone", seen.scope.namespace));
+    }
+    for (volume, stamp) in stamps() {
+        let mut holders =
+            seen.claims.iter().chain(&seen.lookalikes).filter(|claim| claim.ordinal == Some(stamp.ordinal));
+        if holders.any(|claim| claim.volume.as_ref() != Some(&volume.handle.name)) {
+            problems.push(format!(
+                "claim {} is in the way, and is for another volume; delete it if it holds nothing of worth",
+                stamp.ordinal.claim()
+            ));
+        }
+    }
+    Failure::all_of(Reason::CheckFailed, problems)?;
+
+    let plan = |(volume, stamp): (&Volume, &Stamp)| ClaimPlan {
+        volume: Some(volume.handle.name.clone()),
+        reclaim_policy: Some(volume.reclaim),
+        ..ClaimPlan::create(stamp.ordinal.claim(), volume.size, volume.class.clone())
+    };
+    draft.preview.claims = stamps().map(plan).collect();
+    if let Some((_, stamp)) = stamps().find(|(_, stamp)| !is_quorum(volumes.len(), stamp.members as usize)) {
+        let warning = format!(
+            "only {} of {} members' volumes are left, which is no quorum; afterwards use etcd recover",
+            volumes.len(),
+            stamp.members
+        );
+        draft.preview.warnings.push(warning);
+    }
+    if seen.keys().is_none() {
+        draft.preview.warnings.push(format!("the keys went with the namespace, so {}", init::NEW_KEYS));
+    }
+    Ok(Draft { rebind: volumes.to_vec(), ..draft })
+}

@@ -1,0 +1,261 @@
+//! Puts together one look at a plane: the host's objects, etcd's answers and the plane's own.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::Context;
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use crate::{
+    engine::Read,
+    etcd::{Client, Identity, Members},
+    failure::Failure,
+    host::{
+        ApiError, Host, Mirror,
+        inside::{Expected, PlaneApi},
+        karmadactl, unless_forbidden,
+    },
+    pki::Keys,
+    plan::{Intent, prefix},
+    spec::Profile,
+    state::{
+        Claim, Damage, Depth, EtcdView, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Volume, names,
+    },
+};
+
+/// Watches can fall silent without ending, and some of what is observed has none.
+const REFRESH_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Observer {
+    pub host: Host,
+    pub scope: Scope,
+    /// Set once a command has decided which plane it is about.
+    id: Option<PlaneId>,
+    pub members: Option<Members>,
+    pub plane: Option<PlaneApi>,
+    mirror: Mirror,
+    keys: Option<Keys>,
+    /// What etcd said at the last look, if that is to stand for the next.
+    etcd: Option<EtcdView>,
+    /// Whether nothing was found missing inside the plane since everything was last read.
+    is_intact: bool,
+    /// Those that no claim may name.
+    named_volumes: BTreeSet<String>,
+    lookalikes: Vec<Claim>,
+    /// What karmadactl made, for as long as it lacks a plane's labels. No watch reports on it.
+    adopted: Vec<Object>,
+    /// `None` once the host has said that the user may not read them.
+    volumes: Option<Vec<Volume>>,
+    asked_volumes: BTreeSet<String>,
+    /// The outer `None` is a namespace that the user may not read.
+    namespace: Option<Option<Object>>,
+    refreshed: Option<Instant>,
+}
+
+impl Observer {
+    pub fn new(host: Host, scope: Scope) -> Self {
+        Self {
+            mirror: Mirror::new(host.clone()),
+            host,
+            scope,
+            id: None,
+            is_intact: false,
+            named_volumes: BTreeSet::new(),
+            members: None,
+            plane: None,
+            keys: None,
+            etcd: None,
+            lookalikes: Vec::new(),
+            adopted: Vec::new(),
+            volumes: Some(Vec::new()),
+            asked_volumes: BTreeSet::new(),
+            namespace: None,
+            refreshed: None,
+        }
+    }
+
+    pub fn follow(&mut self, intent: &Intent) {
+        if self.id.replace(intent.id().clone()).as_ref() != Some(intent.id()) {
+            self.refreshed = None;
+        }
+        self.named_volumes = intent.volumes().iter().map(|volume| volume.handle.name.clone()).collect();
+    }
+
+    /// Reads everything anew.
+    async fn refresh(&mut self) -> Result<(), Failure> {
+        let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
+        (self.namespace, self.etcd, self.is_intact) = (namespace, None, false);
+        let is_settled: bool = self
+            .stored_record()
+            .is_some_and(|record| record.maker == Maker::Ctl && record.predecessor.is_none() && !record.is_retained());
+        self.adopted = if is_settled { Vec::new() } else { karmadactl::find(&self.host).await? };
+        let seen: Observed = self.sort()?;
+        let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST)
+            .filter(|ordinal| seen.claim(*ordinal).is_none())
+            .map(Ordinal::claim)
+            .collect();
+        let found: Vec<Option<Object>> =
+            try_join_all(unclaimed.iter().map(|name| self.host.get(Kind::Claim, name))).await?;
+        // One that was made since the list is the plane's own.
+        self.lookalikes = found
+            .iter()
+            .flatten()
+            .filter(|claim| seen.id.is_none() || claim.plane() != seen.id)
+            .map(Claim::from)
+            .collect();
+        self.asked_volumes.clear();
+        self.refreshed = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Reads what was just written, so that the next look shows it.
+    pub async fn reread(&mut self, kinds: BTreeSet<Kind>) -> Result<(), Failure> {
+        if !self.adopted.is_empty() && !kinds.is_empty() {
+            self.adopted = karmadactl::find(&self.host).await?;
+        }
+        if kinds.contains(&Kind::Volume) {
+            self.asked_volumes.clear();
+        }
+        if kinds.contains(&Kind::Namespace) {
+            self.namespace = self.read_namespace().await?;
+        }
+        Ok(self.mirror.refresh(kinds).await?)
+    }
+
+    pub async fn change(&mut self, longest: Duration) {
+        match self.refreshed {
+            Some(_) => self.mirror.change(longest).await,
+            None => tokio::time::sleep(longest).await,
+        }
+    }
+
+    pub async fn observe(&mut self, depth: Depth, read: Read) -> Result<Observed, Failure> {
+        let is_stale = matches!(read, Read::Fresh) || self.refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY);
+        self.etcd = if let Read::WithEtcd(view) = read { Some(view) } else { None };
+        let mut seen = match depth {
+            Depth::Volumes => {
+                self.asked_volumes.clear();
+                Observed { scope: self.scope.clone(), now: jiff::Timestamp::now(), ..Observed::default() }
+            }
+            Depth::Host | Depth::Plane if is_stale => self.refresh().await.and_then(|()| self.sort())?,
+            Depth::Host | Depth::Plane => self.sort()?,
+        };
+        self.read_volumes(&seen).await?;
+        seen.set_volumes(self.volumes.clone())?;
+        seen.lookalikes.clone_from(&self.lookalikes);
+        seen.namespace = self.namespace.clone().flatten();
+        seen.namespace_is_absent = matches!(self.namespace, Some(None));
+        if depth == Depth::Plane {
+            self.probe(&mut seen).await?;
+        }
+        Ok(seen)
+    }
+
+    /// Karmada's member clusters, as etcd has them. That needs no API server, and no quorum.
+    pub async fn joined(&self, seen: &Observed) -> anyhow::Result<Vec<String>> {
+        let Some((spec, folder)) = seen.spec().and_then(|spec| Some((spec, spec.profile.member_clusters()?))) else {
+            return Ok(Vec::new());
+        };
+        let ask = async {
+            self.best_member(seen).await?.names_in(&format!("{}{folder}/", prefix::folder(&spec.etcd.key_prefix))).await
+        };
+        tokio::time::timeout(self.host.api.patience.min(Duration::from_secs(10)), ask).await?
+    }
+
+    /// A connection of its own to the leader, which has every acknowledged write, or else to any member.
+    pub async fn best_member(&self, seen: &Observed) -> anyhow::Result<Client> {
+        let best: Option<&Ordinal> = seen
+            .etcd
+            .reports
+            .iter()
+            .max_by_key(|(_, report)| (report.healthy, report.leads))
+            .map(|(ordinal, _)| ordinal);
+        let (members, pod) = self
+            .members
+            .as_ref()
+            .zip(best.and_then(|ordinal| seen.member_pod(*ordinal)))
+            .context("no etcd member answers")?;
+        members.dial(pod).await
+    }
+
+    /// The record at the last look, whichever plane's it is.
+    fn stored_record(&self) -> Option<Record> {
+        Record::read(self.mirror.objects().iter().find(|object| object.is(Kind::ConfigMap, names::RECORD))?).ok()?
+    }
+
+    fn sort(&self) -> Result<Observed, Failure> {
+        let mut objects: Vec<Object> = self.mirror.objects();
+        let unlabelled: Vec<Object> = self
+            .adopted
+            .iter()
+            .filter(|adopted| !objects.iter().any(|object| object.uid() == adopted.uid()))
+            .cloned()
+            .collect();
+        objects.extend(unlabelled);
+        Observed::new(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), objects)
+    }
+
+    async fn read_namespace(&self) -> Result<Option<Option<Object>>, ApiError> {
+        unless_forbidden(self.host.get(Kind::Namespace, &self.scope.namespace).await)
+    }
+
+    async fn read_volumes(&mut self, seen: &Observed) -> Result<(), ApiError> {
+        let doomed =
+            seen.record.iter().flat_map(|record| record.doomed.values()).filter_map(|doomed| doomed.volume.clone());
+        let moving = seen.record.iter().flat_map(Record::moves).map(|moving| moving.volume.clone());
+        let doomed = doomed.chain(moving).chain(self.named_volumes.iter().cloned());
+        let known = self.volumes.iter().flatten().map(|volume| volume.handle.name.clone());
+        let names: BTreeSet<String> =
+            seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(doomed).chain(known).collect();
+        if self.volumes.is_some() && !names.is_subset(&self.asked_volumes) {
+            let found =
+                unless_forbidden(try_join_all(names.iter().map(|name| self.host.get(Kind::Volume, name))).await)?;
+            self.volumes = found.map(|found| found.iter().flatten().map(Volume::from).collect());
+            self.asked_volumes = names;
+        }
+        Ok(())
+    }
+
+    async fn probe(&mut self, seen: &mut Observed) -> Result<(), Failure> {
+        let keys: Option<Keys> = seen.keys().map(Keys::from);
+        if keys != self.keys {
+            self.members = keys
+                .as_ref()
+                .and_then(|keys| match seen.maker() {
+                    Maker::Ctl => Identity::of_plane(keys).ok(),
+                    Maker::Karmadactl => Some(Identity::NONE),
+                })
+                .map(|identity| Members::new(self.host.clone(), identity));
+            (self.keys, self.plane, self.etcd) = (keys, None, None);
+        }
+        let starting: Option<Profile> = seen.starting_plane();
+        match (seen.askable_plane().or(starting), &self.keys, &seen.id) {
+            (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => {
+                self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?)
+            }
+            (Some(_), ..) => {}
+            (None, ..) => self.plane = None,
+        }
+        let is_asked = self.plane.is_some() && starting.is_none() && !self.is_intact;
+        let expected = if is_asked { Expected::of(seen)? } else { None };
+        let etcd = async {
+            match self.etcd.take() {
+                Some(kept) => Some(kept),
+                None => Some(self.members.as_mut()?.observe(seen.askable_members().collect()).await),
+            }
+        };
+        let inside = async {
+            match &self.plane {
+                Some(plane) if starting.is_some() => (None, plane.is_ready().await),
+                Some(plane) => (Some(plane.observe(expected.as_ref()).await), false),
+                None => (None, false),
+            }
+        };
+        let (etcd, inside) = tokio::join!(etcd, inside);
+        (seen.etcd, (seen.inside, seen.nearly_ready)) = (etcd.unwrap_or_default(), inside);
+        if let Some(Ok(inside)) = seen.inside.as_ref().filter(|_| expected.is_some()) {
+            self.is_intact = inside.setup.is_some() && inside.damage == Damage::default();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Runs the checks that need a pod.
+
+use super::{chores, external};
+use crate::{
+    failure::{Failure, Reason},
+    host::{Helper, Host},
+    operation::Preflight,
+    render::NO_SPACE,
+    state::{Manifest, Scope, Trouble},
+};
+
+pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Failure> {
+    let image_hint = |failure: Failure| {
+        let amend = scope.command("upgrade --helper-image IMAGE");
+        failure.or_hint(format!("nothing was stopped; name an image that the host can pull: {amend}"))
+    };
+    let outcome = match check {
+        Preflight::ExternalEtcd(check) => {
+            chores::persist(host, "checking the external etcd", async || external::check(host, check).await).await
+        }
+        Preflight::Images(pod) => {
+            let what = "checking that the helper's images can be pulled";
+            chores::persist(host, what, async || chores::run_to_its_end(host, pod).await).await.map_err(image_hint)
+        }
+        Preflight::FreeSpace { claim, pod } => {
+            let what = format!("checking that claim {claim} has room");
+            chores::persist(host, &what, async || has_room(host, claim, pod).await).await.map_err(image_hint)
+        }
+    };
+    outcome.map_err(|failure| match failure.reason {
+        Reason::Stuck | Reason::TimedOut => Failure { reason: Reason::CheckFailed, ..failure },
+        _ => failure,
+    })
+}
+
+async fn has_room(host: &Host, claim: &str, pod: &Manifest) -> anyhow::Result<()> {
+    Helper::with(host, pod, async |helper: &Helper| {
+        let Err(error) = helper.finished().await else { return Ok(()) };
+        if !matches!(helper.pod().await?.trouble, Some(Trouble::Crash { exit_code: NO_SPACE, .. })) {
+            return Err(error);
+        }
+        let measured = helper.last_line("space").await.map(|line| format!(": {line}")).unwrap_or_default();
+        let failure = Failure::refused(format!("claim {claim} has too little room for the restored data beside its own{measured}"));
+        Err(failure.hint("nothing was stopped; grow it with upgrade --etcd-pvc-size, or use init --from-backup in another namespace").into())
+    })
+    .await
+}

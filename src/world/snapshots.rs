@@ -1,0 +1,98 @@
+//! Chores that move a snapshot: out into a backup, and in onto a claim.
+
+use anyhow::{Context, Result, ensure};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
+
+use super::{
+    Observer,
+    chores::{persist, promptly},
+};
+use crate::{
+    archive::{self, Archive, Writer},
+    etcd::Snapshot,
+    event::Event,
+    failure::{Failure, Reason},
+    host::{Helper, Host, tunnel::Tunnel},
+    plan::{self, Intent},
+    render::Upload,
+    state::{Destination, Manifest, Observed},
+};
+
+/// Whose data a backup may hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Quorum,
+    AnyMember,
+}
+
+/// Gives the snapshot's size.
+pub async fn back_up(observer: &Observer, seen: &Observed, to: &Destination) -> Result<u64, Failure> {
+    let attempt = async || try_to_back_up(observer, seen, to, Source::AnyMember).await;
+    persist(&observer.host, "taking the backup", attempt).await.map(|(_, size)| size)
+}
+
+/// Gives the snapshot's SHA-256 and its size.
+pub(super) async fn try_to_back_up(
+    observer: &Observer,
+    seen: &Observed,
+    to: &Destination,
+    source: Source,
+) -> Result<(String, u64)> {
+    let host = &observer.host;
+    let client = promptly(host, observer.best_member(seen)).await?;
+    if source == Source::Quorum {
+        // A linearizable read returns only once this member has applied every acknowledged write.
+        promptly(host, client.roster()).await?;
+    }
+    let revision = promptly(host, client.status()).await?.header.revision.unsigned_abs();
+    let contents = plan::backup_contents(seen, revision, observer.joined(seen).await?)?;
+    let mut snapshot: Snapshot = promptly(host, client.snapshot()).await?;
+    let (mut done, total): (u64, u64) = (0, snapshot.size + archive::TRAILER);
+    let mut writer: Writer = Writer::begin(to, &contents, total).await?;
+    while let Some(bytes) = promptly(host, snapshot.next()).await? {
+        writer.push(&bytes).await?;
+        done += bytes.len() as u64;
+        (host.api.events)(Event::Transfer { what: "receiving the snapshot", done, total });
+    }
+    let snapshot = writer.finish().await?;
+    if let Destination::BeforeUpgrade(_, folder) = to
+        && let Err(error) = archive::keep_the_last_few(folder)
+    {
+        (host.api.events)(Event::Warning(format!("older backups could not be removed: {error}")));
+    }
+    Ok((snapshot, total))
+}
+
+pub async fn plant(host: &Host, pod: &Manifest, intent: &Intent, archive: Option<&Archive>) -> Result<()> {
+    Helper::with(host, pod, async |helper: &Helper| {
+        if let Some(archive) = archive {
+            helper.running().await?;
+            let command: Vec<String> = Upload::command(intent.id(), archive.backup.size);
+            upload(host, promptly(host, helper.exec(Upload::CONTAINER, command)).await?, archive).await?;
+        }
+        (host.api.events)(Event::Waiting("etcd's tool to restore the snapshot".into()));
+        helper.finished().await
+    })
+    .await
+}
+
+async fn upload(host: &Host, mut tunnel: Tunnel, archive: &Archive) -> Result<()> {
+    let unreadable =
+        |error: std::io::Error| Failure::new(Reason::Failed, format!("the backup cannot be read any more: {error}"));
+    let mut snapshot = archive.snapshot().await.map_err(unreadable)?;
+    let (mut buffer, mut done): (Vec<u8>, u64) = (vec![0; 1 << 20], 0);
+    while let count @ 1.. = snapshot.read(&mut buffer).await.map_err(unreadable)? {
+        promptly(host, async { Ok(tunnel.stream.write_all(&buffer[..count]).await?) })
+            .await
+            .context("the upload broke off; the volume may be full")?;
+        done += count as u64;
+        (host.api.events)(Event::Transfer { what: "sending the snapshot", done, total: archive.backup.size });
+    }
+    let answer: usize =
+        timeout(host.api.patience, tunnel.stream.read(&mut buffer)).await.context("the upload was not confirmed")??;
+    ensure!(answer > 0, "the upload did not arrive whole; the volume may be full");
+    Ok(())
+}

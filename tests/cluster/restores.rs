@@ -1,0 +1,149 @@
+//! A restore or a copy costs no data that could be read before, and does what its flags say.
+
+use std::{fs, process::Command};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    binary::openssl,
+    support::{Plane, kill_after, on_new, on_old, testbed},
+};
+
+/// Makes of a backup what it would be of an install of karmadactl: all of those have one ID.
+fn as_of_karmadactl(plane: &Plane, name: &str) {
+    let script = r#"mkdir "$1.d"; cd "$1.d"; tar xf "../$1"; sed -i 's/^  "id": .*/  "id": "karmadactl",/' plane.json
+        sha256sum plane.json snapshot.db >SHA256SUMS; tar cf "../$1" plane.json snapshot.db SHA256SUMS"#;
+    assert!(
+        Command::new("sh").args(["-ec", script, "sh", name]).current_dir(plane.home.path()).status().unwrap().success()
+    );
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_backup_of_another_install_of_karmadactl_is_refused() {
+    let plane = Plane::new(on_old());
+    for name in ["other.tar", "earlier.tar"] {
+        plane.ctl("init").ok();
+        plane.ctl(&format!("backup {name}")).ok();
+        as_of_karmadactl(&plane, name);
+        plane.ctl("deinit --etcd-pvc-delete-policy Delete --backup own.tar --overwrite --yes").ok();
+    }
+    as_of_karmadactl(&plane, "own.tar");
+    plane.ctl("init --from-backup own.tar").ok();
+    plane.without_writes("restore other.tar --yes").exits(3).says("another install");
+    plane.ctl("restore earlier.tar --dry-run").ok();
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_repeated_restore_keeps_the_data_from_before_the_first() {
+    let plane = Plane::install(on_new(), "");
+    let folder = |life: u32| plane.disk(0).join(format!("{}/{life}", plane.record()["id"].as_str().unwrap())).exists();
+    plane.ctl("backup plane.tar").ok();
+    for _ in 0..3 {
+        plane.ctl("restore plane.tar --yes").ok();
+    }
+    assert_eq!([1, 2, 3, 4].map(folder), [true, false, true, true]);
+    plane.ctl("backup next.tar").ok();
+    plane.ctl("restore next.tar --yes").ok();
+    assert_eq!([1, 3, 4, 5].map(folder), [false, false, true, true]);
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_restore_that_has_no_room_stops_nothing() {
+    let plane = Plane::in_namespace(on_new());
+    let (name, path) = (&plane.namespace, format!("/run/{}", plane.namespace));
+    let on_the_node = |script: &str| testbed(&["exec", &plane.host.name, "sh", "-ec", script]);
+    on_the_node(&format!("mkdir {path}; mount -t tmpfs -o size=400m,mode=777 tmpfs {path}"));
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}, "provisioner": "kubernetes.io/no-provisioner"});
+    let spec = json!({"storageClassName": name, "capacity": {"storage": "5Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": path}});
+    plane.create(class);
+    plane.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}));
+    plane.ctl(&format!("init --storage-class {name}")).ok();
+    plane.mark("marker");
+    plane.ctl("backup plane.tar").ok();
+
+    on_the_node(&format!("fallocate -l 230m {path}/ballast"));
+    let pods = || plane.uids("pods -l app.kubernetes.io/component!=helper");
+    let before = pods();
+    plane.ctl("restore plane.tar --yes --timeout 40s").exits(3).says("too little room");
+    assert_eq!(pods(), before);
+    on_the_node(&format!("rm {path}/ballast"));
+    plane.ctl("restore plane.tar --yes").ok();
+    plane.assert_serves(1);
+    plane.host.kubectl(&format!("delete storageclass/{name} pv/{name} --wait=false"));
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn readable_data_is_not_replaced_by_unreadable_data() {
+    let plane = Plane::in_namespace(on_new());
+    let encrypt_with = |key: &str| {
+        let provider =
+            json!({"secretbox": {"keys": [{"name": "key", "secret": BASE64_STANDARD.encode(key.repeat(32))}]}});
+        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"], "providers": [provider]}]});
+        plane.kubectl("delete secret encryption --ignore-not-found");
+        plane.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "encryption"}, "stringData": {"config": config.to_string()}}));
+    };
+    encrypt_with("a");
+    plane.write_config(
+        "components: {apiserver: {extraArgs: {encryption-provider-config: /encryption/config},
+           extraMounts: [{mountPath: /encryption, secret: encryption}]}}",
+    );
+    plane.ctl("init --config plane.yaml").ok();
+    plane.inside("create secret generic old").ok();
+    let backup = plane.ctl("backup plane.tar").ok();
+
+    plane.inside("delete secret old").ok();
+    encrypt_with("b");
+    plane.ctl("certs renew --yes").ok();
+    plane.inside("create secret generic new").ok();
+    let restore = plane.ctl("restore plane.tar --yes --timeout 90s -o json").exits(1).says("cannot be read");
+    assert_eq!(restore.json()["reason"], "RolledBack");
+    plane.inside("get secrets").ok().says("new");
+    plane.ctl("status").ok();
+    backup.says("Secret encryption");
+    restore.says("Secret encryption");
+
+    encrypt_with("a");
+    plane.ctl("restore plane.tar --yes").ok();
+    plane.inside("get secrets").ok().says("old");
+}
+
+fn authority(plane: &Plane, file: &str) -> String {
+    let encoded = plane.get("secret ctl-keys")["data"][file].take();
+    String::from_utf8(BASE64_STANDARD.decode(encoded.as_str().unwrap()).unwrap()).unwrap()
+}
+
+#[test]
+fn a_copy_with_new_keys_trusts_only_those() {
+    let plane = Plane::install(on_new(), "");
+    plane.ctl("deinit --backup plane.tar --etcd-pvc-delete-policy Delete --yes").ok();
+    plane.ctl("init --from-backup plane.tar --new-keys").ok();
+    let trust = plane.inside("get -n kube-system cm extension-apiserver-authentication -o json").ok().stdout;
+    let trust: Value = serde_json::from_str(&trust).unwrap();
+    for (key, file) in [("client-ca-file", "ca.crt"), ("requestheader-client-ca-file", "front-proxy-ca.crt")] {
+        assert_eq!(trust["data"][key], authority(&plane, file));
+    }
+}
+
+#[test]
+fn every_flag_of_a_copy_is_used_or_refused() {
+    let plane = Plane::install(on_old(), "");
+    let options = "-subj /CN=mine -addext basicConstraints=critical,CA:TRUE";
+    openssl(plane.home.path(), &format!("req -x509 -newkey rsa:2048 -nodes -keyout mine.key -out mine.crt {options}"));
+    let mine = "--ca-cert-file mine.crt --ca-key-file mine.key";
+    for line in ["init", "upgrade --protect"] {
+        plane.without_writes(&format!("{line} {mine} --yes")).exits(3).says("another authority");
+    }
+    plane.ctl("deinit --backup plane.tar --yes").ok();
+    for (flags, why) in
+        [(mine, "--new-keys"), ("--storage-class retained", "class standard"), ("--etcd-pvc-size 9Gi", "5Gi")]
+    {
+        plane.without_writes(&format!("init --from-backup plane.tar {flags}")).exits(3).says(why);
+    }
+    kill_after(&plane, &format!("init --from-backup plane.tar --new-keys {mine}"), &["PATCH", "secrets/ctl-keys?"]);
+    assert_eq!(authority(&plane, "ca.crt"), fs::read_to_string(plane.file("mine.crt")).unwrap());
+}

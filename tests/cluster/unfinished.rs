@@ -1,0 +1,53 @@
+//! One command after another that was cut off.
+
+use std::fs;
+
+use crate::support::{Plane, kill_after, on_new, on_old};
+
+#[test]
+#[ignore = "runs with --all"]
+fn deinit_finishes_setting_a_volume_aside() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let (volume, disk) = (plane.volume("etcd-data-etcd-1"), plane.disk(1));
+    kill_after(&plane, "etcd replace 1 --keep-pvc --yes", &["DELETE", "persistentvolumeclaims/etcd-data-etcd-1"]);
+    plane.ctl("deinit --yes").ok();
+    let kept = plane.host.get(&format!("pv {volume}"));
+    assert_eq!([&kept["status"]["phase"], &kept["spec"]["persistentVolumeReclaimPolicy"]], ["Bound", "Delete"]);
+    assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+    plane.ctl("init --reuse-data").ok();
+    plane.assert_serves(3);
+    assert!(fs::read_dir(disk).unwrap().next().is_some());
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn protection_reaches_a_replacement_that_has_begun() {
+    let plane = Plane::install(on_old(), "--etcd-replicas 3");
+    let disk = plane.disk(1);
+    kill_after(&plane, "etcd replace 1 --yes", &["PUT", "ctl-record"]);
+    plane.ctl("upgrade --protect --yes").ok();
+    plane.without_writes("etcd replace 1 --yes").exits(3).says("--keep-pvc");
+    plane.ctl("status").exits(6).says("etcd replace 1 --keep-pvc");
+    plane.ctl("etcd replace 1 --keep-pvc --yes").ok();
+    plane.assert_serves(3);
+    assert!(fs::read_dir(disk).unwrap().next().is_some());
+}
+
+#[test]
+fn a_growth_that_is_taken_back_leaves_no_claim() {
+    let plane = Plane::install(on_old(), "--etcd-pvc-delete-policy Delete");
+    let claims = plane.claims();
+    kill_after(&plane, "upgrade --etcd-replicas 3 --yes", &["PUT", "ctl-record", "joining"]);
+    plane.ctl("upgrade --etcd-replicas 1 --yes").ok();
+    assert_eq!(plane.claims(), claims);
+    plane.assert_serves(1);
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn an_install_that_is_corrected_to_fewer_members_leaves_no_claim() {
+    let plane = Plane::new(on_new());
+    kill_after(&plane, "init --etcd-replicas 3 --etcd-pvc-delete-policy Delete", &["PATCH", "statefulsets/etcd"]);
+    plane.ctl("init --etcd-replicas 1").ok();
+    assert_eq!(plane.claims().into_keys().collect::<Vec<_>>(), ["etcd-data-etcd-0"]);
+}
