@@ -49,7 +49,9 @@ pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -
 
 /// A context that `ctl` did not write, and that replacing the kubeconfig `text` would lose.
 pub fn foreign_context(text: &str) -> Option<String> {
-    file::check_depth(text, file::DEEPEST_READABLE).ok()?;
+    if file::check_depth(text, file::DEEPEST_READABLE).is_err() {
+        return Some("that cannot be read".into());
+    }
     let config: Value = serde_yaml::from_str(text).ok()?;
     let mut names = config["contexts"].as_array()?.iter().filter_map(|context| context["name"].as_str());
     names.find(|name| !name.starts_with(CONTEXT_PREFIX)).map(str::to_owned)

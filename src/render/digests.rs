@@ -9,7 +9,7 @@ use super::{Renderer, Site};
 use crate::{
     pki::{Authority, Credentials, Keys},
     spec::{Component, Profile, Spec},
-    state::{PlaneId, Record, digest, names, sha256},
+    state::{PlaneId, Record, names},
 };
 
 const PINNED: &str = include_str!("../../tests/fixtures/format-1/digests.json");
@@ -67,10 +67,10 @@ fn digests(spec: &Spec, site: &Site) -> BTreeMap<String, String> {
         all.insert(format!("{} {}", manifest.body["kind"].as_str().unwrap(), manifest.name), revision.to_owned());
         all.extend(manifest.pod_revision().map(|revision| (format!("pods of {}", manifest.name), revision.to_owned())));
     }
-    // As the stage that applies the set-up puts it together.
+
     let objects = renderer.setup(keys.trust(Authority::Plane).unwrap()).unwrap();
-    let crds = spec.karmada.as_ref().map(|karmada| sha256(&keys.crds(karmada.version).unwrap()));
-    all.insert("set-up".into(), digest(&json!([objects, crds])));
+    let crds = spec.karmada.as_ref().map(|karmada| keys.crds(karmada.version).unwrap());
+    all.insert("set-up".into(), super::setup_digest(&objects, crds.as_deref()));
     all
 }
 

@@ -153,3 +153,8 @@ impl Renderer<'_> {
         template["metadata"]["annotations"][names::REVISION] = json!(digest(&json!([template, also])));
     }
 }
+
+/// Stands for all that is set up inside a plane.
+pub fn setup_digest(objects: &[Value], crds: Option<&[u8]>) -> String {
+    digest(&json!([objects, crds.map(crate::state::sha256)]))
+}

@@ -227,6 +227,9 @@ fn assigned(node_port: u16, cluster_ip: &str) -> Assigned {
 
 fn bare(id: &str, phase: Phase) -> Record {
     Record {
+        volume_moves: Vec::new(),
+        needs_restart: false,
+        history: History::default(),
         format: 1,
         id: PlaneId(id.into()),
         maker: Maker::Ctl,
@@ -306,7 +309,8 @@ fn a_replacement() {
 
 #[test]
 fn a_replacement_that_sets_the_volume_aside() {
-    let aside = Aside {
+    let aside = VolumeMove {
+        begun: false,
         from: Uid(CLAIM_2.into()),
         to: "etcd-data-etcd-2-detached-e4d5edce".into(),
         volume: format!("pvc-{CLAIM_2}"),

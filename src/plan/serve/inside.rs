@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Plane;
 use crate::{
@@ -12,8 +12,9 @@ use crate::{
         Action, InsideChange, Setup, Wait,
         step::{Stage, perform, until},
     },
+    render,
     spec::Tier,
-    state::{Deed, Inside, Leadership, digest, sha256},
+    state::{Deed, Inside, Leadership},
 };
 
 /// An API server learns of a new binding through a watch.
@@ -32,7 +33,7 @@ impl Plane<'_> {
         let objects: Vec<Value> = self.renderer().setup(self.serving.keys.trust(Authority::Plane)?)?;
         let crds: Option<Vec<u8>> =
             self.spec.karmada.as_ref().and_then(|karmada| self.serving.keys.crds(karmada.version));
-        let digest: String = digest(&json!([objects, crds.as_deref().map(sha256)]));
+        let digest = render::setup_digest(&objects, crds.as_deref());
         let (inside, has_done) = (self.inside()?, |deed: Deed| self.seen.deeds.contains(&deed));
         let damage = &inside.damage;
         let is_due = inside.setup.as_ref() != Some(&digest)
