@@ -1,22 +1,20 @@
 //! Parse, run, and turn the outcome into an exit code.
 
-mod archive;
 mod cli;
-mod download;
+mod compat;
 mod engine;
-mod etcd;
 mod event;
 mod failure;
-mod files;
-mod host;
+mod format;
+mod observed;
 mod operation;
 mod pki;
-mod plan;
+mod reconcile;
 mod render;
 mod report;
-
 mod spec;
-mod state;
+#[cfg(test)]
+mod tests;
 mod ui;
 mod words;
 mod world;

@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::Session;
 use crate::{
-    archive,
     failure::Failure,
+    format::Destination,
+    observed::Depth,
     report::Verdict,
     spec::{Spec, Storage},
-    state::{Depth, Destination},
     ui::{Outcome, Page},
-    world::snapshots,
+    world::{archive, snapshots},
 };
 
 /// Write the data, the keys and the settings to one file

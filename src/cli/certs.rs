@@ -4,11 +4,11 @@ use serde_json::json;
 use super::{Session, change::Change, options::Confirmation};
 use crate::{
     failure::Failure,
+    observed::Depth,
     operation::Operation,
     pki::{self, Expiry},
     report::Verdict,
     spec::{Span, layer::Request},
-    state::Depth,
     ui::{Outcome, Page, pages},
 };
 

@@ -7,13 +7,15 @@ use crate::{
     engine::{self, World},
     event::Event,
     failure::{Failure, Reason},
-    host::{Host, Lock, access},
+    format::{Destination, Keys, PlaneId},
+    observed::{Depth, Object, Observed},
     operation::{Consent, Fresh, Operation, Preview, Proposal, checks},
-    pki::Keys,
     report::{self, Status, Verdict},
-    state::{Depth, Destination, Object, Observed, PlaneId},
     ui::{Outcome, Page, Question, pages},
-    world::Cluster,
+    world::{
+        Cluster,
+        host::{Host, Lock, access},
+    },
 };
 
 pub struct Change<'a> {
@@ -64,7 +66,8 @@ impl<'a> Change<'a> {
     }
 
     pub async fn propose(&mut self, operation: &Operation) -> Result<Proposal, Failure> {
-        let fresh = Fresh { id: PlaneId(crate::host::random_name()?), keys: Keys::generate(jiff::Timestamp::now())? };
+        let fresh =
+            Fresh { id: PlaneId(crate::world::host::random_name()?), keys: Keys::generate(jiff::Timestamp::now())? };
         engine::propose(&mut self.world, operation, &self.seen, fresh).await
     }
 

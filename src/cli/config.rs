@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use super::Session;
 use crate::{
     failure::Failure,
+    observed::Depth,
     render,
     spec::{file, schema},
-    state::Depth,
     ui::Outcome,
 };
 

@@ -15,11 +15,12 @@ use tokio::process::{Child, Command};
 use super::Session;
 use crate::{
     failure::{Failure, Reason},
-    host::inside::PlaneApi,
-    pki::{Keys, Subject, access},
+    format::{Keys, Maker, names},
+    observed::Depth,
+    pki::{Subject, access},
     spec::Span,
-    state::{Depth, Maker, names},
     ui::{Outcome, Page},
+    world::host::inside::PlaneApi,
 };
 
 /// Run a command, or a shell, against the plane

@@ -6,10 +6,11 @@ use serde_json::json;
 use super::{Session, backup, change::Change, options::Confirmation};
 use crate::{
     failure::Failure,
+    format::Destination,
+    observed::{Depth, Object},
     operation::{Operation, deinit::Deinit},
     report::{self, Holding, Verdict},
     spec::{Policy, Profile},
-    state::{Depth, Destination, Object},
     ui::{Outcome, Page, pages},
 };
 

@@ -3,9 +3,9 @@ use clap::Subcommand;
 use super::{Session, change::Change, options::Confirmation};
 use crate::{
     failure::Failure,
+    format::Ordinal,
     operation::{Operation, etcd::OldVolume},
     report::Verdict,
-    state::Ordinal,
     ui::Outcome,
 };
 

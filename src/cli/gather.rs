@@ -9,14 +9,14 @@ use std::{
 
 use super::{Session, karmadactl, settings::Settings};
 use crate::{
-    download::Wanted,
     failure::Failure,
-    files, operation,
-    pki::{Authority, Keys},
+    format::{Authority, Keys},
+    operation,
     spec::{
         Version, file,
         layer::{Layer, Request},
     },
+    world::{download::Wanted, files},
 };
 
 pub struct Gathered {

@@ -10,8 +10,8 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    archive::Archive,
     failure::Failure,
+    observed::Depth,
     operation::{
         Operation,
         init::{self, Init, Retained},
@@ -19,8 +19,8 @@ use crate::{
     },
     report::Verdict,
     spec::Profile,
-    state::Depth,
     ui::{Outcome, pages},
+    world::archive::Archive,
 };
 
 const EXISTING: &str = "Existing data";

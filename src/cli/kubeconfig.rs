@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use super::Session;
 use crate::{
     failure::Failure,
-    files,
+    format::Record,
+    observed::Depth,
     pki::{Subject, access},
     render,
     report::Verdict,
     spec::{Span, Spec},
-    state::{Depth, Record},
     ui::{Outcome, Page},
+    world::files,
 };
 
 /// Print a kubeconfig for the plane's outside address

@@ -4,10 +4,10 @@ use serde_json::json;
 use super::Session;
 use crate::{
     failure::Failure,
-    host::{Host, inventory},
+    observed::Observed,
     report::{Summary, Verdict},
-    state::Observed,
     ui::{Outcome, Page, pages},
+    world::host::{Host, inventory},
 };
 
 /// List the planes on the host, retained ones too
@@ -21,7 +21,7 @@ pub struct Arguments {
 
 /// Also gives the namespaces whose plane cannot be read, each with the reason.
 pub async fn planes(session: &Session, host: &Host) -> Result<(Vec<Observed>, Vec<(String, Failure)>), Failure> {
-    let narrower = |error: crate::host::ApiError| match error.code() {
+    let narrower = |error: crate::world::host::ApiError| match error.code() {
         Some(403) if host.namespace.is_empty() => {
             Failure::from(error).hint("name a namespace that you may read with -n")
         }

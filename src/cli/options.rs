@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args, ValueEnum};
 
 use crate::{
-    files,
     operation::Backups,
     spec::{Span, validate},
     ui::{Format, Verbosity},
+    world::files,
 };
 
 #[derive(Args, Clone)]

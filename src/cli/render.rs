@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 use super::{Session, settings::Settings};
 use crate::{
     failure::Failure,
+    format::{PlaneId, Record},
     render::{self, Renderer, Site, images},
     report::Verdict,
     spec::{Minor, Spec, validate},
-    state::{PlaneId, Record},
     ui::{Outcome, Page},
 };
 

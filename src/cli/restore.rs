@@ -4,7 +4,6 @@ use clap::Args;
 
 use super::{Session, change::Change, options::Confirmation};
 use crate::{
-    archive::Archive,
     failure::{Failure, Reason},
     operation::{
         Operation,
@@ -13,6 +12,7 @@ use crate::{
     report::Verdict,
     ui::Outcome,
     words::quoted_path,
+    world::archive::Archive,
 };
 
 /// Put a backup back into the plane it came from

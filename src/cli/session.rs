@@ -18,12 +18,15 @@ use crate::{
     engine,
     event::Event,
     failure::{Failure, Reason},
-    host::{Api, Host, Target, inventory},
+    format::Scope,
+    observed::{Depth, Observed},
     spec::Profile,
-    state::{Depth, Observed, Scope},
     ui::Ui,
     words::quoted,
-    world::{Cluster, LockSlot, Observer},
+    world::{
+        Cluster, LockSlot, Observer,
+        host::{Api, Host, Target, inventory},
+    },
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);

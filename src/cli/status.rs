@@ -4,8 +4,8 @@ use serde_json::json;
 use super::Session;
 use crate::{
     failure::Failure,
+    observed::Depth,
     report::{Status, Verdict},
-    state::Depth,
     ui::{Outcome, pages},
 };
 

@@ -8,7 +8,9 @@ use super::{
     options::{BackupFirst, Confirmation},
     settings::Settings,
 };
-use crate::{failure::Failure, operation::Operation, report::Verdict, spec::layer::Unnamed, state::Depth, ui::Outcome};
+use crate::{
+    failure::Failure, observed::Depth, operation::Operation, report::Verdict, spec::layer::Unnamed, ui::Outcome,
+};
 
 const UPGRADE: &str = "Upgrade";
 

@@ -11,10 +11,10 @@ pub use self::world::{Outcome, Read, Setback, World};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
+    format::{Keys, Record},
+    observed::{Depth, Observed},
     operation::{Fresh, Operation, Proposal, rollback},
-    pki::Keys,
-    plan::{Goal, Intent, health},
-    state::{Depth, Observed, Record},
+    reconcile::{Goal, Intent, health},
     words::quoted,
 };
 

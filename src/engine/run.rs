@@ -1,12 +1,12 @@
-//! The loop: observe, ask `plan::next`, and act or wait.
+//! The loop: observe, ask `reconcile::next`, and act or wait.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{Read, Setback, World, stored_record, waits::Waits};
 use crate::{
     failure::{Failure, Reason},
-    plan::{self, Action, Intent, Step, guard},
-    state::{Deed, Depth, Observed},
+    observed::{Deed, Depth, Observed},
+    reconcile::{self, Action, Intent, Step, guard},
 };
 
 pub struct Run<'a, W> {
@@ -34,7 +34,7 @@ impl<'a, W: World> Run<'a, W> {
         loop {
             let is_fresh = matches!(read, Read::Fresh);
             let seen = Observed { deeds: self.deeds.clone(), ..self.world.observe(intent.depth(), read).await? };
-            let step = plan::next(intent, &seen);
+            let step = reconcile::next(intent, &seen);
             if step.needs_fresh_read() && !is_fresh {
                 read = Read::Fresh;
                 continue;

@@ -9,9 +9,9 @@ use super::World;
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    plan::{Action, Wait},
+    observed::Observed,
+    reconcile::{Action, Wait},
     spec::Span,
-    state::Observed,
 };
 
 /// A healthy start has its passing complaints, such as a claim that is not bound yet.

@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::{
     event::Event,
     failure::Failure,
+    format::PlaneId,
+    observed::{Deed, Depth, EtcdView, Handle, Observed, Questions, Survey},
     operation::Preflight,
-    plan::{Action, Intent},
-    state::{Deed, Depth, EtcdView, Handle, Observed, PlaneId, Questions, Survey},
+    reconcile::{Action, Intent},
 };
 
 /// How current an observation has to be.

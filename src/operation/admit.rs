@@ -3,8 +3,9 @@
 use super::{Operation, etcd::OldVolume, init::Retained};
 use crate::{
     failure::Failure,
-    plan::{health, versions},
-    state::{Maker, Observed, Ordinal, Phase, Record, Seed, Source, Task},
+    format::{Maker, Ordinal, Phase, Record, Seed, Source, Task},
+    observed::Observed,
+    reconcile::{health, versions},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,10 @@ use super::{
 };
 use crate::{
     failure::{Failure, Reason},
+    format::{Ordinal, Phase, names},
+    observed::{Kind, Observed, Permission, Questions, StorageClass, Survey},
     render::{Renderer, Site},
     spec::{Minor, ServiceType, Spec, Storage},
-    state::{Kind, Observed, Ordinal, Permission, Phase, Questions, StorageClass, Survey, names},
 };
 
 fn to_hold_the_lock() -> Vec<Permission> {
@@ -144,7 +145,7 @@ pub fn the_host_allows_it(draft: &mut Draft, seen: &Observed, survey: &Survey) -
     Ok(())
 }
 
-fn in_the_way(other: &crate::state::Handle) -> String {
+fn in_the_way(other: &crate::observed::Handle) -> String {
     format!("{other} is in the way, and is not this plane's; remove it, or choose another namespace with -n")
 }
 

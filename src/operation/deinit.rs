@@ -6,12 +6,13 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    plan::{
+    format::{Destination, Doomed, Phase, Record},
+    observed::{Kind, Object, Observed},
+    reconcile::{
         Removal,
         fate::{self, Fate, Ground, Occasion, Ruling},
     },
     spec::{Policy, Retention, Storage},
-    state::{Destination, Doomed, Kind, Object, Observed, Phase, Record, karmadactl},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -114,7 +115,7 @@ fn describe(draft: &mut Draft, asked: &Deinit, ruling: Ruling, seen: &Observed) 
     let ground =
         if draft.opening.spec().is_none() && ground != Ground::Flag && !deletes { Ground::NoRecord } else { ground };
     let external = seen.spec().is_some_and(|spec| spec.storage() == Storage::External);
-    let is_elsewhere = seen.claims.is_empty() && (external || karmadactl::host_path(seen).is_some());
+    let is_elsewhere = seen.claims.is_empty() && (external || seen.host_path().is_some());
     preview.summary = match (deletes, is_elsewhere) {
         (_, true) => "Remove the plane",
         (true, false) => "Remove the plane and DESTROY its data",
@@ -136,7 +137,7 @@ fn describe(draft: &mut Draft, asked: &Deinit, ruling: Ruling, seen: &Observed) 
         preview.notes.push("The external etcd is not touched: the plane's keys and values stay in it.".into());
     }
     let on_a_node = |path| format!("etcd's data is in {path} on its node, and stays behind whatever the policy");
-    preview.warnings.extend(karmadactl::host_path(seen).map(on_a_node));
+    preview.warnings.extend(seen.host_path().map(on_a_node));
     if fate::is_in_pods(seen) {
         preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
     }

@@ -7,14 +7,15 @@ use super::{
     draft::{Aim, Draft},
 };
 use crate::{
+    format::{Ordinal, Reclaim, Record},
+    observed::{Claim, Kind, Manifest, Observed, Survey},
     pki::Credentials,
-    plan::{
+    reconcile::{
         Removal,
         fate::{self, Occasion},
     },
     render::{Renderer, Site},
     spec::{Minor, Policy, Retention, Spec, Storage, validate},
-    state::{Claim, Kind, Manifest, Observed, Ordinal, Reclaim, Record, Survey},
 };
 
 impl Draft {

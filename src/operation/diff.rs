@@ -4,13 +4,14 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use crate::{
+    format::names,
+    observed::{Kind, Manifest, Object},
     render,
     spec::{
         ETCD, Settings, Spec,
         layer::{Difference, differences},
         quantity,
     },
-    state::{Kind, Manifest, Object, names},
 };
 
 const MASK: &str = "(hidden)";

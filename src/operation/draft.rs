@@ -2,14 +2,14 @@
 
 use super::{Consent, Preview};
 use crate::{
-    pki::Keys,
-    plan::{
+    format::{Destination, Doomed, Keys, Ordinal, Phase, Record},
+    observed::{Claim, Object, Observed, Volume},
+    reconcile::{
         OnTrouble, Removal,
         fate::{self, Fate, Occasion},
         prefix::Expect,
     },
     spec::{Policy, Retention, Spec, Storage},
-    state::{Claim, Destination, Doomed, Object, Observed, Ordinal, Phase, Record, Volume},
 };
 
 #[derive(Clone, Debug)]

@@ -7,8 +7,9 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    plan::health,
-    state::{Claim, Doomed, MemberState, Observed, Ordinal, Record, Task, VolumeMove, is_quorum},
+    format::{Doomed, MemberState, Ordinal, Record, Task, VolumeMove},
+    observed::{Claim, Observed, is_quorum},
+    reconcile::health,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

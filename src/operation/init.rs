@@ -3,10 +3,10 @@
 use super::{Consent, Context, Fresh, Settings, deinit, draft::Draft};
 use crate::{
     failure::Failure,
-    pki::Keys,
-    plan::{health, prefix::Expect},
+    format::{Keys, MemberState, Phase, Record, names},
+    observed::Observed,
+    reconcile::{health, prefix::Expect},
     spec::{Retention, Spec, Storage, layer::differences, skew},
-    state::{MemberState, Observed, Phase, Record, names},
     words::count,
 };
 

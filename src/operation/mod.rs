@@ -32,9 +32,9 @@ pub use self::{
 };
 use crate::{
     failure::{Failure, Reason},
-    pki::Keys,
+    format::{Keys, Ordinal, PlaneId, Record},
+    observed::{Observed, Volume},
     spec::{Span, layer::Request},
-    state::{Observed, Ordinal, PlaneId, Record, Volume},
 };
 
 /// Every command that changes something.

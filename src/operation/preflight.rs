@@ -2,11 +2,11 @@
 
 use super::draft::Draft;
 use crate::{
-    pki::Keys,
-    plan::prefix::Expect,
+    format::{Keys, PlaneId, Source},
+    observed::{Manifest, Observed},
+    reconcile::prefix::Expect,
     render::{Renderer, Site},
     spec::Spec,
-    state::{Manifest, Observed, PlaneId, Source},
 };
 
 #[derive(Clone, Debug)]

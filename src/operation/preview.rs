@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use crate::{
-    plan::fate::Fate,
+    format::{Reclaim, Uid},
+    observed::{Claim, Observed},
+    reconcile::fate::Fate,
     spec::{Size, layer::Difference},
-    state::{Claim, Observed, Reclaim, Uid},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]

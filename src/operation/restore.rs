@@ -3,15 +3,15 @@
 use super::{Consent, Context, Settings, admit::Admission, draft::Draft, etcd::require_member, init};
 use crate::{
     failure::{Failure, Reason},
-    pki::{Authority, Keys},
-    plan::health,
+    format::{
+        Authority, Backup, Contents, Keys, LastRestore, MemberState, Membership, Ordinal, Origin, Phase, PlaneId,
+        Record, Seed, Source, Task, names,
+    },
+    observed::{Kind, Observed},
+    reconcile::health,
     spec::{
         Etcd, Spec, Storage, StorageMode,
         skew::{self, Ran},
-    },
-    state::{
-        Backup, Contents, Kind, LastRestore, MemberState, Membership, Observed, Ordinal, Origin, Phase, Record, Seed,
-        Source, Task, karmadactl, names,
     },
 };
 
@@ -114,7 +114,7 @@ fn require_own(backup: &Backup, record: &Record, seen: &Observed) -> Result<(), 
     let mut kept_keys = seen.of(Kind::Secret).filter(|secret| names::goes_with_the_data(secret.name())).map(Keys::from);
     let whose = match origin.filter(|origin| origin.id == contents.id) {
         _ if contents.id == record.id => return Ok(()),
-        Some(origin) if contents.id != karmadactl::id() || origin.snapshot == backup.snapshot => return Ok(()),
+        Some(origin) if contents.id != PlaneId::karmadactl() || origin.snapshot == backup.snapshot => return Ok(()),
         Some(_) if kept_keys.any(|keys| token_key(&keys) == token_key(&contents.keys)) => return Ok(()),
         Some(_) => "another install of karmadactl".to_owned(),
         None => format!("plane {}", contents.id),
@@ -240,7 +240,7 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
         (id, true) => format!("The keys of plane {id} stay in Secret ctl-keys-{id}, until a deleting deinit of the new plane."),
     }));
     // The install that it came from is stopped, here, and so has no clusters to fight over.
-    let moves = seen.find(Kind::Secret, karmadactl::KEYS).is_some_and(|keys| Keys::from(keys) == contents.keys);
+    let moves = seen.find(Kind::Secret, names::KARMADACTL_KEYS).is_some_and(|keys| Keys::from(keys) == contents.keys);
     if !moves && begun.is_none() {
         hold(&mut draft, contents);
     }

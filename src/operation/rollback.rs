@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::{Proposal, draft::Draft, rules};
 use crate::{
     failure::{Failure, Reason},
-    pki::Keys,
-    plan::{Goal, Intent, OnTrouble, health, versions},
+    format::{Keys, Phase, Record},
+    observed::{Kind, Observed},
+    reconcile::{Goal, Intent, OnTrouble, health, versions},
     spec::{
         Component, ETCD, Spec,
         skew::{self, Ran},
     },
-    state::{Kind, Observed, Phase, Record},
 };
 
 /// Whether this run can still see the plane, and is still the one that may change it.

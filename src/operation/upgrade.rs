@@ -7,10 +7,10 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    pki::Keys,
-    plan::{OnTrouble, health},
+    format::{Keys, Phase, Record},
+    observed::Observed,
+    reconcile::{OnTrouble, health},
     spec::{Release, Span, Spec, layer::differences},
-    state::{Observed, Phase, Record},
 };
 
 /// No pod restarts for these, and a plane that is down may need them changed before it can be mended.
@@ -41,7 +41,7 @@ pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft,
         }
         let keeps_scaled_down = spec.etcd.pvc_delete_policy.when_scaled == crate::spec::Retention::Retain;
         let is_surplus =
-            |claim: &str| crate::state::Ordinal::from_claim(claim).is_some_and(|ordinal| ordinal.0 >= spec.members());
+            |claim: &str| crate::format::Ordinal::from_claim(claim).is_some_and(|ordinal| ordinal.0 >= spec.members());
         record.doomed.retain(|_, doomed| !(keeps_scaled_down && is_surplus(&doomed.claim)));
     });
     let draft = Draft::new(Aim::Amend, "Change the plane's recorded settings, and restart nothing", opening);
@@ -138,8 +138,8 @@ pub(super) fn renew(validity: Option<Span>, context: &Context<'_>) -> Result<Dra
 mod tests {
     use super::*;
     use crate::{
+        format::{Ordinal, PlaneId},
         spec::{Profile, Version},
-        state::{Ordinal, PlaneId},
     };
 
     #[test]

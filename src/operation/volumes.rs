@@ -11,16 +11,14 @@ use super::{
 };
 use crate::{
     failure::{Failure, Reason},
-    plan::{
+    format::{Doomed, Maker, Ordinal, Phase, PlaneId, Record, Stamp, VolumeMove},
+    observed::{Claim, Observed, Volume, is_quorum},
+    reconcile::{
         Removal,
         fate::{self, Fate},
         health,
     },
     spec::{Retention, Span, Storage},
-    state::{
-        Claim, Doomed, Maker, Observed, Ordinal, Phase, PlaneId, Record, Stamp, Volume, VolumeMove, is_quorum,
-        karmadactl,
-    },
 };
 
 /// An unknown age never matches.
@@ -42,7 +40,7 @@ pub(super) fn prune(older_than: Option<Span>, record: &Record, seen: &Observed) 
     let is_unused = |claim: &Claim| claim.ordinal.is_none_or(|ordinal| !record.members.contains_key(&ordinal));
     let is_external = match record.spec() {
         Some(spec) => spec.storage() == Storage::External,
-        None => seen.keys().is_some_and(|keys| keys.body["data"].get(crate::pki::Keys::EXTERNAL_TRUST).is_some()),
+        None => seen.keys().is_some_and(|keys| keys.body["data"].get(crate::format::Keys::EXTERNAL_TRUST).is_some()),
     };
     let (phase, is_stopped) = (seen.record.as_ref().map(|record| record.phase), !seen.is_running());
     // The keys stay with data that is in an external etcd.
@@ -82,7 +80,8 @@ pub struct Planes<'a> {
 pub fn may_prune(volume: &Volume, older_than: Option<Span>, planes: &Planes<'_>, now: Timestamp) -> bool {
     let Some(stamp) = volume.stamp.as_ref().filter(|_| volume.released) else { return false };
     let is_its = |seen: &&Observed| {
-        seen.id.as_ref() == Some(&stamp.id) && (stamp.id != karmadactl::id() || seen.scope.namespace == stamp.namespace)
+        seen.id.as_ref() == Some(&stamp.id)
+            && (stamp.id != PlaneId::karmadactl() || seen.scope.namespace == stamp.namespace)
     };
     let is_needed = |seen: &Observed| match seen.record.as_ref().filter(|record| record.spec().is_some()) {
         Some(record) => {

@@ -3,14 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{
-    Authority, Keys, Pair, Subject,
+    Pair, Subject,
     credentials::{LOOPBACK, serving_hosts},
     kubeconfig,
 };
 use crate::{
     failure::Failure,
+    format::{Authority, Keys, Maker, names},
+    observed::Observed,
     spec::{Span, file},
-    state::{Maker, Observed, names},
 };
 
 const CONTEXT_PREFIX: &str = "ctl:";

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Authority, Keys, Pair, Subject, certificates, kubeconfig, secret_files};
+use super::{Pair, Subject, certificates, kubeconfig};
 use crate::{
+    format::{Authority, Keys, Ordinal, PlaneId, Record, names},
+    observed::{Manifest, Object, digest, secret_files},
     spec::{Component, ETCD, Grant, ServiceType, Span, Spec, Storage},
-    state::{Manifest, Object, Ordinal, PlaneId, Record, digest, names},
 };
 
 /// Every serving certificate has these, for tunnels.

@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{secret_files, x509::expiry};
+use super::x509::expiry;
 use crate::{
+    format::names,
+    observed::{Kind, Observed, secret_files},
     spec::Span,
-    state::{Kind, Observed, names},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

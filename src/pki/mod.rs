@@ -12,7 +12,7 @@ mod x509;
 pub use self::{
     credentials::Credentials,
     expiry::{Expiry, expiries},
-    keys::{Authority, Keys, Pair, Subject, secret_files},
+    keys::{Pair, Subject},
     kubeconfig::kubeconfig,
     x509::{certificates, hosts},
 };

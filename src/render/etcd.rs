@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Renderer, engine};
 use crate::{
+    format::{Life, Member, MemberState, Ordinal, PlaneId, names},
+    observed::Manifest,
     spec::{ETCD, Minor, Policy, Size, Storage, etcd_args},
-    state::{Life, Manifest, Member, MemberState, Ordinal, PlaneId, names},
 };
 
 pub const MOUNT: &str = "/var/lib/etcd";

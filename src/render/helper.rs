@@ -11,8 +11,9 @@ use super::{
     images,
 };
 use crate::{
+    format::{Life, Ordinal, PlaneId, Seed, Source, names},
+    observed::Manifest,
     spec::{ETCD, Settings},
-    state::{Life, Manifest, Ordinal, PlaneId, Seed, Source, names},
 };
 
 #[derive(Serialize)]

@@ -1,8 +1,7 @@
 //! Turns a spec into Kubernetes objects, through `templates/`.
 
 pub mod crds;
-#[cfg(test)]
-mod digests;
+
 mod engine;
 mod etcd;
 mod helper;
@@ -22,8 +21,9 @@ pub use self::{
     yaml::yaml,
 };
 use crate::{
+    format::{Ordinal, Record, names},
+    observed::{Manifest, digest},
     spec::{Component, ETCD, Spec, Storage, Tier},
-    state::{Manifest, Ordinal, Record, digest, names},
 };
 
 /// What the manifests depend on besides the spec.
@@ -156,5 +156,5 @@ impl Renderer<'_> {
 
 /// Stands for all that is set up inside a plane.
 pub fn setup_digest(objects: &[Value], crds: Option<&[u8]>) -> String {
-    digest(&json!([objects, crds.map(crate::state::sha256)]))
+    digest(&json!([objects, crds.map(crate::observed::sha256)]))
 }

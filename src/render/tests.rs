@@ -2,8 +2,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
+    format::{MemberState, PlaneId},
+    observed::Kind,
     spec::{Policy, Profile, Retention},
-    state::{Kind, MemberState, PlaneId},
 };
 
 fn site(native_retention: bool) -> Site {

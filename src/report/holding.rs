@@ -4,10 +4,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
+    format::{PlaneId, Reclaim, Uid},
+    observed::{Claim, Observed, Volume},
     operation::{Preview, Verb},
-    plan::fate::{self, Occasion},
+    reconcile::fate::{self, Occasion},
     spec::Size,
-    state::{Claim, Observed, PlaneId, Reclaim, Uid, Volume},
 };
 
 #[derive(Clone, Debug, Serialize)]

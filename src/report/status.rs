@@ -7,14 +7,15 @@ use serde::Serialize;
 
 use super::Holding;
 use crate::{
+    format::{Maker, MemberState, Phase, PlaneId, Record},
+    observed::{Alarm, Observed, Report},
     pki,
-    plan::{
+    reconcile::{
         fate,
         health::{self, Problem},
     },
     render::images,
     spec::{Policy, Profile, Size, Spec, Storage, Version},
-    state::{Alarm, Maker, MemberState, Observed, Phase, PlaneId, Record, Report},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -103,7 +104,7 @@ impl Status {
     pub fn of(seen: &Observed) -> Self {
         let problems: Vec<Problem> = health::problems(seen);
         let running: Option<&Record> = seen.record.as_ref().filter(|record| record.phase != Phase::Retained);
-        let member = |(ordinal, member): (&crate::state::Ordinal, &crate::state::Member)| -> MemberStatus {
+        let member = |(ordinal, member): (&crate::format::Ordinal, &crate::format::Member)| -> MemberStatus {
             let report: Option<&Report> = seen.etcd.reports.get(ordinal);
             MemberStatus {
                 name: ordinal.name(),

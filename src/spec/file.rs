@@ -4,11 +4,7 @@ use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StructureStyle};
 use serde::de::{self};
 use serde_json::{Value, json};
 
-use super::{
-    Spec,
-    layer::Layer,
-    {guided, schema::schema},
-};
+use super::{Spec, guided, layer::Layer, schema::schema};
 
 pub const API_VERSION: &str = "ctl.internal/v1";
 pub const KIND: &str = "Plane";

@@ -7,7 +7,7 @@ mod prompt;
 
 use std::{
     error::Error,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Write},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -161,7 +161,7 @@ impl Ui {
             to_stderr(&result);
             return code;
         }
-        match pour(&mut result.as_bytes()) {
+        match crate::world::files::pour(&mut result.as_bytes()) {
             // A reader that has seen enough is no failure.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 to_stderr(&format!("error: the result cannot be written: {error}\n"));
@@ -203,11 +203,6 @@ fn encode(reason: Value, mut value: Value, format: Format) -> String {
         Format::Json => format!("{value:#}\n").chars().map(escape).collect(),
         Format::Yaml => render::yaml(&value),
     }
-}
-
-pub fn pour(source: &mut impl Read) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    io::copy(source, &mut stdout).and_then(|_| stdout.flush())
 }
 
 /// Losing stderr must not stop a change halfway.

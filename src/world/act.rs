@@ -7,10 +7,10 @@ use crate::{
     engine::{Outcome, Setback},
     event::Event,
     failure::Failure,
-    host::{ApiError, Write, unless_stale},
-    pki::{Authority, Keys},
-    plan::{Action, InsideChange, Intent, Manner, Patch},
-    state::{Deed, Kind, Observed},
+    format::{Authority, Keys},
+    observed::{Deed, Kind, Observed},
+    reconcile::{Action, InsideChange, Intent, Manner, Patch},
+    world::host::{ApiError, Write, unless_stale},
 };
 
 impl From<ApiError> for Setback {

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    host::{Helper, Host},
-    state::Manifest,
+    observed::Manifest,
+    world::host::{Helper, Host},
 };
 
 /// A stream that is silent for this long is taken for cut.

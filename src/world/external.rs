@@ -7,17 +7,20 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Observer, chores::promptly};
 use crate::{
-    etcd::{Client, Identity},
     failure::Failure,
-    host::{Helper, Host},
+    format::{Keys, Record},
+    observed::{Manifest, Observed},
     operation::ExternalCheck,
-    pki::{Keys, Pair},
-    plan::{
+    pki::Pair,
+    reconcile::{
         Serving,
         prefix::{self, Expect},
     },
     spec::Spec,
-    state::{Manifest, Observed, Record},
+    world::{
+        etcd::{Client, Identity},
+        host::{Helper, Host},
+    },
 };
 
 /// Time for a mirror to pass on the last writes.

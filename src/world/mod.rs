@@ -1,8 +1,13 @@
 //! The real world: a host, the plane's etcd and API server, and the user's files.
 
 mod act;
+pub mod archive;
 mod chores;
+pub mod download;
+mod etcd;
 mod external;
+pub mod files;
+pub mod host;
 mod observer;
 mod preflight;
 pub mod snapshots;
@@ -16,15 +21,18 @@ use tokio::time::Instant;
 
 pub use self::observer::Observer;
 use crate::{
-    archive::Archive,
-    download::Wanted,
     engine::{Outcome, Read, World},
     event::Event,
     failure::Failure,
-    host::{Host, Lock, Write, diagnose, unless_stale},
+    format::{PlaneId, Scope},
+    observed::{Depth, Handle, Kind, Object, Observed, Questions, Survey},
     operation::Preflight,
-    plan::{Action, Intent},
-    state::{Depth, Handle, Kind, Object, Observed, PlaneId, Questions, Scope, Survey},
+    reconcile::{Action, Intent},
+    world::{
+        archive::Archive,
+        download::Wanted,
+        host::{Host, Lock, Write, diagnose, unless_stale},
+    },
 };
 
 /// How often to look at what no watch reports: etcd, the plane's API, volumes and the namespace.

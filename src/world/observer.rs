@@ -8,18 +8,18 @@ use tokio::time::Instant;
 
 use crate::{
     engine::Read,
-    etcd::{Client, Identity, Members},
     failure::Failure,
-    host::{
-        ApiError, Host, Mirror,
-        inside::{Expected, PlaneApi},
-        karmadactl, unless_forbidden,
-    },
-    pki::Keys,
-    plan::{Intent, prefix},
+    format::{Keys, Maker, Ordinal, PlaneId, Record, Scope, names},
+    observed::{Claim, Damage, Depth, EtcdView, Kind, Object, Observed, Volume},
+    reconcile::{Intent, prefix},
     spec::Profile,
-    state::{
-        Claim, Damage, Depth, EtcdView, Kind, Maker, Object, Observed, Ordinal, PlaneId, Record, Scope, Volume, names,
+    world::{
+        etcd::{Client, Identity, Members},
+        host::{
+            ApiError, Host, Mirror,
+            inside::{Expected, PlaneApi},
+            karmadactl, unless_forbidden,
+        },
     },
 };
 
@@ -192,7 +192,7 @@ impl Observer {
             .cloned()
             .collect();
         objects.extend(unlabelled);
-        Observed::new(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), objects)
+        crate::compat::karmadactl::observe(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), objects)
     }
 
     async fn read_namespace(&self) -> Result<Option<Option<Object>>, ApiError> {

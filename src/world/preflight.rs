@@ -3,10 +3,11 @@
 use super::{chores, external};
 use crate::{
     failure::{Failure, Reason},
-    host::{Helper, Host},
+    format::Scope,
+    observed::{Manifest, Trouble},
     operation::Preflight,
     render::NO_SPACE,
-    state::{Manifest, Scope, Trouble},
+    world::host::{Helper, Host},
 };
 
 pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Failure> {

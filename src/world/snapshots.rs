@@ -11,14 +11,17 @@ use super::{
     chores::{persist, promptly},
 };
 use crate::{
-    archive::{self, Archive, Writer},
-    etcd::Snapshot,
     event::Event,
     failure::{Failure, Reason},
-    host::{Helper, Host, tunnel::Tunnel},
-    plan::{self, Intent},
+    format::Destination,
+    observed::{Manifest, Observed},
+    reconcile::{self, Intent},
     render::Upload,
-    state::{Destination, Manifest, Observed},
+    world::{
+        archive::{self, Archive, Writer},
+        etcd::Snapshot,
+        host::{Helper, Host, tunnel::Tunnel},
+    },
 };
 
 /// Whose data a backup may hold.
@@ -48,7 +51,7 @@ pub(super) async fn try_to_back_up(
         promptly(host, client.roster()).await?;
     }
     let revision = promptly(host, client.status()).await?.header.revision.unsigned_abs();
-    let contents = plan::backup_contents(seen, revision, observer.joined(seen).await?)?;
+    let contents = reconcile::backup_contents(seen, revision, observer.joined(seen).await?)?;
     let mut snapshot: Snapshot = promptly(host, client.snapshot()).await?;
     let (mut done, total): (u64, u64) = (0, snapshot.size + archive::TRAILER);
     let mut writer: Writer = Writer::begin(to, &contents, total).await?;

@@ -2,13 +2,16 @@
 
 use super::Cluster;
 use crate::{
-    archive::{self, Archive},
-    engine::{self},
+    engine,
     failure::Failure,
-    files,
-    host::{self, inventory, karmadactl},
+    format::{BackupDir, Destination},
+    observed::{BackupFile, Depth, Observed, Questions, Survey},
     operation::deinit,
-    state::{BackupDir, BackupFile, Depth, Destination, Observed, Questions, Survey},
+    world::{
+        archive::{self, Archive},
+        files,
+        host::{self, inventory, karmadactl},
+    },
 };
 
 pub async fn take(cluster: &mut Cluster, seen: &Observed, questions: &Questions) -> Result<Survey, Failure> {

@@ -8,11 +8,12 @@ use serde_json::json;
 use super::{Session, list, options::Confirmation};
 use crate::{
     failure::Failure,
-    host::{Host, inventory},
+    format::PlaneId,
+    observed::{Observed, Volume},
     report::{Holding, Verdict},
     spec::{Profile, Span},
-    state::{Observed, PlaneId, Volume},
     ui::{Outcome, Page, pages},
+    world::host::{Host, inventory},
 };
 
 /// List, prune or recover the volumes that planes left

@@ -7,16 +7,16 @@ use super::Stock;
 use crate::{
     cli::{Session, change::Change, options::Confirmation},
     failure::Failure,
-    host::access,
+    observed::{Depth, Kind, Permission, Volume},
     operation::{
         Operation, Proposal,
         volumes::{self, Planes},
     },
     report::{self, Holding, Outliving, Verdict},
     spec::Span,
-    state::{Depth, Kind, Permission, Volume},
     ui::{Outcome, Page, Question, pages},
     words::count,
+    world::host::access,
 };
 
 pub async fn run(

@@ -6,9 +6,10 @@ use super::Stock;
 use crate::{
     cli::{Session, change::Change, options::Confirmation},
     failure::{Failure, Reason},
+    format::PlaneId,
+    observed::{Depth, Observed},
     operation::{Operation, volumes},
     report::{Holding, Verdict},
-    state::{Depth, Observed, PlaneId},
     ui::{Outcome, Page, pages},
 };
 

@@ -3,10 +3,11 @@
 use super::{Aim, Case, Draft, Operation};
 use crate::{
     failure::Failure,
+    format::{BackupDir, Destination, Task},
+    observed::{BackupFile, Observed, Survey},
     operation::Backups,
-    plan::health,
+    reconcile::health,
     spec::{Minor, Release, Spec, Storage},
-    state::{BackupDir, BackupFile, Destination, Observed, Survey, Task},
 };
 
 /// A restore needs none, having one.

@@ -3,10 +3,11 @@
 use super::{Aim, Case, Consent, Draft, Operation};
 use crate::{
     failure::{Failure, Reason},
+    format::{Record, Source, Task},
+    observed::{Observed, Survey},
     operation::diff::restarts_etcd,
-    plan::{fate, health, prefix::Expect},
+    reconcile::{fate, health, prefix::Expect},
     spec::{Spec, Storage, skew},
-    state::{Observed, Record, Source, Survey, Task},
 };
 
 pub fn retain_set_by_hand_stays(draft: &mut Draft, case: &Case) -> Result<(), Failure> {

@@ -3,9 +3,10 @@
 use super::{Aim, Case, Draft, Operation};
 use crate::{
     failure::{Failure, Reason},
-    pki::{self, Authority, Keys},
+    format::{Authority, Keys},
+    observed::{Claim, Survey},
+    pki,
     spec::{Storage, Version},
-    state::{Claim, Survey},
 };
 
 const EXTERNAL_FILES: [(&str, &str); 3] = [

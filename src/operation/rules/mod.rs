@@ -14,10 +14,11 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    plan::{self, Goal, Intent, Removal, Serving, Step},
+    format::{Destination, Record},
+    observed::{Observed, Questions, Survey},
+    reconcile::{self, Goal, Intent, Removal, Serving, Step},
     render::Site,
     spec::Retention,
-    state::{Destination, Observed, Questions, Record, Survey},
 };
 
 /// A rule refuses a draft, or makes it safe.
@@ -200,7 +201,7 @@ impl Checked {
             let start = draft
                 .backup_spec
                 .as_ref()
-                .map(|_| Serving { on_trouble: plan::OnTrouble::KeepWaiting, ..serving.clone() });
+                .map(|_| Serving { on_trouble: reconcile::OnTrouble::KeepWaiting, ..serving.clone() });
             intent(Goal::Backup { to, start }, &Record { target: draft.backup_spec.clone(), ..draft.opening.clone() })
         });
         let goal = match &draft.aim {
@@ -223,5 +224,5 @@ fn is_reached(intent: &Intent, seen: &Observed) -> bool {
     if matches!(intent.goal, Goal::Serve(_)) && settled.task.is_none() && settled.doomed.is_empty() {
         settled.settle();
     }
-    intent.stores_record() && seen.record.as_ref() == Some(&settled) && plan::next(intent, seen) == Step::Done
+    intent.stores_record() && seen.record.as_ref() == Some(&settled) && reconcile::next(intent, seen) == Step::Done
 }

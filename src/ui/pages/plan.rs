@@ -4,10 +4,10 @@ use console::Style;
 use serde_json::Value;
 
 use super::{cell, verb};
-use crate::ui::Page;
 use crate::{
-    host::Host,
     operation::{ClaimPlan, Deleter, Preview},
+    ui::Page,
+    world::host::Host,
 };
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";

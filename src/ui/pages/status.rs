@@ -5,12 +5,12 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 
 use super::{cell, holdings, roughly};
-use crate::ui::Page;
 use crate::{
-    host::Host,
+    format::{Maker, MemberState},
     pki::Expiry,
     report::{Status, Summary},
-    state::{Maker, MemberState},
+    ui::Page,
+    world::host::Host,
 };
 
 fn expiry(when: Timestamp, now: Timestamp) -> String {

@@ -6,13 +6,14 @@ use console::Style;
 use jiff::Timestamp;
 
 use super::{cell, plan::place, roughly, verb};
-use crate::ui::Page;
 use crate::{
-    host::Host,
+    format::{Maker, PlaneId, Reclaim, Scope},
+    observed::{Kind, Observed, Volume},
     operation::{Preview, Verb},
     report::{Holding, Outliving, Usage},
-    state::{Kind, Maker, Observed, PlaneId, Reclaim, Scope, Volume},
+    ui::Page,
     words::{count, quoted},
+    world::host::Host,
 };
 
 /// Released volumes have long names, and so a table of their own.

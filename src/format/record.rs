@@ -1,0 +1,332 @@
+//! The record: what the host keeps about a plane that cannot be observed. A stored format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use serde_with::skip_serializing_none;
+
+use super::{History, Ordinal, Origin, PlaneId, Seed, Stamp, Task, Uid, VolumeMove, names, stored};
+use crate::{
+    failure::Failure,
+    spec::{Component, ServiceType, Spec, skew::Ran},
+};
+
+const NEWEST_FORMAT: u64 = 2;
+const KEY: &str = "record.json";
+const HISTORY_KEY: &str = "history.json";
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// 1 in memory. What is written follows from the fields in use.
+    pub format: u64,
+    pub id: PlaneId,
+    pub maker: Maker,
+    pub phase: Phase,
+    /// The last spec that served.
+    pub applied: Option<Spec>,
+    /// The spec being moved to.
+    pub target: Option<Spec>,
+    pub ran: Ran,
+    pub assigned: Assigned,
+    pub cluster_id: Option<String>,
+    pub last_life: Life,
+    /// The life of the first members. An install that is corrected to another size starts a new one.
+    pub founded: Life,
+    /// The revision that the last restore or recovery started from. The next must start above it.
+    pub revision_floor: u64,
+    pub members: BTreeMap<Ordinal, Member>,
+    /// Raised to have every certificate issued anew.
+    pub certificate_generation: u32,
+    /// The claims whose destruction was confirmed and is not yet verified.
+    pub doomed: BTreeMap<Uid, Doomed>,
+    /// The controllers that act on member clusters stay stopped until the user says otherwise.
+    pub held: bool,
+    pub task: Option<Task>,
+    pub origin: Option<Origin>,
+    /// A retained plane whose claims and keys this one has yet to take into its care.
+    pub predecessor: Option<Box<Record>>,
+    /// Format 2. Whichever command comes next finishes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volume_moves: Vec<VolumeMove>,
+    /// Format 2. The pods that run now serve other data than the members', and must all stop first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_restart: bool,
+    #[serde(skip)]
+    pub history: History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    Installing,
+    Ready,
+    Changing,
+    Retaining,
+    Retained,
+    Purging,
+}
+
+/// Who laid the data out. `ctl` can remove and back up what karmadactl made, but not serve it in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Maker {
+    #[default]
+    Ctl,
+    Karmadactl,
+}
+
+/// What the host chose, kept so that a plane comes back at the same address.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assigned {
+    pub node_port: Option<u16>,
+    pub address: Option<String>,
+    pub cluster_ip: Option<String>,
+}
+
+/// A data folder's name. Every start from nothing takes the next one, so nothing is wiped in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Life(pub u32);
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub state: MemberState,
+    pub life: Life,
+    /// The UID of what holds its data: its claim, or with emptyDir its pod.
+    pub store: Option<Uid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MemberState {
+    /// One of the first members, not yet seen to serve.
+    Founding,
+    /// Added as a learner.
+    Joining,
+    Voting,
+    /// To be removed from etcd.
+    Leaving,
+    /// Not in etcd, and without a configuration, so its pod cannot start.
+    Vacant,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doomed {
+    pub claim: String,
+    pub volume: Option<String>,
+}
+
+impl Record {
+    pub fn new(id: PlaneId) -> Self {
+        Self {
+            format: 1,
+            id,
+            phase: Phase::Installing,
+            applied: None,
+            target: None,
+            ran: Ran::default(),
+            assigned: Assigned::default(),
+            cluster_id: None,
+            last_life: Life::default(),
+            members: BTreeMap::new(),
+            certificate_generation: 0,
+            doomed: BTreeMap::new(),
+            founded: Life::default(),
+            revision_floor: 0,
+            maker: Maker::Ctl,
+            held: false,
+            task: None,
+            origin: None,
+            predecessor: None,
+            volume_moves: Vec::new(),
+            needs_restart: false,
+            history: History::default(),
+        }
+    }
+
+    /// One that is not JSON counts as missing, so that `deinit` works from any state.
+    pub fn parse(data: &Value, label: Option<PlaneId>, namespace: &str) -> Result<Option<Self>, Failure> {
+        let what = format!("the record in namespace {namespace}");
+        let text = |key: &str| data[key].as_str().unwrap_or_default().as_bytes();
+        let Some(record) = stored::read::<Self>(text(KEY), NEWEST_FORMAT, &what)? else { return Ok(None) };
+        if label.as_ref() != Some(&record.id) {
+            return Err(stored::not_understood(&what, &format!("it is of plane {}, and its label is not", record.id)));
+        }
+        let history = stored::read(text(HISTORY_KEY), NEWEST_FORMAT, &what)?.unwrap_or_default();
+        Ok(Some(Self { format: 1, history, ..record }))
+    }
+
+    /// The oldest format that holds all of it. A release that knows only format 1 would drop the rest.
+    fn oldest_format(&self) -> u64 {
+        if self.volume_moves.is_empty() && !self.needs_restart { 1 } else { 2 }
+    }
+
+    pub fn to_object(&self) -> Value {
+        let mut data = json!({KEY: format!("{:#}\n", json!(Self { format: self.oldest_format(), ..self.clone() }))});
+        if self.history != History::default() {
+            data[HISTORY_KEY] = json!(format!("{:#}\n", json!(self.history)));
+        }
+        let metadata = json!({"name": names::RECORD, "labels": self.id.labels("record")});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    }
+
+    /// The spec that the plane has, or is on its way to.
+    pub fn spec(&self) -> Option<&Spec> {
+        self.target.as_ref().or(self.applied.as_ref())
+    }
+
+    /// The spec that last served, or before any has the first one.
+    pub fn present_spec(&self) -> Option<&Spec> {
+        self.applied.as_ref().or(self.target.as_ref())
+    }
+
+    /// Whether the plane has served, and has not been stopped since.
+    pub fn is_installed(&self) -> bool {
+        matches!(self.phase, Phase::Ready | Phase::Changing)
+    }
+
+    /// Where clients outside the host reach the plane, if they can.
+    pub fn outside_url(&self) -> Option<String> {
+        let spec: &Spec = self.spec()?;
+        let assigned: Option<&String> =
+            self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let address: &String = spec.service.advertise_address.as_ref().or(assigned)?;
+        let port: u16 = match spec.service.kind {
+            ServiceType::NodePort => self.assigned.node_port?,
+            ServiceType::ClusterIp | ServiceType::LoadBalancer => spec.service_port(),
+        };
+        Some(if address.contains(':') {
+            format!("https://[{address}]:{port}")
+        } else {
+            format!("https://{address}:{port}")
+        })
+    }
+
+    /// The node port to ask the host for: the chosen one, or the one that it assigned before.
+    pub fn node_port(&self) -> Option<u16> {
+        let service = self.spec().map(|spec| &spec.service).filter(|service| service.kind == ServiceType::NodePort)?;
+        service.port.number().or(self.assigned.node_port)
+    }
+
+    pub fn replicas(&self, spec: &Spec, component: &Component) -> u32 {
+        if self.held && component.reaches_out { 0 } else { spec.components.of(component).replicas }
+    }
+
+    /// Whether clients may have written to the plane.
+    pub fn has_served(&self) -> bool {
+        self.applied.is_some() || self.ran.kubernetes.is_some()
+    }
+
+    /// Whether the plane is about to use an external etcd for the first time.
+    pub fn enters_external_etcd(&self) -> bool {
+        self.target.as_ref().is_some_and(|spec| spec.etcd.external.is_some())
+            && (!self.has_served() || !self.members.is_empty())
+    }
+
+    /// Protection holds until its removal has been applied.
+    pub fn is_protected(&self) -> bool {
+        self.applied.iter().chain(&self.target).any(|spec| spec.protect)
+    }
+
+    pub fn next_life(&mut self) -> Life {
+        self.last_life.0 += 1;
+        self.last_life
+    }
+
+    pub fn in_state(&self, state: MemberState) -> impl Iterator<Item = Ordinal> {
+        self.members.iter().filter(move |(_, member)| member.state == state).map(|(ordinal, _)| *ordinal)
+    }
+
+    /// The size of the StatefulSet, which has no gaps.
+    pub fn set_size(&self) -> u32 {
+        self.members.keys().next_back().map_or(0, |last| last.0 + 1)
+    }
+
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
+        let mut changed: Self = self.clone();
+        change(&mut changed);
+        changed
+    }
+
+    pub fn set_state(&mut self, ordinal: Ordinal, state: MemberState) {
+        self.members.entry(ordinal).and_modify(|member| member.state = state);
+    }
+
+    /// Makes a member a voter whose data is in `store`.
+    pub fn admit(&mut self, ordinal: Ordinal, store: Option<Uid>) {
+        self.members
+            .entry(ordinal)
+            .and_modify(|member| *member = Member { state: MemberState::Voting, life: member.life, store });
+    }
+
+    /// Makes `count` members the founders of a new, empty cluster.
+    pub fn found(&mut self, count: u32) {
+        let life: Life = self.next_life();
+        self.members = Ordinal::first(count)
+            .map(|ordinal| (ordinal, Member { state: MemberState::Founding, life, store: None }))
+            .collect();
+        (self.cluster_id, self.founded) = (None, life);
+    }
+
+    /// The target has been reached.
+    pub fn settle(&mut self) {
+        self.phase = Phase::Ready;
+        self.applied = self.target.take().or(self.applied.take());
+        self.doomed.clear();
+        self.task = None;
+    }
+
+    pub fn seed(&self) -> Option<&Seed> {
+        match &self.task {
+            Some(Task::Seed(seed)) => Some(seed),
+            _ => None,
+        }
+    }
+
+    /// Whether the plane was stopped on purpose, with its data kept.
+    pub fn is_retained(&self) -> bool {
+        matches!(self.phase, Phase::Retaining | Phase::Retained)
+    }
+
+    /// Those of `volume_moves`, and that of `etcd replace --keep-pvc`.
+    pub fn moves(&self) -> impl Iterator<Item = &VolumeMove> {
+        let detach = match &self.task {
+            Some(Task::Replace { aside, .. }) => aside.as_ref(),
+            Some(Task::Seed(_) | Task::Backup { .. }) | None => None,
+        };
+        self.volume_moves.iter().chain(detach)
+    }
+
+    /// Whether `stamp` describes the present data of the member at `ordinal`.
+    pub fn matches(&self, ordinal: Ordinal, stamp: &Stamp) -> bool {
+        (&stamp.id, stamp.ordinal, &stamp.cluster_id) == (&self.id, ordinal, &self.cluster_id)
+            && self.members.get(&ordinal).is_some_and(|member| member.life == stamp.life())
+    }
+
+    /// The last two data folders, and the one from before the last restore's first run.
+    pub fn lives_to_keep(&self, stamp: &Stamp) -> Vec<Life> {
+        let restored = self.history.last_restore.as_ref().map(|restore| restore.first);
+        let replaced = stamp.lives.iter().filter(|life| Some(**life) < restored).max();
+        let last_two = &stamp.lives[stamp.lives.len().saturating_sub(2)..];
+        stamp.lives.iter().filter(|life| last_two.contains(life) || Some(*life) == replaced).copied().collect()
+    }
+}
+
+impl PlaneId {
+    pub fn labels(&self, component: &str) -> Value {
+        json!({names::MANAGED_BY: names::MANAGER, names::COMPONENT: component, names::PLANE_ID: self})
+    }
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

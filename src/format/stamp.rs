@@ -1,0 +1,39 @@
+//! What a claim and its volume say of themselves: all there is once the record or the namespace is gone.
+//! A stored format.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Life, Ordinal, PlaneId};
+use crate::spec::{Profile, skew::Ran};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stamp {
+    pub format: u32,
+    pub id: PlaneId,
+    pub namespace: String,
+    pub ordinal: Ordinal,
+    /// The data folders on the volume, oldest first.
+    pub lives: Vec<Life>,
+    /// Whether the last of them is a member's data, and not that of one that was retired.
+    pub current: bool,
+    pub members: u32,
+    pub cluster_id: Option<String>,
+    pub ran: Ran,
+    pub protected: bool,
+    pub profile: Profile,
+    pub service_cidr: IpNet,
+    pub token_issuer: String,
+    pub key_prefix: String,
+}
+
+impl Stamp {
+    pub const FORMAT: u32 = 1;
+
+    pub fn life(&self) -> Life {
+        self.lives.last().copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,123 @@
+//! Claims and their volumes.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::{Handle, Object};
+use crate::{
+    failure::Failure,
+    format::{Ordinal, PlaneId, Reclaim, Stamp, Uid, names},
+    spec::Size,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub handle: Handle,
+    /// `None` for a claim that was set aside under another name.
+    pub ordinal: Option<Ordinal>,
+    pub owners: Vec<OwnerReference>,
+    pub finalizers: Vec<String>,
+    pub terminating: bool,
+    pub bound: bool,
+    pub volume: Option<String>,
+    pub size: Option<Size>,
+    pub class: Option<String>,
+    pub stamp: Option<Stamp>,
+    pub created: Option<Timestamp>,
+    pub unused_since: Option<Timestamp>,
+}
+
+impl From<&Object> for Claim {
+    fn from(object: &Object) -> Self {
+        Self {
+            handle: object.handle(),
+            ordinal: Ordinal::from_claim(object.name()),
+            owners: object.owners().to_vec(),
+            finalizers: object.finalizers().to_vec(),
+            terminating: object.is_terminating(),
+            bound: object.text("/status/phase") == Some("Bound"),
+            volume: object.part("/spec/volumeName"),
+            size: object.part("/spec/resources/requests/storage"),
+            class: object.part("/spec/storageClassName"),
+            stamp: Stamp::read(object).ok().flatten(),
+            created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
+            unused_since: unused_since(object),
+        }
+    }
+}
+
+fn unused_since(object: &Object) -> Option<Timestamp> {
+    object.annotation(names::UNUSED_SINCE)?.parse().ok()
+}
+
+/// The references that the StatefulSet controller sets, which have the garbage collector delete a claim.
+fn is_retention_owner(owner: &OwnerReference) -> bool {
+    match (owner.api_version.as_str(), owner.kind.as_str()) {
+        ("apps/v1", "StatefulSet") => owner.name == names::ETCD_SET,
+        ("v1", "Pod") => Ordinal::from_name(&owner.name).is_some(),
+        _ => false,
+    }
+}
+
+impl Claim {
+    pub fn name(&self) -> &str {
+        &self.handle.name
+    }
+
+    pub fn uid(&self) -> &Uid {
+        &self.handle.uid
+    }
+
+    pub fn is_collectable(&self) -> bool {
+        self.owners.iter().any(is_retention_owner)
+    }
+
+    pub fn is_owned_by(&self, uid: &Uid) -> bool {
+        self.owners.iter().any(|owner| owner.uid == uid.0)
+    }
+
+    pub fn foreign_owners(&self) -> impl Iterator<Item = &OwnerReference> {
+        self.owners.iter().filter(|owner| !is_retention_owner(owner))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    pub handle: Handle,
+    pub reclaim: Reclaim,
+    pub stamp: Option<Stamp>,
+    pub unused_since: Option<Timestamp>,
+    /// When it was last bound or released. Hosts say so from 1.29 on.
+    pub phase_since: Option<Timestamp>,
+    /// The UID of the claim that it is or was bound to.
+    pub claim: Option<Uid>,
+    pub released: bool,
+    pub size: Option<Size>,
+    pub class: Option<String>,
+    pub failure: Option<String>,
+    /// The plane that its label names.
+    pub plane: Option<PlaneId>,
+    /// Why its stamp is not understood. No command judges such a volume.
+    pub unreadable: Option<Failure>,
+}
+
+impl From<&Object> for Volume {
+    fn from(object: &Object) -> Self {
+        let deletes: bool = object.text("/spec/persistentVolumeReclaimPolicy") == Some("Delete");
+        let failed: bool = object.text("/status/phase") == Some("Failed");
+        Self {
+            handle: object.handle(),
+            reclaim: if deletes { Reclaim::Delete } else { Reclaim::Retain },
+            stamp: Stamp::read(object).ok().flatten(),
+            unused_since: unused_since(object),
+            claim: object.part("/spec/claimRef/uid"),
+            phase_since: object.part("/status/lastPhaseTransitionTime"),
+            released: failed || object.text("/status/phase") == Some("Released"),
+            size: object.part("/spec/capacity/storage"),
+            class: object.part("/spec/storageClassName"),
+            failure: failed.then(|| object.part("/status/message")),
+            plane: object.plane(),
+            unreadable: Stamp::read(object).err(),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What etcd and the plane's API server say of themselves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::{
+    format::Ordinal,
+    spec::{Proof, Version},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemberId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Alarm {
+    NoSpace,
+    Corrupt,
+}
+
+/// One member's answer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub cluster_id: String,
+    pub id: MemberId,
+    pub leads: bool,
+    /// It served a read that needs a quorum.
+    pub healthy: bool,
+    pub version: Option<Version>,
+    pub size: u64,
+    pub size_in_use: u64,
+    pub alarms: BTreeSet<Alarm>,
+    /// The certificate that it presented.
+    pub certificate: Vec<u8>,
+}
+
+/// One entry of etcd's member list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    pub id: MemberId,
+    pub ordinal: Option<Ordinal>,
+    pub started: bool,
+    pub learner: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EtcdView {
+    pub reports: BTreeMap<Ordinal, Report>,
+    /// Why a running member gave no report.
+    pub silent: BTreeMap<Ordinal, String>,
+    /// The membership, as a quorum confirmed it.
+    pub roster: Option<Vec<Peer>>,
+}
+
+impl EtcdView {
+    pub fn is_healthy(&self, ordinal: Ordinal) -> bool {
+        self.reports.get(&ordinal).is_some_and(|report| report.healthy)
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.roster.is_some()
+    }
+
+    pub fn leader(&self) -> Option<Ordinal> {
+        self.reports.iter().find(|(_, report)| report.leads).map(|(ordinal, _)| *ordinal)
+    }
+
+    pub fn peer(&self, ordinal: Ordinal) -> Option<&Peer> {
+        self.roster.iter().flatten().find(|peer| peer.ordinal == Some(ordinal))
+    }
+
+    pub fn alarms(&self) -> BTreeSet<Alarm> {
+        self.reports.values().flat_map(|report| report.alarms.iter().copied()).collect()
+    }
+}
+
+/// Seen through a tunnel to an API server that says it is ready.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inside {
+    /// The digest of the set-up that was last applied in full.
+    pub setup: Option<String>,
+    /// Controllers' Leases by name.
+    pub leases: BTreeMap<String, Leadership>,
+    /// The profile's proofs that fail, each with the plane's answer.
+    pub lacking: Vec<(&'static Proof, String)>,
+    pub damage: Damage,
+}
+
+/// What someone has deleted or changed inside the plane, of all that `ctl` relies on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Damage {
+    /// Objects of the set-up.
+    pub missing: Vec<String>,
+    /// Those who lack the rights that they should have.
+    pub denied: Vec<&'static str>,
+    /// The keys of ConfigMap extension-apiserver-authentication that trust another authority, each with
+    /// the bundle that it should hold.
+    pub foreign_trust: BTreeMap<&'static str, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Leadership {
+    /// The pod that holds the Lease.
+    pub holder: String,
+    pub version: String,
+}
+
+/// Whether `some` of a cluster's `voters` are enough for it to work.
+pub fn is_quorum(some: usize, voters: usize) -> bool {
+    some > voters / 2
+}

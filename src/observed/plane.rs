@@ -1,0 +1,291 @@
+//! One look at a plane.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{Claim, EtcdView, Inside, Kind, Object, Pod, Volume};
+use crate::{
+    failure::Failure,
+    format::{Maker, MemberState, Ordinal, Phase, PlaneId, Record, Scope, Stamp, Uid, names},
+    spec::{Milestone, Profile, Spec, Storage},
+};
+
+#[derive(Clone, Default)]
+pub struct Observed {
+    pub scope: Scope,
+    pub now: Timestamp,
+    pub id: Option<PlaneId>,
+    /// Everything with the plane's identity label, and nothing else.
+    pub objects: Vec<Object>,
+    /// Objects with the label of another plane.
+    pub others: Vec<Object>,
+    pub record: Option<Record>,
+    pub claims: Vec<Claim>,
+    pub pods: Vec<Pod>,
+    /// Claims with a member's name and without the label. The StatefulSet goes by name alone.
+    pub lookalikes: Vec<Claim>,
+    /// The volumes of present and doomed claims. `None` if the user may not read volumes.
+    pub volumes: Option<Vec<Volume>>,
+    pub namespace: Option<Object>,
+    /// Known not to exist, as opposed to hidden from the user.
+    pub namespace_is_absent: bool,
+    pub etcd: EtcdView,
+    /// Why not, if no API server answers.
+    pub inside: Option<Result<Inside, String>>,
+    /// A first API server says that it is ready, and the kubelet has yet to notice.
+    pub nearly_ready: bool,
+    pub deeds: BTreeSet<Deed>,
+}
+
+/// How much of a plane to observe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Only the volumes that were asked for, which are in no namespace.
+    Volumes,
+    /// The host's objects.
+    Host,
+    /// Also what etcd and the API server say.
+    Plane,
+}
+
+/// What this run has done that leaves nothing to observe. Each is safe to do again in the next run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Deed {
+    Applied(Kind, String),
+    /// A wait that the outcome does not depend on ran out of patience.
+    GaveUp(String),
+    /// The user may not edit volumes.
+    DeniedVolumes,
+    DeniedRevisions,
+    Planted,
+    /// The claim's old data folders are gone.
+    Tidied(Uid),
+    /// Old data folders could not be removed. They cost space, and nothing else.
+    LeftUntidy,
+    /// With the SHA-256 of the snapshot.
+    BackedUp(String),
+    SetUp,
+    RestartedApiServer,
+    ReadRestoredData,
+    /// The external etcd holds what the plane's own does.
+    Compared,
+    MarkedPrefix,
+    Compacted,
+    Defragmented(Ordinal),
+}
+
+impl Observed {
+    /// Sorts the labelled objects of a namespace. Without `id`, the plane is that of the most telling object.
+    pub fn new(scope: Scope, now: Timestamp, id: Option<PlaneId>, objects: Vec<Object>) -> Result<Self, Failure> {
+        let rank = |object: &&Object| -> [bool; 4] {
+            let is_claim: bool = object.kind == Kind::Claim;
+            [
+                object.is(Kind::ConfigMap, names::RECORD),
+                object.kind == Kind::StatefulSet,
+                object.is(Kind::Secret, names::KEYS),
+                is_claim,
+            ]
+        };
+        let id: Option<PlaneId> = id.or_else(|| objects.iter().max_by_key(rank)?.plane());
+        let (objects, others): (Vec<Object>, Vec<Object>) =
+            objects.into_iter().partition(|object| object.plane() == id);
+        let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
+        let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
+        of(Kind::Claim).try_for_each(|claim| Stamp::read(claim).map(drop))?;
+        let seen = Self {
+            record: stored.map(Record::read).transpose()?.flatten(),
+            claims: of(Kind::Claim).map(Claim::from).collect(),
+            pods: of(Kind::Pod).map(Pod::from).collect(),
+            scope,
+            now,
+            id,
+            objects,
+            others,
+            ..Self::default()
+        };
+        Ok(seen)
+    }
+
+    pub fn set_volumes(&mut self, volumes: Option<Vec<Volume>>) -> Result<(), Failure> {
+        self.volumes = volumes;
+        self.volumes.iter().flatten().find_map(|volume| volume.unreadable.clone()).map_or(Ok(()), Err)
+    }
+
+    /// The namespace as a plane that is yet to come sees it: whatever is there belongs to others.
+    pub fn as_new_plane(&self, id: &PlaneId) -> Self {
+        let members_claims = self.claims.iter().filter(|claim| claim.ordinal.is_some());
+        Self {
+            id: Some(id.clone()),
+            objects: Vec::new(),
+            others: [&self.objects[..], &self.others[..]].concat(),
+            record: None,
+            claims: Vec::new(),
+            pods: Vec::new(),
+            lookalikes: members_claims.chain(&self.lookalikes).cloned().collect(),
+            volumes: self.volumes.as_ref().map(|_| Vec::new()),
+            ..self.clone()
+        }
+    }
+
+    /// The record, or else as much of it as the claims can tell.
+    pub fn best_record(&self) -> Option<Record> {
+        let id = self.id.as_ref()?;
+        let is_telling = |record: &&Record| record.spec().is_some() || record.phase == Phase::Purging;
+        let stored = self.record.as_ref();
+        let rebuilt = || Stamp::rebuild_record(id, &self.claims);
+        stored
+            .filter(is_telling)
+            .cloned()
+            .or_else(rebuilt)
+            .or(stored.cloned())
+            .or_else(|| Some(Record::new(id.clone())))
+    }
+
+    pub fn maker(&self) -> Maker {
+        self.record.as_ref().map(|record| record.maker).unwrap_or_default()
+    }
+
+    pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |object| object.kind == kind)
+    }
+
+    pub fn find(&self, kind: Kind, name: &str) -> Option<&Object> {
+        self.objects.iter().find(|object| object.is(kind, name))
+    }
+
+    pub fn set(&self) -> Option<&Object> {
+        self.find(Kind::StatefulSet, names::ETCD_SET)
+    }
+
+    /// The folder on a node that holds etcd's data, if that is where it is.
+    pub fn host_path(&self) -> Option<&str> {
+        self.set()?.items("/spec/template/spec/volumes").iter().find_map(|volume| volume["hostPath"]["path"].as_str())
+    }
+
+    pub fn keys(&self) -> Option<&Object> {
+        self.find(Kind::Secret, if self.maker() == Maker::Karmadactl { names::KARMADACTL_KEYS } else { names::KEYS })
+    }
+
+    /// Whichever plane's it is: a namespace has room for one.
+    pub fn stored_record(&self) -> Option<&Object> {
+        self.objects.iter().chain(&self.others).find(|object| object.is(Kind::ConfigMap, names::RECORD))
+    }
+
+    pub fn claim(&self, ordinal: Ordinal) -> Option<&Claim> {
+        self.claims.iter().find(|claim| claim.ordinal == Some(ordinal))
+    }
+
+    pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
+        self.volume(claim.volume.as_ref()?)
+    }
+
+    pub fn volume(&self, name: &str) -> Option<&Volume> {
+        self.volumes.iter().flatten().find(|volume| volume.handle.name == name)
+    }
+
+    pub fn spec(&self) -> Option<&Spec> {
+        self.record.as_ref()?.spec()
+    }
+
+    /// Where clients reach the plane, unless only its data is left.
+    pub fn address(&self) -> Option<String> {
+        let record: &Record = self.record.as_ref().filter(|record| record.phase != Phase::Retained)?;
+        record.outside_url().or_else(|| Some(record.spec()?.inside_url(&self.scope.namespace)))
+    }
+
+    /// Whether any of the plane's workloads or pods exist.
+    pub fn is_running(&self) -> bool {
+        self.objects.iter().any(|object| matches!(object.kind, Kind::Deployment | Kind::StatefulSet | Kind::Pod))
+    }
+
+    pub fn member_pod(&self, ordinal: Ordinal) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.ordinal == Some(ordinal))
+    }
+
+    /// The members that can answer. A founder takes connections long before it does, and would hold up every look.
+    pub fn askable_members(&self) -> impl Iterator<Item = (Ordinal, &Pod)> {
+        let is_founder = |ordinal: Ordinal| -> bool {
+            self.record.iter().any(|record| record.in_state(MemberState::Founding).any(|founder| founder == ordinal))
+        };
+        let running = self.pods.iter().filter(|pod| pod.is_up());
+        running
+            .filter_map(|pod| Some((pod.ordinal?, pod)))
+            .filter(move |(ordinal, pod)| pod.ready || !is_founder(*ordinal))
+    }
+
+    /// The profile, if an API server can answer. Without its etcd one stays ready for a while, and hangs.
+    pub fn askable_plane(&self) -> Option<Profile> {
+        let spec: &Spec = self.spec().filter(|_| self.maker() == Maker::Ctl)?;
+        let has_store: bool = spec.members() == 0 || self.askable_members().next().is_some();
+        (has_store && self.pods_of(spec.profile.api_server().name).any(|pod| pod.ready)).then_some(spec.profile)
+    }
+
+    /// The profile, if components wait to be launched until an API server that is starting is ready.
+    pub fn starting_plane(&self) -> Option<Profile> {
+        let profile: Profile = self.spec().filter(|_| self.maker() == Maker::Ctl)?.profile;
+        let servers = || self.pods_of(profile.api_server().name);
+        let is_awaited: bool = profile.deployments().any(|component| {
+            component.starts_after == Milestone::ApiServer && self.find(Kind::Deployment, component.name).is_none()
+        });
+        (is_awaited && servers().any(|pod| pod.is_up()) && !servers().any(|pod| pod.ready)).then_some(profile)
+    }
+
+    pub fn pods_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().filter(move |pod| pod.component == component)
+    }
+
+    /// What holds the data of the member at `ordinal` now.
+    pub fn store(&self, ordinal: Ordinal, storage: Storage) -> Option<&Uid> {
+        match storage {
+            Storage::EmptyDir => self.member_pod(ordinal).map(|pod| &pod.handle.uid),
+            Storage::Claims | Storage::External => self.claim(ordinal).map(Claim::uid),
+        }
+    }
+
+    /// Voters whose claim, or emptyDir pod, has another UID than the one that held their data.
+    fn displaced_members(&self, record: &Record) -> Vec<Ordinal> {
+        let storage = record.present_spec().map_or(Storage::Claims, Spec::storage);
+        let is_displaced = |ordinal: &Ordinal| {
+            let recorded = record.members.get(ordinal).and_then(|member| member.store.as_ref());
+            let is_moving = record.volume_moves.iter().any(|moving| moving.member() == Some(*ordinal));
+            record.maker == Maker::Ctl
+                && !is_moving
+                && (recorded.is_none() || recorded != self.store(*ordinal, storage))
+        };
+        record.in_state(MemberState::Voting).filter(is_displaced).collect()
+    }
+
+    /// Voters whose claim came back from a backup of the host, and has yet to be adopted.
+    pub fn returned_members(&self, record: &Record) -> Vec<Ordinal> {
+        let has_returned = |ordinal: &Ordinal| {
+            self.claim(*ordinal).is_some_and(|claim| {
+                let mut stamps =
+                    claim.stamp.iter().chain(self.volume_of(claim).and_then(|volume| volume.stamp.as_ref()));
+                stamps.any(|stamp| record.matches(*ordinal, stamp)) || self.is_in_cluster(*ordinal, record)
+            })
+        };
+        self.displaced_members(record).into_iter().filter(has_returned).collect()
+    }
+
+    /// Whether the member serves, as part of the etcd cluster that the record names.
+    pub fn is_in_cluster(&self, ordinal: Ordinal, record: &Record) -> bool {
+        let report = self.etcd.reports.get(&ordinal);
+        report.is_some_and(|report| report.healthy && Some(&report.cluster_id) == record.cluster_id.as_ref())
+    }
+
+    /// Voters whose data is gone.
+    pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
+        let returned = self.returned_members(record);
+        self.displaced_members(record).into_iter().filter(|ordinal| !returned.contains(ordinal)).collect()
+    }
+
+    /// Claims with a voter's data that someone has deleted, and that last only while their pods do.
+    pub fn terminating_claims<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Claim> {
+        let is_founders = |claim: &Claim| record.in_state(MemberState::Founding).any(|at| Some(at) == claim.ordinal);
+        let holds_data = move |claim: &Claim| {
+            record.has_data_on(claim) || record.spec().is_none() || (is_founders(claim) && claim.bound)
+        };
+        self.claims.iter().filter(move |claim| claim.terminating && !record.dooms(claim) && holds_data(claim))
+    }
+}

@@ -1,0 +1,73 @@
+//! The record and the keys, as they meet the objects on the host.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use super::{Claim, Object, Volume};
+use crate::{
+    failure::Failure,
+    format::{Authority, Doomed, Keys, MemberState, Record, Uid, VolumeMove, names},
+};
+
+impl Record {
+    pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
+        Self::parse(&object.body["data"], object.plane(), object.namespace())
+    }
+
+    /// Whether a voter's data is on `claim`. A claim that came back from a cluster backup has a new UID.
+    pub fn has_data_on(&self, claim: &Claim) -> bool {
+        let Some((ordinal, member)) = claim.ordinal.and_then(|ordinal| self.members.get_key_value(&ordinal)) else {
+            return false;
+        };
+        member.state == MemberState::Voting
+            && (member.store.as_ref() == Some(claim.uid())
+                || claim.stamp.as_ref().is_some_and(|stamp| self.matches(*ordinal, stamp)))
+    }
+
+    pub fn dooms(&self, claim: &Claim) -> bool {
+        self.doomed.contains_key(claim.uid())
+    }
+}
+
+impl Doomed {
+    pub fn entry(claim: &Claim) -> (Uid, Self) {
+        (claim.uid().clone(), Self { claim: claim.name().to_owned(), volume: claim.volume.clone() })
+    }
+}
+
+impl VolumeMove {
+    pub fn new(claim: &Claim, volume: &Volume, to: String) -> Self {
+        Self {
+            from: claim.uid().clone(),
+            to,
+            volume: volume.handle.name.clone(),
+            reclaim: volume.reclaim,
+            begun: false,
+        }
+    }
+}
+
+pub fn secret_files(secret: &Object) -> BTreeMap<String, String> {
+    let decode = |(name, encoded): (String, String)| {
+        Some((name, String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?))
+    };
+    secret.part::<BTreeMap<String, String>>("/data").into_iter().filter_map(decode).collect()
+}
+
+impl From<&Object> for Keys {
+    fn from(secret: &Object) -> Self {
+        let mut files: BTreeMap<String, String> = secret_files(secret);
+        if secret.name() == names::KARMADACTL_KEYS {
+            // Its administrator's key signs the tokens too, and the API server verifies them by the certificate.
+            let renamed = [(Self::TOKEN_KEY, "karmada.key"), (Self::TOKEN_PUBLIC_KEYS, "karmada.crt")]
+                .map(|(to, from)| (to.to_owned(), from.to_owned()));
+            let same = Authority::ALL
+                .into_iter()
+                .flat_map(|authority| [authority.bundle_file(), authority.key_file()])
+                .map(|name| (name.clone(), name));
+            files = same.chain(renamed).filter_map(|(to, from)| Some((to, files.get(&from)?.clone()))).collect();
+        }
+        Self(files)
+    }
+}

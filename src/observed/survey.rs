@@ -1,0 +1,116 @@
+//! What was found out about the host before a change.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use serde_json::Value;
+
+use super::{Handle, Kind};
+use crate::{
+    format::{Backup, Destination},
+    spec::{Minor, Version},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub version: Option<Minor>,
+    /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.
+    pub native_retention: bool,
+    /// The pods' user and `fsGroup`. `None` leaves them to OpenShift.
+    pub ids: Option<(u32, u32)>,
+    pub node_address: Option<String>,
+    /// `None` if the user may not list them.
+    pub classes: Option<Vec<StorageClass>>,
+    /// Why the host would not give the plane its node port.
+    pub port_refusal: Option<String>,
+    pub denied: BTreeSet<Permission>,
+    /// Objects that have a name the plane needs, and are not the plane's.
+    pub foreign: Vec<Handle>,
+    /// What the settings name, and the namespace lacks.
+    pub missing: Vec<(Kind, String)>,
+    /// The checks that could not be made, each with the reason.
+    pub skipped: Vec<String>,
+    /// Karmada's archive, if it was asked for.
+    pub crds: Option<Vec<u8>>,
+    /// Other people's objects in the namespace, of the kinds that were asked for.
+    pub strangers: Vec<String>,
+    /// The Deployments of Karmada's add-ons.
+    pub add_ons: Vec<String>,
+    /// Karmada's member clusters, if etcd was asked and answered.
+    pub joined: Option<Vec<String>>,
+    /// The claims that any pod of the namespace uses.
+    pub mounted_claims: BTreeSet<String>,
+    /// The backups from before upgrades that are on the user's machine.
+    pub local_backups: Vec<PathBuf>,
+    pub backup_file: BackupFile,
+}
+
+/// What is at the path that `deinit --backup` names.
+#[derive(Clone, Debug, Default)]
+pub enum BackupFile {
+    #[default]
+    Absent,
+    /// It was not read, or is no backup.
+    Other,
+    Backup(Box<Backup>),
+}
+
+#[derive(Clone, Debug)]
+pub struct StorageClass {
+    pub name: String,
+    pub default: bool,
+    pub grows: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Permission {
+    pub kind: Kind,
+    pub subresource: Option<&'static str>,
+    pub verb: &'static str,
+}
+
+impl Permission {
+    pub fn on(kind: Kind, subresource: Option<&'static str>, verbs: &[&'static str]) -> Vec<Self> {
+        verbs.iter().map(|verb| Self { kind, subresource, verb }).collect()
+    }
+
+    /// `rule` is one that the host lists for the user in a namespace.
+    pub fn is_granted_by(&self, rule: &Value) -> bool {
+        let names = |list: &str, word: &str| -> bool {
+            rule[list].as_array().into_iter().flatten().any(|entry| entry == word || entry == "*")
+        };
+        self.kind.is_namespaced()
+            && rule["resourceNames"].is_null()
+            && names("verbs", self.verb)
+            && names("apiGroups", self.kind.resource().0)
+            && names("resources", &self.resource())
+    }
+
+    /// As RBAC writes it.
+    pub fn resource(&self) -> String {
+        let resource: &str = self.kind.resource().1;
+        self.subresource.map_or_else(|| resource.to_owned(), |part| format!("{resource}/{part}"))
+    }
+}
+
+/// What to find out.
+#[derive(Clone, Debug, Default)]
+pub struct Questions {
+    pub permissions: Vec<Permission>,
+    /// Names that the plane needs and does not have yet.
+    pub unused: Vec<(Kind, String)>,
+    pub required: Vec<(Kind, String)>,
+    pub node_port: Option<u16>,
+    pub node_address: bool,
+    pub classes: bool,
+    /// Whether the host takes the retention policy, and which user the pods run as.
+    pub site: bool,
+    pub crds: Option<Version>,
+    pub strangers: &'static [Kind],
+    /// Its add-ons and member clusters.
+    pub karmada: bool,
+    pub mounted_claims: bool,
+    pub local_backups: bool,
+    pub backup_file: Option<Destination>,
+    /// Whether that file is to be read and verified.
+    pub reads_backup_file: bool,
+}

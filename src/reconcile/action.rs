@@ -1,0 +1,315 @@
+//! Every write that `ctl` can make.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, json};
+
+use crate::{
+    format::{Destination, Keys, Life, Ordinal, PlaneId, Reclaim, Record, Stamp, Uid, names},
+    observed::{Claim, Deed, Handle, Kind, Leadership, Manifest, MemberId, Object, Volume},
+    pki::Credentials,
+    spec::{Policy, Size},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    SaveRecord(Box<Record>),
+    Apply(Manifest),
+    ApplyEtcdSet {
+        manifest: Manifest,
+        replicas: u32,
+        policy: Option<Policy>,
+    },
+    /// Never replaces an object.
+    Create(Manifest),
+    Issue(Credentials),
+    Patch(Handle, Patch),
+    Delete(Handle, Manner),
+    /// An API server puts Kubernetes' own roles back when it starts.
+    RestartApiServer(Handle),
+    Etcd {
+        via: Ordinal,
+        change: EtcdChange,
+    },
+    Inside(InsideChange),
+    /// This and the following take many requests, and start over if they are cut off.
+    Backup(Destination),
+    /// Has a helper pod make a new data folder from old data.
+    LoadData {
+        pod: Manifest,
+        life: Life,
+    },
+    PruneDataDirs {
+        pod: Manifest,
+        claim: Uid,
+        keep: Vec<Life>,
+    },
+    /// Checks through a helper pod that the external etcd holds the same data.
+    Compare(Manifest),
+    /// Marks the key prefix in the external etcd as the plane's, through a helper pod.
+    MarkPrefix(Manifest),
+}
+
+/// A change to one object on the host.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Patch {
+    Retention(Policy),
+    /// The claim's own StatefulSet, if that is to own it, and its other owners.
+    Owners {
+        set: Option<OwnerReference>,
+        others: Vec<OwnerReference>,
+    },
+    Grow(Size),
+    Reclaim(Reclaim),
+    /// Gives a released volume to a claim.
+    Bind {
+        namespace: String,
+        claim: Handle,
+    },
+    Stamp {
+        id: PlaneId,
+        stamp: Option<Box<Stamp>>,
+        unused_since: Option<Timestamp>,
+    },
+    /// A changed annotation has the kubelet or the binder look at an object at once.
+    Refresh(i64),
+    Label {
+        id: PlaneId,
+        component: String,
+    },
+    /// With the plane's label, since the Secret may be a predecessor's.
+    Keys {
+        id: PlaneId,
+        keys: Keys,
+        dropped: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum InsideChange {
+    SetUp(Setup),
+    /// Spares a controller the wait for a Lease whose holder is gone.
+    FreeLease {
+        name: &'static str,
+        held: Leadership,
+    },
+    /// Puts these bundles into ConfigMap extension-apiserver-authentication.
+    ResetTrust(std::collections::BTreeMap<&'static str, String>),
+    /// Fails if a stored object of these resources cannot be read.
+    ReadAll(&'static [&'static str]),
+}
+
+/// The objects to make inside the plane.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setup {
+    pub objects: Vec<Value>,
+    /// Karmada's archive. Without it the data holds the CRDs already, and those among `objects` only patch them.
+    pub crds: Option<Vec<u8>>,
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// What it owns goes with it.
+    Cascade,
+    Orphan,
+    /// For a pod that has nobody to hand over to.
+    Promptly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EtcdChange {
+    AddLearner(Ordinal),
+    Promote(Ordinal, MemberId),
+    Remove(Option<Ordinal>, MemberId),
+    MoveLeader(Ordinal, MemberId),
+    Compact,
+    Defragment(Ordinal),
+    ClearSpaceAlarm,
+}
+
+impl Patch {
+    /// As a JSON merge patch. One that replaces a list, or that races the host, holds only for the version read.
+    pub fn to_json(&self, target: &Handle) -> Value {
+        let as_read = json!({"resourceVersion": target.version});
+        match self {
+            Self::Retention(policy) => {
+                let fields = json!({"whenDeleted": policy.when_deleted, "whenScaled": policy.when_scaled});
+                json!({"spec": {"persistentVolumeClaimRetentionPolicy": fields}})
+            }
+            Self::Owners { set, others } => {
+                let owners: Vec<_> = others.iter().chain(set).collect();
+                json!({"metadata": {"resourceVersion": target.version, "ownerReferences": owners}})
+            }
+            Self::Grow(size) => json!({"spec": {"resources": {"requests": {"storage": size}}}}),
+            Self::Reclaim(reclaim) => json!({"metadata": as_read, "spec": {"persistentVolumeReclaimPolicy": reclaim}}),
+            Self::Bind { namespace, claim } => {
+                let reference =
+                    json!({"namespace": namespace, "name": claim.name, "uid": claim.uid, "resourceVersion": null});
+                json!({"metadata": as_read, "spec": {"claimRef": reference}})
+            }
+            // Volumes inherit no labels, and are found by this one.
+            Self::Stamp { id, stamp, unused_since } => json!({"metadata": {
+                "labels": {names::PLANE_ID: id},
+                "annotations": {
+                    names::STAMP: stamp.as_ref().map(|stamp| json!(stamp).to_string()),
+                    names::UNUSED_SINCE: unused_since.map(|time| format!("{time:.0}")),
+                },
+            }}),
+            Self::Refresh(round) => json!({"metadata": {"annotations": {names::REFRESH: round.to_string()}}}),
+            Self::Label { id, component } => {
+                json!({"metadata": {"labels": {names::PLANE_ID: id, names::COMPONENT: component}}})
+            }
+            Self::Keys { id, keys, dropped } => {
+                let mut data = keys.to_secret_data();
+                dropped.iter().for_each(|name| data[name] = Value::Null);
+                json!({"metadata": {"labels": id.labels("keys")}, "data": data})
+            }
+        }
+    }
+
+    fn verb(&self) -> &'static str {
+        match self {
+            Self::Retention(_) => "setting the policy of",
+            Self::Owners { .. } => "correcting the owners of",
+            Self::Grow(_) => "growing",
+            Self::Reclaim(_) => "setting the reclaim policy of",
+            Self::Bind { .. } => "binding",
+            Self::Stamp { .. } => "annotating",
+            Self::Refresh(_) => "refreshing",
+            Self::Label { .. } => "labelling",
+            Self::Keys { .. } => "updating",
+        }
+    }
+}
+
+impl Action {
+    pub fn delete(object: &Object) -> Self {
+        Self::Delete(object.handle(), Manner::Cascade)
+    }
+
+    pub fn set_reclaim(volume: &Volume, reclaim: Reclaim) -> Self {
+        Self::Patch(volume.handle.clone(), Patch::Reclaim(reclaim))
+    }
+
+    pub fn bind(volume: &Volume, claim: &Claim, namespace: &str) -> Self {
+        Self::Patch(volume.handle.clone(), Patch::Bind { namespace: namespace.to_owned(), claim: claim.handle.clone() })
+    }
+
+    pub fn set_keys(secret: &Object, id: &PlaneId, keys: &Keys) -> Self {
+        let dropped = Keys::from(secret).0.into_keys().filter(|name| !keys.0.contains_key(name)).collect();
+        Self::Patch(secret.handle(), Patch::Keys { id: id.clone(), keys: keys.clone(), dropped })
+    }
+
+    /// The kind of object on the host that it writes.
+    pub fn touches(&self) -> Option<Kind> {
+        match self {
+            Self::SaveRecord(_) => Some(Kind::ConfigMap),
+            Self::Issue(_) => Some(Kind::Secret),
+            Self::Apply(manifest) | Self::ApplyEtcdSet { manifest, .. } | Self::Create(manifest) => Some(manifest.kind),
+            Self::Patch(target, _) | Self::Delete(target, _) | Self::RestartApiServer(target) => Some(target.kind),
+            Self::LoadData { .. } | Self::PruneDataDirs { .. } | Self::Compare(_) | Self::MarkPrefix(_) => {
+                Some(Kind::Pod)
+            }
+            Self::Etcd { .. } | Self::Inside(_) | Self::Backup(_) => None,
+        }
+    }
+
+    /// Whether it can destroy something, or lets Kubernetes do so, and so must not rest on a watch that lags.
+    pub fn needs_fresh_read(&self) -> bool {
+        match self {
+            Self::SaveRecord(_) | Self::Apply(_) | Self::Create(_) | Self::Issue(_) => false,
+            Self::Patch(_, Patch::Retention(_) | Patch::Owners { .. } | Patch::Reclaim(_) | Patch::Bind { .. }) => true,
+            Self::Patch(
+                _,
+                Patch::Grow(_) | Patch::Stamp { .. } | Patch::Refresh(_) | Patch::Label { .. } | Patch::Keys { .. },
+            ) => false,
+            Self::Etcd { change, .. } => matches!(change, EtcdChange::Remove(..)),
+            Self::Inside(change) => matches!(change, InsideChange::FreeLease { .. }),
+            Self::ApplyEtcdSet { .. }
+            | Self::Delete(..)
+            | Self::RestartApiServer(_)
+            | Self::Backup(_)
+            | Self::LoadData { .. }
+            | Self::PruneDataDirs { .. }
+            | Self::Compare(_)
+            | Self::MarkPrefix(_) => true,
+        }
+    }
+
+    /// What its success leaves to remember, where it leaves nothing to observe.
+    pub fn deed(&self) -> Option<Deed> {
+        match self {
+            Self::Apply(manifest) | Self::ApplyEtcdSet { manifest, .. } => {
+                Some(Deed::Applied(manifest.kind, manifest.name.clone()))
+            }
+            Self::RestartApiServer(_) => Some(Deed::RestartedApiServer),
+            Self::Etcd { change: EtcdChange::Compact, .. } => Some(Deed::Compacted),
+            Self::Etcd { change: EtcdChange::Defragment(ordinal), .. } => Some(Deed::Defragmented(*ordinal)),
+            Self::Inside(InsideChange::SetUp(_)) => Some(Deed::SetUp),
+            Self::Inside(InsideChange::ReadAll(_)) => Some(Deed::ReadRestoredData),
+            Self::LoadData { .. } => Some(Deed::Planted),
+            Self::PruneDataDirs { claim, .. } => Some(Deed::Tidied(claim.clone())),
+            Self::Compare(_) => Some(Deed::Compared),
+            Self::MarkPrefix(_) => Some(Deed::MarkedPrefix),
+            _ => None,
+        }
+    }
+
+    /// Whether a user who did not ask for detail wants to hear of it.
+    pub fn is_notable(&self) -> bool {
+        match self {
+            Self::Apply(manifest) => manifest.kind == Kind::Deployment,
+            Self::Delete(target, manner) => match target.kind {
+                Kind::Deployment | Kind::StatefulSet | Kind::Claim | Kind::Namespace => true,
+                Kind::Pod => *manner != Manner::Promptly,
+                _ => false,
+            },
+            Self::Patch(_, patch) => matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. }),
+            Self::Inside(change) => matches!(change, InsideChange::ReadAll(_)),
+            Self::SaveRecord(_) | Self::Create(_) | Self::Issue(_) => false,
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SaveRecord(_) => write!(out, "saving ConfigMap {}", names::RECORD),
+            Self::Apply(manifest) | Self::ApplyEtcdSet { manifest, .. } => write!(out, "applying {manifest}"),
+            Self::Create(manifest) => write!(out, "creating {manifest}"),
+            Self::Issue(credentials) => write!(out, "issuing certificates for {}", credentials.component.name),
+            Self::Patch(target, patch) => write!(out, "{} {target}", patch.verb()),
+            Self::Delete(target, _) => write!(out, "deleting {target}"),
+            Self::RestartApiServer(pod) => write!(out, "restarting {pod}, which puts Kubernetes' own roles back"),
+            Self::Etcd { change, .. } => change.fmt(out),
+            Self::Inside(InsideChange::SetUp(_)) => out.write_str("setting up the plane's own objects"),
+            Self::Inside(InsideChange::FreeLease { name, .. }) => write!(out, "freeing the Lease of {name}"),
+            Self::Inside(InsideChange::ResetTrust(_)) => out.write_str("ending the trust in other authorities"),
+            Self::Inside(InsideChange::ReadAll(_)) => out.write_str("reading the restored data"),
+            Self::Backup(_) => out.write_str("taking the backup"),
+            Self::LoadData { .. } => out.write_str("making etcd's new data folder"),
+            Self::PruneDataDirs { .. } => out.write_str("removing old data folders"),
+            Self::Compare(_) => out.write_str("comparing the external etcd with the plane's own"),
+            Self::MarkPrefix(_) => out.write_str("marking the key prefix in the external etcd"),
+        }
+    }
+}
+
+impl fmt::Display for EtcdChange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AddLearner(ordinal) => write!(out, "adding {ordinal} as a learner"),
+            Self::Promote(ordinal, _) => write!(out, "promoting {ordinal}"),
+            Self::Remove(Some(ordinal), _) => write!(out, "removing member {ordinal}"),
+            Self::Remove(None, id) => write!(out, "removing member {:x}", id.0),
+            Self::MoveLeader(ordinal, _) => write!(out, "making {ordinal} the leader"),
+            Self::Compact => out.write_str("compacting etcd's history"),
+            Self::Defragment(ordinal) => write!(out, "defragmenting {ordinal}"),
+            Self::ClearSpaceAlarm => out.write_str("clearing etcd's space alarm"),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The last check before every write: no destruction that the intent does not name. `next` should never
+//! ask for one, so a refusal here is a fault in `ctl` that costs no data. The exception is a claim that
+//! someone deletes during the run.
+//!
+//! No match here has a catch-all arm, so a new kind of write does not compile until it is judged.
+
+use super::{
+    Action, EtcdChange, Goal, InsideChange, Intent, Manner, Patch,
+    fate::{self, Occasion},
+    health,
+};
+use crate::{
+    failure::Failure,
+    format::{Life, Ordinal, Phase, Reclaim, Record, Uid, names},
+    observed::{Claim, Handle, Kind, MemberId, Object, Observed, is_quorum},
+    spec::{Policy, Retention, Tier},
+};
+
+type Check = Result<(), &'static str>;
+
+fn require(holds: bool, otherwise: &'static str) -> Check {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+pub fn check(intent: &Intent, seen: &Observed, action: &Action) -> Result<(), Failure> {
+    let guard = Guard { intent, seen, record: seen.record.as_ref().unwrap_or(&intent.opening) };
+    guard.keeps_terminating_claims(action)?;
+    guard.action(action).map_err(|why| Failure::stuck(format!("stopped before {action}, because {why}")))
+}
+
+struct Guard<'a> {
+    intent: &'a Intent,
+    seen: &'a Observed,
+    record: &'a Record,
+}
+
+impl Guard<'_> {
+    fn action(&self, action: &Action) -> Check {
+        match action {
+            Action::SaveRecord(record) => self.save(record),
+            Action::Apply(manifest) => require(
+                !matches!(manifest.kind, Kind::StatefulSet | Kind::Claim) && !names::goes_with_the_data(&manifest.name),
+                "it holds or governs data",
+            ),
+            Action::ApplyEtcdSet { replicas, policy, .. } => {
+                require(self.voters().all(|voter| voter.0 < *replicas), "that would stop a voter")?;
+                policy.map_or(Ok(()), |policy| self.policy(policy, *replicas))
+            }
+            Action::Patch(target, patch) => self.patch(target, patch),
+            Action::Delete(target, manner) => self.delete(target, *manner),
+            Action::RestartApiServer(pod) => self.delete(pod, Manner::Cascade),
+            Action::Etcd { change, .. } => match change {
+                EtcdChange::Remove(_, member) => self.remove(*member),
+                EtcdChange::Defragment(ordinal) => self.take_down(*ordinal),
+                EtcdChange::AddLearner(_)
+                | EtcdChange::Promote(..)
+                | EtcdChange::MoveLeader(..)
+                | EtcdChange::Compact
+                | EtcdChange::ClearSpaceAlarm => Ok(()),
+            },
+            Action::Backup(_) => require(self.seen.etcd.has_quorum(), "etcd has no quorum"),
+            Action::LoadData { life, .. } => {
+                require(self.record.members.values().all(|member| member.life != *life), "a member has that folder")
+            }
+            Action::PruneDataDirs { claim, keep, .. } => self.prune_data_dirs(claim, keep),
+            // None of these replaces or removes any of the plane's data.
+            Action::Create(_)
+            | Action::Issue(_)
+            | Action::Compare(_)
+            | Action::MarkPrefix(_)
+            | Action::Inside(
+                InsideChange::SetUp(_)
+                | InsideChange::FreeLease { .. }
+                | InsideChange::ResetTrust(_)
+                | InsideChange::ReadAll(_),
+            ) => Ok(()),
+        }
+    }
+
+    fn keeps_terminating_claims(&self, action: &Action) -> Result<(), Failure> {
+        let Action::Delete(pod @ Handle { kind: Kind::Pod, .. }, _) = action else { return Ok(()) };
+        let mut at_risk = self.seen.terminating_claims(self.record).filter(|claim| !self.is_safe_to_move(claim.uid()));
+        match at_risk.find(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.name() == pod.name)) {
+            Some(claim) => Err(health::terminating(claim, self.record, self.seen).into()),
+            None => Ok(()),
+        }
+    }
+
+    fn is_safe_to_move(&self, claim: &Uid) -> bool {
+        let mut moves = self.record.moves().filter(|moving| moving.from == *claim);
+        moves.any(|moving| self.seen.volume(&moving.volume).is_some_and(|volume| volume.reclaim == Reclaim::Retain))
+    }
+
+    fn save(&self, record: &Record) -> Check {
+        let confirmed = &self.intent.opening;
+        let is_named = |uid: &Uid| confirmed.doomed.contains_key(uid) || self.record.doomed.contains_key(uid);
+        let purges = record.phase == Phase::Purging && ![confirmed.phase, self.record.phase].contains(&Phase::Purging);
+        require(record.doomed.keys().all(is_named) && !purges, "that adds to what may be deleted")
+    }
+
+    fn policy(&self, policy: Policy, replicas: u32) -> Check {
+        let is_protected = self.record.spec().is_some_and(|spec| spec.protect);
+        require(!is_protected || policy == Policy::RETAIN, "the plane is protected")?;
+        let takes_kept = condemned(self.seen, replicas).any(|claim| !self.intent.dooms(claim));
+        require(policy.when_scaled == Retention::Retain || !takes_kept, "that would delete a claim that is to stay")
+    }
+
+    fn patch(&self, target: &Handle, patch: &Patch) -> Check {
+        let named = self.intent.volumes().iter().find(|volume| volume.handle.uid == target.uid);
+        let volume = self.seen.volume(&target.name);
+        match patch {
+            Patch::Retention(policy) => {
+                self.policy(*policy, self.seen.set().map_or(0, |set| set.count("/spec/replicas")))
+            }
+            Patch::Owners { set: Some(_), .. } => require(
+                self.record.spec().is_some_and(|spec| spec.enforced_policy().when_deleted == Retention::Delete),
+                "the claim is to outlive the StatefulSet",
+            ),
+            Patch::Reclaim(Reclaim::Delete) => {
+                let is_confirmed = matches!(self.intent.goal, Goal::DeleteVolumes(_))
+                    && named.zip(volume).is_some_and(|(named, now)| now.released && now.claim == named.claim);
+                let mut holders = self.seen.claims.iter().filter(|claim| claim.bound && !claim.terminating);
+                let is_held = holders.any(|claim| volume.and_then(|volume| volume.claim.as_ref()) == Some(claim.uid()));
+                require(is_confirmed || is_held, "the host would delete that volume")
+            }
+            Patch::Bind { .. } => {
+                let is_moving = self.record.moves().any(|moving| moving.volume == target.name);
+                require(named.is_some() || is_moving, "the confirmed plan does not name it")
+            }
+            Patch::Keys { keys, .. } => {
+                require(self.intent.serving().is_some_and(|serving| serving.keys == *keys), "those are other keys")
+            }
+            Patch::Owners { set: None, .. }
+            | Patch::Reclaim(Reclaim::Retain)
+            | Patch::Grow(_)
+            | Patch::Stamp { .. }
+            | Patch::Refresh(_)
+            | Patch::Label { .. } => Ok(()),
+        }
+    }
+
+    fn delete(&self, target: &Handle, manner: Manner) -> Check {
+        let (intent, seen) = (self.intent, self.seen);
+        let emptied = intent.opening.phase == Phase::Purging && seen.claims.is_empty();
+        let is_own = seen.objects.iter().any(|object| object.uid() == target.uid);
+        require(is_own || target.kind == Kind::Namespace, "it is not the plane's")?;
+        match target.kind {
+            Kind::Namespace => {
+                let asked = matches!(&intent.goal, Goal::Remove(removal) if removal.purge_namespace);
+                require(asked && emptied, "the namespace holds data that is to stay")
+            }
+            Kind::Claim if self.record.moves().any(|moving| moving.from == target.uid) => {
+                require(self.is_safe_to_move(&target.uid), "its volume is to stay, and would go with it")
+            }
+            Kind::Claim => {
+                require(intent.opening.doomed.contains_key(&target.uid), "the confirmed plan does not name it")
+            }
+            Kind::StatefulSet => require(
+                target.name != names::ETCD_SET || manner == Manner::Orphan || fate::may_cascade(self.record, seen),
+                "that could take a claim with it that is to stay",
+            ),
+            Kind::Pod => {
+                let mut kept = seen.claims.iter().filter(|claim| !intent.dooms(claim)).chain(&seen.lookalikes);
+                require(!kept.any(|claim| claim.is_owned_by(&target.uid)), "it owns a claim that is to stay")?;
+                Ordinal::from_name(&target.name).map_or(Ok(()), |ordinal| self.take_down(ordinal))
+            }
+            Kind::Secret | Kind::ConfigMap => {
+                require(
+                    emptied || !names::goes_with_the_data(&target.name),
+                    "some of the plane's data is still there",
+                )?;
+                require(target.name != names::RECORD || seen.keys().is_none(), "the keys are still there")
+            }
+            Kind::Deployment
+            | Kind::ReplicaSet
+            | Kind::ControllerRevision
+            | Kind::Service
+            | Kind::PodDisruptionBudget => Ok(()),
+            Kind::Volume
+            | Kind::Lease
+            | Kind::Event
+            | Kind::Node
+            | Kind::StorageClass
+            | Kind::DaemonSet
+            | Kind::Job
+            | Kind::CronJob
+            | Kind::ReplicationController => Err("no plane has such an object"),
+        }
+    }
+
+    /// As a quorum confirmed them.
+    fn voters(&self) -> impl Iterator<Item = Ordinal> {
+        self.seen.etcd.roster.iter().flatten().filter(|peer| !peer.learner).filter_map(|peer| peer.ordinal)
+    }
+
+    /// A lone member has to restart some time, and once the API servers are gone all of etcd may stop.
+    fn take_down(&self, ordinal: Ordinal) -> Check {
+        let has_clients = self.seen.pods.iter().any(|pod| Tier::of(&pod.component) == Tier::ApiServer);
+        let (all, healthy) = (self.voters().count(), |voter: &Ordinal| self.seen.etcd.is_healthy(*voter));
+        let others = self.voters().filter(|voter| *voter != ordinal).filter(healthy).count();
+        require(
+            !has_clients || all <= 1 || !healthy(&ordinal) || is_quorum(others, all),
+            "the quorum needs that member",
+        )
+    }
+
+    fn remove(&self, member: MemberId) -> Check {
+        let staying = || self.seen.etcd.roster.iter().flatten().filter(|peer| !peer.learner && peer.id != member);
+        let healthy = staying().filter_map(|peer| peer.ordinal).filter(|voter| self.seen.etcd.is_healthy(*voter));
+        require(is_quorum(healthy.count(), staying().count()), "the others would be no quorum")
+    }
+
+    fn prune_data_dirs(&self, claim: &Uid, keep: &[Life]) -> Check {
+        let claim = self.seen.claims.iter().find(|found| found.uid() == claim && self.record.has_data_on(found));
+        let stamp = claim.and_then(|claim| claim.stamp.as_ref()).ok_or("it is not known what that volume holds")?;
+        let current = self.record.members.get(&stamp.ordinal).map(|member| &member.life);
+        let mut last = stamp.lives.iter().rev().take(2).chain(current);
+        require(last.all(|life| keep.contains(life)), "the last two data folders are to stay")
+    }
+}
+
+/// The claims that `whenScaled: Delete` would take if the StatefulSet had `replicas`.
+pub fn condemned(seen: &Observed, replicas: u32) -> impl Iterator<Item = &Claim> {
+    // Until the controller has caught up with a scale-down under Retain, it may have pods that were not seen yet.
+    let lags =
+        |set: &Object| -> bool { !set.is_synced() && fate::live(Occasion::ScaleDown, set) == Some(Retention::Retain) };
+    let reach: u32 = seen.set().map_or(0, |set| if lags(set) { u32::MAX } else { set.count("/spec/replicas") });
+    let is_condemned = move |claim: &&Claim| -> bool {
+        claim
+            .ordinal
+            .is_some_and(|ordinal| ordinal.0 >= replicas && (ordinal.0 < reach || seen.member_pod(ordinal).is_some()))
+    };
+    seen.claims.iter().chain(&seen.lookalikes).filter(is_condemned)
+}

@@ -1,0 +1,117 @@
+//! What the user confirmed.
+
+use std::collections::BTreeSet;
+
+use super::prefix::Expect;
+use crate::{
+    format::{Destination, Keys, PlaneId, Record},
+    observed::{Claim, Depth, Kind, Volume},
+    render::Site,
+    spec::Retention,
+};
+
+#[derive(Clone, Debug)]
+pub struct Intent {
+    pub goal: Goal,
+    /// The first write. It names the claims that may be destroyed, and lets a later run carry on.
+    pub opening: Record,
+    /// Whether this very command names the policy, and so overrules a Retain that was set by hand.
+    pub names_policy: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// Bring the plane to the record's target.
+    Serve(Serving),
+    /// Put a change of protection or policy into effect, whatever state the plane is in.
+    Amend(Serving),
+    Defragment(Serving),
+    /// Take a backup from a quorum. With `start`, etcd is started for it.
+    Backup {
+        to: Destination,
+        start: Option<Serving>,
+    },
+    Remove(Removal),
+    /// Delete the doomed claims of a plane that lives on.
+    Prune,
+    /// Bind these released volumes to members' claims again.
+    Rebind(Vec<Volume>),
+    /// Have the host delete these released volumes. They are in no namespace, and so under no lock.
+    DeleteVolumes(Vec<Volume>),
+    /// See a namespace go that is already being deleted, and so takes no lock and no record.
+    Vanish,
+}
+
+#[derive(Clone, Debug)]
+pub struct Serving {
+    pub site: Site,
+    pub keys: Keys,
+    /// Objects that were edited by hand, and are applied again although their digest matches.
+    pub overwrite: BTreeSet<(Kind, String)>,
+    pub on_trouble: OnTrouble,
+    /// What an external etcd may hold under the plane's key prefix.
+    pub expect: Expect,
+}
+
+/// What to do when a new pod crashes or cannot be pulled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnTrouble {
+    /// Nothing serves yet, and someone may fix the cause meanwhile.
+    KeepWaiting,
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub struct Removal {
+    pub data: Retention,
+    pub purge_namespace: bool,
+    pub backup: Option<Destination>,
+}
+
+impl Intent {
+    pub fn id(&self) -> &PlaneId {
+        &self.opening.id
+    }
+
+    pub fn serving(&self) -> Option<&Serving> {
+        match &self.goal {
+            Goal::Serve(serving) | Goal::Amend(serving) | Goal::Defragment(serving) => Some(serving),
+            Goal::Backup { start, .. } => start.as_ref(),
+            Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => None,
+        }
+    }
+
+    /// How much `next` has to know.
+    pub fn depth(&self) -> Depth {
+        match &self.goal {
+            Goal::Serve(_) | Goal::Defragment(_) | Goal::Backup { .. } => Depth::Plane,
+            Goal::Remove(removal) if removal.backup.is_some() => Depth::Plane,
+            Goal::Amend(_) | Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => Depth::Host,
+            Goal::DeleteVolumes(_) => Depth::Volumes,
+        }
+    }
+
+    pub fn stores_record(&self) -> bool {
+        match &self.goal {
+            Goal::Serve(_) | Goal::Amend(_) | Goal::Defragment(_) | Goal::Remove(_) | Goal::Prune => true,
+            Goal::Backup { start, .. } => start.is_some(),
+            Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => false,
+        }
+    }
+
+    pub fn takes_lock(&self) -> bool {
+        !matches!(self.goal, Goal::DeleteVolumes(_) | Goal::Vanish)
+    }
+
+    /// The released volumes that it is about.
+    pub fn volumes(&self) -> &[Volume] {
+        match &self.goal {
+            Goal::Rebind(volumes) | Goal::DeleteVolumes(volumes) => volumes,
+            _ => &[],
+        }
+    }
+
+    pub fn dooms(&self, claim: &Claim) -> bool {
+        self.opening.dooms(claim)
+    }
+}

@@ -1,0 +1,59 @@
+//! What an intent needs now, as pure functions. `fate` decides what becomes of a claim, and `guard` holds
+//! every action to the intent.
+
+mod action;
+mod backup;
+mod claims;
+pub mod fate;
+pub mod guard;
+pub mod health;
+mod intent;
+mod moves;
+mod phases;
+pub mod prefix;
+mod released;
+mod remove;
+mod step;
+mod stop;
+pub mod versions;
+
+use self::step::{Stage, save};
+pub use self::{
+    action::{Action, EtcdChange, InsideChange, Manner, Patch, Setup},
+    backup::contents as backup_contents,
+    intent::{Goal, Intent, OnTrouble, Removal, Serving},
+    step::{Step, Wait},
+    stop::PROMPT_SECONDS,
+};
+use crate::observed::Observed;
+
+pub fn next(intent: &Intent, seen: &Observed) -> Step {
+    stages(intent, seen).err().unwrap_or(Step::Done)
+}
+
+fn stages(intent: &Intent, seen: &Observed) -> Stage {
+    if let Some(record) = seen.record.as_ref().filter(|_| intent.stores_record()) {
+        // Someone may edit the StatefulSet while this run waits.
+        if !intent.names_policy {
+            save(record, |record| fate::keep_retain_set_by_hand(record, seen))?;
+        }
+        moves::retain_volumes(record, seen)?;
+    }
+    if intent.stores_record() {
+        stop::helpers(seen)?;
+    }
+    match &intent.goal {
+        Goal::Serve(serving) => phases::stages(serving, seen),
+        Goal::Amend(serving) => phases::amend(serving, seen),
+        Goal::Defragment(serving) => phases::defragment(serving, seen),
+        Goal::Backup { to, start } => {
+            start.iter().try_for_each(|serving| phases::etcd_alone(serving, seen))?;
+            backup::take(to, seen).map(drop)
+        }
+        Goal::Remove(removal) => remove::stages(intent, removal, seen),
+        Goal::Prune => remove::prune(intent, seen),
+        Goal::Rebind(volumes) => released::rebind(intent.id(), volumes, seen),
+        Goal::DeleteVolumes(volumes) => released::delete(volumes, seen),
+        Goal::Vanish => remove::namespace(seen),
+    }
+}

@@ -1,0 +1,81 @@
+//! The Deployments of the API servers and the controllers.
+
+use super::Plane;
+use crate::{
+    observed::{Kind, Manifest, Pod, Trouble},
+    reconcile::{
+        Action, Manner, Wait,
+        step::{Stage, perform, until, until_gone},
+    },
+    spec::{Component, Milestone, Tier},
+};
+
+impl Plane<'_> {
+    /// Starts each component that does not run yet and needs no more than `reached`.
+    pub fn launch(&self, reached: Milestone) -> Stage {
+        let is_due = |component: &&Component| -> bool {
+            component.starts_after <= reached && self.seen.find(Kind::Deployment, component.name).is_none()
+        };
+        self.deploy(&self.deployments().filter(is_due).collect::<Vec<&Component>>())
+    }
+
+    pub fn roll_out(&self, tier: Tier) -> Stage {
+        let components: Vec<&'static Component> =
+            self.deployments().filter(|component| component.tier == tier).collect();
+        self.deploy(&components)?;
+        components.into_iter().try_for_each(|component| self.rolled_out(component))
+    }
+
+    pub fn deployments(&self) -> impl Iterator<Item = &'static Component> {
+        self.spec.profile.deployments()
+    }
+
+    fn deployment(&self, component: &'static Component) -> Stage<Manifest> {
+        let manifest = self.renderer().deployment(component, self.credentials(component).revision())?;
+        Ok(manifest.with_version(self.spec.version_of(component)))
+    }
+
+    fn deploy(&self, components: &[&'static Component]) -> Stage {
+        let live = components.iter().filter_map(|component| self.seen.find(Kind::Deployment, component.name));
+        until_gone("a deleted Deployment to go", live.filter(|live| live.is_terminating()))?;
+        perform(components.iter().filter_map(|component| self.issue(component)))?;
+        let manifests: Vec<Manifest> =
+            components.iter().map(|component| self.deployment(component)).collect::<Stage<_>>()?;
+        perform(manifests.into_iter().filter_map(|manifest| self.apply(manifest)))
+    }
+
+    fn rolled_out(&self, component: &'static Component) -> Stage {
+        let manifest: Manifest = self.deployment(component)?;
+        let Some(live) = self.live(&manifest) else { return Ok(()) };
+        let (fresh, old): (Vec<&Pod>, Vec<&Pod>) = self
+            .seen
+            .pods_of(component.name)
+            .filter(|pod| !pod.ended)
+            .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
+        self.revive(component, &fresh)?;
+        let ready: usize = fresh.iter().filter(|pod| pod.ready).count();
+        let wanted: u32 = live.count("/spec/replicas");
+        let counted = |field: &str| -> bool { live.count(field) == wanted };
+        let complete: bool = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
+        let refused: Vec<String> = live.replica_failures();
+        until(complete && ready == wanted as usize && old.is_empty(), || {
+            let wait: Wait = self.wait_for_clients(component.name.to_owned(), fresh);
+            let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.handle.clone());
+            wait.on(stopping).because(refused)
+        })
+    }
+
+    /// A controller exits when it cannot renew its Lease, as while a lone etcd or API server restarts. That is no
+    /// fault of the new settings, and a new pod is spared the back-off. If that crashes too, it is.
+    fn revive(&self, component: &Component, pods: &[&Pod]) -> Stage {
+        let servers =
+            self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) < component.tier.min(Tier::Extension));
+        let restarted = servers.filter_map(|pod| pod.created).max();
+        let is_casualty = |pod: &&&Pod| matches!(pod.trouble, Some(Trouble::Crash { .. })) && pod.created < restarted;
+        perform(pods.iter().filter(is_casualty).map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))
+    }
+
+    pub fn wait_for_clients<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
+        Wait { above_etcd: true, ..self.wait_for(what, fresh) }
+    }
+}

@@ -1,0 +1,164 @@
+//! etcd's membership, changed one member at a time:
+//!
+//! ```text
+//! (add a learner) ─▶ Joining ─▶ Voting ─▶ Leaving ─▶ Vacant ─▶ joins anew, or is dropped
+//! ```
+
+use super::Plane;
+use crate::{
+    failure::Failure,
+    format::{Member, MemberState, Ordinal, Task, Uid},
+    observed::{Kind, Peer, is_quorum},
+    reconcile::{
+        Action, EtcdChange, Manner, Wait, moves,
+        step::{Stage, perform, save, until, until_gone},
+    },
+};
+
+impl Plane<'_> {
+    fn roster(&self) -> Stage<&[Peer]> {
+        let voters: Vec<Ordinal> =
+            self.record.in_state(MemberState::Voting).filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
+        self.seen.etcd.roster.as_deref().ok_or_else(|| self.wait_for_members("etcd", &voters).into())
+    }
+
+    /// Sends a change through a healthy voter that stays, the leader if possible.
+    pub fn ask(&self, change: EtcdChange) -> Stage {
+        let voters = self.record.in_state(MemberState::Voting).filter(|ordinal| self.seen.etcd.is_healthy(*ordinal));
+        match voters.max_by_key(|ordinal| Some(*ordinal) == self.seen.etcd.leader()) {
+            Some(via) => perform([Action::Etcd { via, change }]),
+            None => Err(Wait::new("etcd").into()),
+        }
+    }
+
+    pub fn hand_over(&self, from: Ordinal) -> Stage {
+        let mut heirs = self
+            .record
+            .in_state(MemberState::Voting)
+            .filter(|ordinal| *ordinal != from && self.seen.etcd.is_healthy(*ordinal));
+        let heir: Option<(Ordinal, &Peer)> = heirs.find_map(|ordinal| Some((ordinal, self.seen.etcd.peer(ordinal)?)));
+        let heir: Option<(Ordinal, &Peer)> = heir.filter(|_| self.seen.etcd.leader() == Some(from));
+        perform(
+            heir.map(|(ordinal, peer)| Action::Etcd { via: from, change: EtcdChange::MoveLeader(ordinal, peer.id) }),
+        )
+    }
+
+    pub fn depart(&self) -> Stage {
+        let roster: &[Peer] = self.roster()?;
+        let is_wanted = |ordinal: Ordinal| -> bool { ordinal.0 < self.spec.members() };
+        save(self.record, |record| {
+            for ordinal in self.record.in_state(MemberState::Joining).filter(|ordinal| !is_wanted(*ordinal)) {
+                record.set_state(ordinal, MemberState::Leaving);
+            }
+        })?;
+        // A run that was killed after adding a learner may have been heading for another size.
+        if let Some(stray) = roster
+            .iter()
+            .find(|peer| peer.learner && !peer.started && peer.ordinal.is_some_and(|ordinal| !is_wanted(ordinal)))
+        {
+            return self.ask(EtcdChange::Remove(stray.ordinal, stray.id));
+        }
+        let Some(ordinal) = self.record.in_state(MemberState::Leaving).next() else { return self.drop_vacant() };
+        let Some(peer) = self.seen.etcd.peer(ordinal) else {
+            return save(self.record, |record| record.set_state(ordinal, MemberState::Vacant));
+        };
+        let staying: Vec<&Peer> = roster.iter().filter(|other| !other.learner && other.id != peer.id).collect();
+        let healthy: usize =
+            staying.iter().filter_map(|other| other.ordinal).filter(|other| self.seen.etcd.is_healthy(*other)).count();
+        let others: Vec<Ordinal> = staying.iter().filter_map(|other| other.ordinal).collect();
+        until(is_quorum(healthy, staying.len()), || {
+            self.wait_for_members(&format!("a quorum without {ordinal}"), &others)
+        })?;
+        self.hand_over(ordinal)?;
+        self.ask(EtcdChange::Remove(Some(ordinal), peer.id))
+    }
+
+    fn drop_vacant(&self) -> Stage {
+        save(self.record, |record| {
+            while let Some(last) = record
+                .members
+                .last_entry()
+                .filter(|last| last.key().0 >= self.spec.members() && last.get().state == MemberState::Vacant)
+            {
+                last.remove();
+            }
+        })
+    }
+
+    pub fn join(&self) -> Stage {
+        let Some(ordinal) = self.record.in_state(MemberState::Joining).next() else { return Ok(()) };
+        let store: Option<Uid> = self.seen.store(ordinal, self.spec.storage()).cloned();
+        if self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started) {
+            // etcd remembers how far it had got, so without its data it can only start over.
+            save(self.record, |record| match record.members.get_mut(&ordinal) {
+                Some(member) if member.store.is_none() => member.store.clone_from(&store),
+                Some(member) if member.store != store => member.state = MemberState::Leaving,
+                _ => {}
+            })?;
+        }
+        match self.seen.etcd.peer(ordinal) {
+            None => save(self.record, |record| record.set_state(ordinal, MemberState::Vacant)),
+            Some(peer) if !peer.started => Err(self.wait_for_members(&format!("{ordinal} to join"), &[ordinal]).into()),
+            Some(peer) if peer.learner => self.ask(EtcdChange::Promote(ordinal, peer.id)),
+            Some(_) => {
+                self.until_healthy(&format!("{ordinal} to join"), &[ordinal])?;
+                save(self.record, |record| record.admit(ordinal, store))
+            }
+        }
+    }
+
+    pub fn grow(&self) -> Stage {
+        let is_open = |ordinal: &Ordinal| -> bool {
+            self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant)
+        };
+        let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
+        self.clear_place(ordinal)?;
+        if let Some(Task::Replace { aside: Some(moving), .. }) = &self.record.task {
+            moves::bind(moving, self.seen)?;
+        }
+        match self.seen.etcd.peer(ordinal) {
+            None => self.ask(EtcdChange::AddLearner(ordinal)),
+            Some(peer) if peer.started => {
+                Err(Failure::stuck(format!("etcd has a member {ordinal} that ctl did not add"))
+                    .hint("remove that member with etcdctl, then run this command again")
+                    .into())
+            }
+            Some(_) => save(self.record, |record| {
+                let life = record.next_life();
+                record.members.insert(ordinal, Member { state: MemberState::Joining, life, store: None });
+            }),
+        }
+    }
+
+    /// The set makes both claim and pod again, so the claim goes first, and is waited for by its UID.
+    fn clear_place(&self, ordinal: Ordinal) -> Stage {
+        let Some(claim) = self.seen.claim(ordinal).filter(|claim| claim.terminating || self.record.dooms(claim)) else {
+            return Ok(());
+        };
+        perform((!claim.terminating).then(|| Action::Delete(claim.handle.clone(), Manner::Cascade)))?;
+        let user = self.seen.member_pod(ordinal).filter(|pod| !pod.terminating && pod.node.is_some());
+        perform(user.map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))?;
+        until_gone(&format!("the old claim of {ordinal} to go"), self.seen.find(Kind::Claim, claim.name()))
+    }
+
+    pub fn shrink(&self) -> Stage {
+        let surplus: Option<Ordinal> =
+            self.record.in_state(MemberState::Voting).filter(|ordinal| ordinal.0 >= self.spec.members()).last();
+        save(self.record, |record| {
+            surplus.into_iter().for_each(|ordinal| record.set_state(ordinal, MemberState::Leaving))
+        })?;
+        let departed = self
+            .seen
+            .of(Kind::Pod)
+            .filter(|pod| Ordinal::from_name(pod.name()).is_some_and(|ordinal| ordinal.0 >= self.record.set_size()));
+        let departed: Vec<_> = departed.collect();
+        // A set that was made anew does not know the pods of an earlier one beyond its size.
+        perform(
+            departed
+                .iter()
+                .filter(|pod| pod.owners().is_empty() && !pod.is_terminating())
+                .map(|pod| Action::delete(pod)),
+        )?;
+        until_gone("the removed members to stop", departed)
+    }
+}

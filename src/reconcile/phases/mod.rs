@@ -1,0 +1,128 @@
+//! The stages that bring a plane to the target in its record. Installing, upgrading and rolling back
+//! are all this one path.
+
+mod clients;
+mod external;
+mod inside;
+mod keys;
+mod members;
+mod objects;
+mod seed;
+mod set;
+mod space;
+mod store;
+mod volumes;
+
+use super::{
+    OnTrouble, Serving, Wait, claims, remove,
+    step::{Stage, save},
+    versions,
+};
+use crate::{
+    failure::Failure,
+    format::{Record, names},
+    observed::{Observed, Pod, Trouble},
+    render::Renderer,
+    spec::{Milestone, Spec, Tier},
+};
+
+#[derive(Clone, Copy)]
+struct Plane<'a> {
+    serving: &'a Serving,
+    seen: &'a Observed,
+    record: &'a Record,
+    spec: &'a Spec,
+}
+
+type Phase = fn(&Plane<'_>) -> Stage;
+
+/// Each is behind us before the next is asked, and every observation starts from the first.
+const KEYS: &[Phase] =
+    &[|plane| plane.inherit(), |plane| plane.keys(), |plane| plane.follow_authorities(), |plane| plane.restart_all()];
+
+const SERVE: &[Phase] = &[
+    // The data, and what has had it.
+    |plane| plane.seed(),
+    |plane| save(plane.record, |record| record.ran = versions::ran(record, plane.seen)),
+    |plane| plane.external(),
+    // etcd.
+    |plane| plane.surroundings(),
+    |plane| plane.launch(Milestone::Keys),
+    |plane| claims::stamp(plane.record, plane.seen),
+    |plane| plane.move_volumes(),
+    |plane| if plane.renderer().runs_etcd() { plane.store() } else { Ok(()) },
+    // The API servers.
+    |plane| plane.address(),
+    |plane| plane.launch(Milestone::Store),
+    |plane| plane.read_restored_data(),
+    // A pod takes as long to start as the host takes to put that API server into its Service.
+    |plane| if plane.seen.nearly_ready { plane.launch(Milestone::ApiServer) } else { Ok(()) },
+    |plane| plane.roll_out(Tier::ApiServer),
+    |plane| plane.launch(Milestone::ApiServer),
+    |plane| plane.set_up(),
+    |plane| plane.roll_out(Tier::Extension),
+    // Only now has no client the departing members among its servers.
+    |plane| plane.shrink(),
+    |plane| remove::doomed_claims(plane.record, plane.seen),
+    // The controllers.
+    |plane| plane.prove(Tier::Extension),
+    |plane| plane.launch(Milestone::WholeApi),
+    |plane| plane.roll_out(Tier::Controller),
+    |plane| plane.leases(),
+    |plane| plane.prove(Tier::Controller),
+    // Cleaning up.
+    |plane| plane.etcd_is_ready(),
+    |plane| plane.prune(),
+    |plane| plane.tidy(),
+    |plane| save(plane.record, Record::settle),
+];
+
+pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
+    let plane = Plane::new(serving, seen)?;
+    KEYS.iter().chain(SERVE).try_for_each(|phase| phase(&plane))
+}
+
+/// Starts the recorded members and nothing else. It changes no membership.
+pub fn etcd_alone(serving: &Serving, seen: &Observed) -> Stage {
+    let plane = Plane::new(serving, seen)?;
+    KEYS.iter().try_for_each(|phase| phase(&plane))?;
+    plane.surroundings()?;
+    let mut begun = plane.record.volume_moves.iter().filter(|moving| moving.begun);
+    begun.try_for_each(|moving| super::moves::finish(plane.record, moving, seen))?;
+    plane.start_etcd().map(drop)
+}
+
+pub fn amend(serving: &Serving, seen: &Observed) -> Stage {
+    let plane: Plane<'_> = Plane::new(serving, seen)?;
+    plane.policy()?;
+    claims::stamp(plane.record, seen)
+}
+
+pub fn defragment(serving: &Serving, seen: &Observed) -> Stage {
+    Plane::new(serving, seen)?.defragment()
+}
+
+impl<'a> Plane<'a> {
+    fn new(serving: &'a Serving, seen: &'a Observed) -> Stage<Self> {
+        let vanished = || Failure::stuck(format!("ConfigMap {} was deleted or damaged during this run", names::RECORD));
+        let record: &Record = seen.record.as_ref().ok_or_else(vanished)?;
+        Ok(Self { serving, seen, record, spec: record.spec().ok_or_else(vanished)? })
+    }
+
+    fn renderer(&self) -> Renderer<'a> {
+        Renderer { spec: self.spec, record: self.record, site: &self.serving.site }
+    }
+
+    /// `fresh` are the pods that run what this intent asks for, so that their trouble is its fault.
+    fn wait_for<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
+        let fresh: Vec<&Pod> = fresh.into_iter().filter(|pod| !pod.ready).collect();
+        let failing = |pod: &&Pod| -> bool {
+            matches!(
+                pod.trouble,
+                Some(Trouble::Image { .. } | Trouble::Setup(_) | Trouble::Crash { restarts: 1.., .. })
+            )
+        };
+        let hopeless: bool = self.serving.on_trouble == OnTrouble::Stop && fresh.iter().any(failing);
+        Wait { hopeless, ..Wait::new(what).on_pods(fresh) }
+    }
+}

@@ -1,0 +1,53 @@
+//! Starting etcd over from old data. Nothing is overwritten: the new cluster has a data folder of its own.
+
+use super::Plane;
+use crate::{
+    format::{Member, MemberState, Ordinal, Seed, Task},
+    observed::{Deed, Kind, Pod},
+    reconcile::{
+        Action, InsideChange, moves,
+        step::{Stage, perform, save, until, until_gone},
+    },
+};
+
+impl Plane<'_> {
+    pub fn seed(&self) -> Stage {
+        let Some(seed) = self.record.seed().filter(|seed| !seed.planted) else { return Ok(()) };
+        self.stop_all()?;
+        self.record.volume_moves.iter().try_for_each(|moving| moves::finish(self.record, moving, self.seen))?;
+        until_gone("a deleted claim to go", self.seen.of(Kind::Claim).filter(|claim| claim.is_terminating()))?;
+        let Some(claim) = self.seen.claim(seed.ordinal) else {
+            return perform([self.create_claim(seed.ordinal)?]);
+        };
+        if !self.seen.deeds.contains(&Deed::Planted) {
+            return perform([Action::LoadData { pod: self.renderer().planter(seed)?, life: seed.life }]);
+        }
+        save(self.record, |record| {
+            let vacant =
+                |ordinal: Ordinal| (ordinal, Member { state: MemberState::Vacant, life: seed.life, store: None });
+            record.members = Ordinal::first(seed.ordinal.0 + 1).map(vacant).collect();
+            record.admit(seed.ordinal, Some(claim.uid().clone()));
+            (record.cluster_id, record.ran) = (None, seed.ran);
+            record.task = Some(Task::Seed(Seed { planted: true, ..seed.clone() }));
+        })
+    }
+
+    /// A backup does not hold the keys of encryption at rest, so its data may be of no use here.
+    pub fn read_restored_data(&self) -> Stage {
+        if self.record.history.last_restore.as_ref().is_none_or(|restore| restore.verified) {
+            return Ok(());
+        }
+        let server = self.spec.profile.api_server();
+        let pods = || self.seen.pods_of(server.name);
+        until(pods().any(Pod::is_up), || self.wait_for(server.name.to_owned(), pods()))?;
+        let encrypts = self.spec.components.of(server).extra_args.contains_key("encryption-provider-config");
+        let resources: &[&str] = if encrypts { &["secrets", "configmaps"] } else { &["secrets"] };
+        let is_read = self.seen.deeds.contains(&Deed::ReadRestoredData);
+        perform((!is_read).then_some(Action::Inside(InsideChange::ReadAll(resources))))?;
+        save(self.record, |record| {
+            if let Some(restore) = &mut record.history.last_restore {
+                (restore.verified, restore.replaced) = (true, None);
+            }
+        })
+    }
+}

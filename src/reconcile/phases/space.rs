@@ -1,0 +1,54 @@
+//! etcd's quota and its alarm.
+
+use super::Plane;
+use crate::{
+    failure::Failure,
+    format::{MemberState, Ordinal},
+    observed::{Alarm, Deed},
+    reconcile::{
+        Action, EtcdChange,
+        step::{Stage, perform},
+    },
+};
+
+impl Plane<'_> {
+    fn is_alarmed(&self) -> bool {
+        self.seen.etcd.alarms().contains(&Alarm::NoSpace)
+    }
+
+    /// The alarm outlives its cause, such as a quota that has been raised since.
+    pub fn clear_alarm(&self) -> Stage {
+        let has_room: bool =
+            self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 100 * 95);
+        if has_room && self.is_alarmed() { self.ask(EtcdChange::ClearSpaceAlarm) } else { Ok(()) }
+    }
+
+    /// A member serves nothing meanwhile, so they take turns, and none does it as the leader.
+    pub fn defragment(&self) -> Stage {
+        self.all_healthy()?;
+        // The API server compacts by writing, which the alarm forbids.
+        if self.is_alarmed() && !self.seen.deeds.contains(&Deed::Compacted) {
+            return self.ask(EtcdChange::Compact);
+        }
+        let due = self
+            .record
+            .in_state(MemberState::Voting)
+            .filter(|ordinal| !self.seen.deeds.contains(&Deed::Defragmented(*ordinal)));
+        let leader: Option<Ordinal> = self.seen.etcd.leader();
+        if let Some(ordinal) = due.min_by_key(|ordinal| Some(*ordinal) == leader) {
+            self.hand_over(ordinal)?;
+            return perform([Action::Etcd { via: ordinal, change: EtcdChange::Defragment(ordinal) }]);
+        }
+        self.clear_alarm()?;
+        if self.is_alarmed() {
+            let failure: Failure = Failure::stuck(format!(
+                "etcd's data still fills its quota of {}, so the alarm stays",
+                self.spec.etcd.quota
+            ));
+            return Err(failure
+                .hint(format!("raise it: {}", self.seen.scope.command("upgrade --etcd-quota SIZE")))
+                .into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Released volumes: binding them again, and having the host delete them.
+
+use super::{
+    Action, Wait, claims, moves,
+    step::{Stage, perform, save, until},
+};
+use crate::{
+    failure::Failure,
+    format::{PlaneId, Reclaim},
+    observed::{Claim, Observed, Volume},
+};
+
+/// It needs no record: the stamps go from the volumes to their new claims.
+pub fn rebind(id: &PlaneId, volumes: &[Volume], seen: &Observed) -> Stage {
+    let stamped = || volumes.iter().filter_map(|volume| Some((volume, volume.stamp.as_ref()?)));
+    let claimless = stamped().filter(|(_, stamp)| seen.claim(stamp.ordinal).is_none());
+    let create =
+        claimless.map(|(volume, stamp)| moves::create_claim(id, &stamp.ordinal.claim(), volume, Some(stamp.clone())));
+    perform(create.collect::<Stage<Vec<_>>>()?)?;
+
+    let claims: Vec<_> = stamped().filter_map(|(_, stamp)| seen.claim(stamp.ordinal)).collect();
+    let bind = |claim: &&Claim| {
+        Some(Action::bind(seen.volume_of(claim).filter(|volume| volume.released)?, claim, &seen.scope.namespace))
+    };
+    perform(claims.iter().filter_map(bind))?;
+    let unbound: Vec<_> = claims.iter().filter(|claim| !claim.bound).collect();
+    perform(unbound.iter().filter_map(|claim| claims::nudge(claim, seen)))?;
+    until(unbound.is_empty(), || {
+        Wait::new("the claims to be bound").on(unbound.iter().map(|claim| claim.handle.clone()))
+    })?;
+    // Where etcd runs, its own answer is awaited instead.
+    let Some(record) = seen.record.as_ref().filter(|_| !seen.is_running()) else { return Ok(()) };
+    save(record, |record| {
+        for (_, stamp) in stamped() {
+            if let Some(member) = record.members.get_mut(&stamp.ordinal).filter(|member| member.life == stamp.life()) {
+                member.store = seen.claim(stamp.ordinal).map(|claim| claim.uid().clone());
+            }
+        }
+    })
+}
+
+/// Deleting the object would leave the disk behind, so its provisioner is asked to delete both.
+pub fn delete(confirmed: &[Volume], seen: &Observed) -> Stage {
+    let mut left = Vec::new();
+    for before in confirmed {
+        let Some(now) = seen.volume(&before.handle.name).filter(|now| now.handle.uid == before.handle.uid) else {
+            continue;
+        };
+        if !now.released || now.claim != before.claim {
+            return Err(Failure::stuck(format!("{} was left, because it has been bound again", now.handle)).into());
+        }
+        if let Some(why) = now.failure.as_ref().filter(|_| now.reclaim == Reclaim::Delete) {
+            let failure = Failure::stuck(format!("the host cannot delete {}: {why}", now.handle));
+            return Err(failure.hint("delete its disk yourself, and then the volume with kubectl").into());
+        }
+        left.push(now);
+    }
+    let retained = left.iter().filter(|volume| volume.reclaim == Reclaim::Retain);
+    perform(retained.map(|volume| Action::set_reclaim(volume, Reclaim::Delete)))?;
+    until(left.is_empty(), || {
+        Wait::new("the provisioner to delete the volumes").on(left.iter().map(|volume| volume.handle.clone()))
+    })
+}

@@ -1,0 +1,114 @@
+//! The stages of `deinit`.
+
+use std::time::Duration;
+
+use super::{
+    Action, Intent, Patch, Removal, Wait, backup, claims,
+    fate::{self, Fate},
+    moves,
+    step::{Stage, perform, save, until_gone},
+    stop,
+};
+use crate::{
+    failure::Failure,
+    format::{Phase, PlaneId, Reclaim, Record, names},
+    observed::{Kind, Object, Observed, Volume},
+    spec::Retention,
+};
+
+/// A disk can take long to go, and `ctl` cannot hurry it. One that is still there is reported.
+const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
+    let record = seen.record.as_ref().unwrap_or(&intent.opening);
+    label(seen)?;
+    stop::clients(seen)?;
+    // No client is left, so this holds the last write.
+    if let Some(to) = removal.backup.as_ref().filter(|_| record.task.is_some()) {
+        let snapshot = backup::take(to, seen)?;
+        save(record, |record| (record.task, record.history.final_backup) = (None, Some(snapshot.to_owned())))?;
+    }
+    claims::stamp(record, seen)?;
+    if fate::may_cascade(record, seen) {
+        stop::cascade_set(seen)?;
+    }
+    stop::etcd(record, seen)?;
+    record.volume_moves.iter().try_for_each(|moving| moves::finish(record, moving, seen))?;
+    doomed_claims(record, seen)?;
+    let rest =
+        seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
+    stop::delete_all(rest, "the plane's other objects to go")?;
+    if removal.data == Retention::Retain {
+        return save(record, |record| (record.phase, record.needs_restart) = (Phase::Retained, false));
+    }
+    no_claim_is_left(seen)?;
+    volumes(seen, |_| true)?;
+    stop::delete_all(
+        seen.objects.iter().filter(|object| !object.is(Kind::ConfigMap, names::RECORD)),
+        "the keys to go",
+    )?;
+    stop::delete_all(seen.find(Kind::ConfigMap, names::RECORD).into_iter(), "the record to go")?;
+    if removal.purge_namespace { namespace(seen) } else { Ok(()) }
+}
+
+/// What karmadactl made is known by its owners, and those go first.
+fn label(seen: &Observed) -> Stage {
+    let label = |object: &Object| {
+        Action::Patch(
+            object.handle(),
+            Patch::Label { id: PlaneId::karmadactl(), component: object.component().to_owned() },
+        )
+    };
+    perform(seen.objects.iter().filter(|object| object.label(names::UNLABELLED).is_some()).map(label))
+}
+
+pub fn prune(intent: &Intent, seen: &Observed) -> Stage {
+    doomed_claims(&intent.opening, seen)?;
+    volumes(seen, |volume| volume.claim.as_ref().is_some_and(|uid| intent.opening.doomed.contains_key(uid)))?;
+    seen.record.as_ref().map_or(Ok(()), |record| save(record, |record| record.doomed.clear()))
+}
+
+/// Deletes whatever the garbage collector has not: references can be missing on any host.
+pub fn doomed_claims(record: &Record, seen: &Observed) -> Stage {
+    let going = seen
+        .claims
+        .iter()
+        .filter(|claim| record.dooms(claim) && fate::fate(claim, Retention::Delete, seen) == Fate::Delete);
+    stop::delete_all(going.filter_map(|claim| seen.find(Kind::Claim, claim.name())), "the claims to go")
+}
+
+fn no_claim_is_left(seen: &Observed) -> Stage {
+    let reasons: Vec<String> = seen
+        .claims
+        .iter()
+        .map(|claim| match fate::fate(claim, Retention::Delete, seen) {
+            Fate::Shared(owner) => format!("claim {} was left, because it is also owned by {owner}", claim.name()),
+            _ => format!("claim {} was left, because the confirmed plan does not name it", claim.name()),
+        })
+        .collect();
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    let message: String = format!("{}; the keys and the record stay with the data", reasons.join("; "));
+    Err(Failure::stuck(message)
+        .hint(format!("take any other owner off the claim, then run: {}", seen.scope.purge_command()))
+        .into())
+}
+
+fn volumes(seen: &Observed, chosen: impl Fn(&Volume) -> bool) -> Stage {
+    let going = seen
+        .volumes
+        .iter()
+        .flatten()
+        .filter(|volume| chosen(volume) && volume.reclaim == Reclaim::Delete && volume.failure.is_none());
+    Wait::new("the volumes to go").on(going.map(|volume| volume.handle.clone())).for_at_most(VOLUME_PATIENCE, seen)
+}
+
+pub fn namespace(seen: &Observed) -> Stage {
+    let namespace: Option<&Object> = seen.namespace.as_ref();
+    perform(namespace.filter(|namespace| !namespace.is_terminating()).map(Action::delete))?;
+    until_gone("the namespace to go", namespace).map_err(|step| match step {
+        super::Step::Wait(wait) => wait.because(namespace.into_iter().flat_map(Object::complaints)).into(),
+        other => other,
+    })
+}

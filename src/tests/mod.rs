@@ -1,0 +1,5 @@
+//! Tests that span the crate.
+
+mod digests;
+pub mod fixtures;
+mod layers;

@@ -1,0 +1,293 @@
+//! The plane's own API, reached through a tunnel.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use http::Method;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+
+use super::{Api, ApiError, Call, Host, kubeconfig::client, tunnel::Gateway};
+use crate::{
+    failure::Failure,
+    format::{Authority, Keys, Phase, PlaneId, names},
+    observed::{Damage, Inside, Leadership, Observed},
+    pki::{Pair, Subject, certificates, kubeconfig},
+    reconcile::Setup,
+    render::{Renderer, Site, crds::Crds},
+    spec::{Profile, Proof, Span, Test},
+};
+
+const CRD: &str = "CustomResourceDefinition";
+const SETUP: &str = "/api/v1/namespaces/kube-system/configmaps/ctl-setup";
+/// Aggregated servers learn from it whom to trust. API servers add their authorities to it, and remove none.
+const TRUST: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const PROXY_TRUST: &str = "requestheader-client-ca-file";
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+const NAMES_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+
+/// What has to be in place inside a plane.
+pub struct Expected {
+    objects: Vec<Value>,
+    /// By its key in `TRUST`.
+    bundles: Vec<(&'static str, String)>,
+    uses_rbac: bool,
+    /// Until then, a plane without the set-up's digest simply has not been set up.
+    is_ready: bool,
+}
+
+impl Expected {
+    pub fn of(seen: &Observed) -> Result<Option<Self>> {
+        let Some(((record, spec), keys)) = seen.record.as_ref().zip(seen.spec()).zip(seen.keys().map(Keys::from))
+        else {
+            return Ok(None);
+        };
+        let site = Site { namespace: seen.scope.namespace.clone(), ..Site::default() };
+        let arguments = &spec.components.of(spec.profile.api_server()).extra_args;
+        let mut bundles = vec![("client-ca-file", keys.trust(Authority::Plane)?.to_owned())];
+        if !arguments.contains_key(PROXY_TRUST) {
+            bundles.push((PROXY_TRUST, keys.trust(Authority::FrontProxy)?.to_owned()));
+        }
+        Ok(Some(Self {
+            objects: Renderer { spec, record, site: &site }.setup(keys.trust(Authority::Plane)?)?,
+            bundles,
+            uses_rbac: arguments.get("authorization-mode").is_none_or(|modes| modes.contains("RBAC")),
+            is_ready: record.phase == Phase::Ready,
+        }))
+    }
+}
+
+pub struct PlaneApi {
+    pub api: Api,
+    profile: Profile,
+    pub gateway: Gateway,
+}
+
+impl PlaneApi {
+    pub async fn connect(host: &Host, id: &PlaneId, profile: Profile, keys: &Keys) -> Result<Self> {
+        let gateway: Gateway = Gateway::start(host, id, profile.api_server()).await.context("listening on loopback")?;
+        // RBAC may not be set up yet. This certificate never leaves the process.
+        let pair: Pair = keys.issue(
+            Authority::Plane,
+            &Subject::client("ctl", Some("system:masters")),
+            jiff::Timestamp::now(),
+            Span::days(1),
+        )?;
+        let server: String = format!("https://127.0.0.1:{}", gateway.port);
+        let file: Kubeconfig =
+            serde_json::from_value(kubeconfig("plane", &server, keys.trust(Authority::Plane)?, "ctl", &pair))?;
+        let mut config: kube::Config =
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        config.proxy_url = None;
+        let api: Api = Api {
+            client: client(config)?,
+            server: "the plane".into(),
+            patience: Duration::from_secs(10),
+            events: host.api.events.clone(),
+        };
+        Ok(Self { api, profile, gateway })
+    }
+
+    /// One attempt each: an error here is an answer, and the loop asks again.
+    async fn ask(&self, call: Call) -> Result<Option<Value>, ApiError> {
+        match self.api.fetch(&call, |_| false).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(|bytes| serde_json::from_slice(&bytes).ok()),
+        }
+    }
+
+    /// A server takes connections seconds before it answers, and meanwhile there is more to look at.
+    pub async fn is_ready(&self) -> bool {
+        self.api.with_patience(Duration::from_secs(1)).fetch(&Call::get("/readyz".into()), |_| false).await.is_ok()
+    }
+
+    pub async fn observe(&self, expected: Option<&Expected>) -> Result<Inside, String> {
+        let look = async {
+            let setup: Option<Value> = self.ask(Call::get(SETUP.into())).await?;
+            let mut inside: Inside = Inside {
+                setup: setup.and_then(|found| found["data"]["digest"].as_str().map(str::to_owned)),
+                leases: self.leases().await?,
+                ..Inside::default()
+            };
+            if let Some(expected) = expected.filter(|expected| expected.is_ready || inside.setup.is_some()) {
+                inside.damage = self.damage(expected).await?;
+            }
+            for proof in self.profile.proofs() {
+                inside.lacking.extend(self.disprove(proof).await?.map(|answer| (proof, answer)));
+            }
+            Ok::<Inside, ApiError>(inside)
+        };
+        look.await.map_err(|error| self.gateway.failure().unwrap_or_else(|| error.to_string()))
+    }
+
+    async fn damage(&self, expected: &Expected) -> Result<Damage, ApiError> {
+        let mut damage = Damage::default();
+        for object in &expected.objects {
+            match self.api.fetch(&Call::get(path(object)), |_| false).await {
+                Err(error) if error.code() == Some(404) => {
+                    let name = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+                    damage.missing.push(format!("{} {}", name(&object["kind"]), name(&object["metadata"]["name"])));
+                }
+                other => drop(other?),
+            }
+        }
+        if expected.uses_rbac {
+            let lease = json!({"verb": "get", "group": "coordination.k8s.io", "resource": "leases", "namespace": "kube-system", "name": "kube-controller-manager"});
+            let leads = self.allows(json!({"user": CONTROLLER_MANAGER, "resourceAttributes": lease})).await?;
+            let rights = [(names::ADMINS, self.allows_admins().await?), (CONTROLLER_MANAGER, leads)];
+            damage.denied = rights.into_iter().filter(|(_, allowed)| !allowed).map(|(who, _)| who).collect();
+        }
+        let trusted = self.ask(Call::get(TRUST.into())).await?.unwrap_or_default();
+        for (key, own) in &expected.bundles {
+            let found = certificates(trusted["data"][key].as_str().unwrap_or_default());
+            if !found.iter().all(|authority| certificates(own).contains(authority)) {
+                damage.foreign_trust.insert(key, own.clone());
+            }
+        }
+        Ok(damage)
+    }
+
+    pub async fn allows_admins(&self) -> Result<bool, ApiError> {
+        let everything = json!({"verb": "*", "group": "*", "resource": "*"});
+        self.allows(json!({"user": names::ADMIN, "groups": [names::ADMINS], "resourceAttributes": everything})).await
+    }
+
+    async fn allows(&self, spec: Value) -> Result<bool, ApiError> {
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+        let call = Call::send(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews".into(), review);
+        Ok(self.ask(call).await?.is_some_and(|answer| answer["status"]["allowed"] == true))
+    }
+
+    pub async fn reset_trust(&self, bundles: &BTreeMap<&str, String>) -> Result<()> {
+        Ok(self.api.call(Call::merge(TRUST.into(), json!({"data": bundles}))).await.map(drop)?)
+    }
+
+    /// A paged list is read from etcd or from a cache that has read all of it, and so decrypts every object.
+    pub async fn read_all(&self, resources: &[&str]) -> Result<()> {
+        // Until etcd answers this too, an error says nothing about the data.
+        self.ask(Call::get("/api/v1/namespaces?limit=1".into())).await?;
+        for resource in resources {
+            let mut token = String::new();
+            loop {
+                let path = super::with_query(&format!("/api/v1/{resource}"), &[("limit", "500"), ("continue", &token)]);
+                let page = match self.api.call(Call { accept: NAMES_ONLY, ..Call::get(path) }).await {
+                    Err(ApiError::Status { code: 500, message }) => {
+                        let failure = Failure::stuck(format!("the backup's {resource} cannot be read here: {message}"));
+                        return Err(failure.hint("put back the encryption keys that were mounted when it was taken, or add --allow-unreadable").into());
+                    }
+                    other => other?,
+                };
+                token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
+                if token.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn leases(&self) -> Result<BTreeMap<String, Leadership>, ApiError> {
+        let mut held: BTreeMap<String, Leadership> = BTreeMap::new();
+        for name in self.profile.deployments().filter_map(|component| component.lease) {
+            let lease: Value = self.ask(Call::get(format!("{LEASES}/{name}"))).await?.unwrap_or_default();
+            // A holder is its pod's name, an underscore and something random.
+            let holder: Option<&str> =
+                lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
+            if let (Some(holder), Some(version)) =
+                (holder.filter(|holder| !holder.is_empty()), lease["metadata"]["resourceVersion"].as_str())
+            {
+                held.insert(name.to_owned(), Leadership { holder: holder.to_owned(), version: version.to_owned() });
+            }
+        }
+        Ok(held)
+    }
+
+    async fn disprove(&self, proof: &Proof) -> Result<Option<String>, ApiError> {
+        let call: Call = match proof.test {
+            Test::Exists => Call::get(proof.path.into()),
+            Test::Admits(object) => Call::send(
+                Method::POST,
+                format!("{}?dryRun=All", proof.path),
+                serde_json::from_str(object).unwrap_or_default(),
+            ),
+        };
+        match self.api.fetch(&call, |_| false).await {
+            Ok(_) => Ok(None),
+            Err(ApiError::Status { message, .. }) => Ok(Some(message)),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn free_lease(&self, name: &str, held: &Leadership) -> Result<()> {
+        let patch: Value = json!({"metadata": {"resourceVersion": held.version}, "spec": {"holderIdentity": ""}});
+        Ok(self.api.call(Call::merge(format!("{LEASES}/{name}"), patch)).await.map(drop)?)
+    }
+
+    /// The digest goes in last, so that it stands for all of the rest.
+    pub async fn set_up(&self, setup: &Setup, namespace: &str, trust: &str) -> Result<()> {
+        let is = |kind: &'static str| move |object: &&Value| object["kind"] == kind;
+        try_join_all(setup.objects.iter().filter(is("Namespace")).map(|object| self.apply(object))).await?;
+        match &setup.crds {
+            Some(archive) => {
+                let crds: Crds = Crds::unpack(archive)?;
+                let bundle: String = BASE64_STANDARD.encode(trust);
+                let each =
+                    stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
+                each.buffer_unordered(3).try_collect::<()>().await?;
+            }
+            None => drop(
+                try_join_all(
+                    setup
+                        .objects
+                        .iter()
+                        .filter(is(CRD))
+                        .map(|patch| self.api.call(Call::merge(path(patch), patch.clone()))),
+                )
+                .await?,
+            ),
+        }
+        let rest = setup.objects.iter().filter(|object| !is("Namespace")(object) && !is(CRD)(object));
+        stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
+        let digest: &str = &setup.digest;
+        let metadata: Value = json!({"name": "ctl-setup", "namespace": "kube-system"});
+        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"digest": digest}}))
+            .await
+    }
+
+    async fn apply(&self, object: &Value) -> Result<()> {
+        let outcome = self.apply_whole(object.clone()).await;
+        // A binding's role cannot change, so one that someone made anew for another role has to go first.
+        if outcome.is_err() && object["roleRef"].is_object() {
+            let found = self.api.get(&path(object)).await?;
+            if found.is_some_and(|found| found["roleRef"] != object["roleRef"]) {
+                self.api.call(Call::send(Method::DELETE, path(object), json!({}))).await?;
+            }
+        }
+        outcome
+    }
+
+    /// The answer is not parsed, because a CRD's is large.
+    async fn apply_whole(&self, object: Value) -> Result<()> {
+        let path: String = path(&object);
+        self.api
+            .fetch(&Call::apply(&path, object), ApiError::may_pass)
+            .await
+            .map(drop)
+            .map_err(|error| anyhow!("{path}: {error}"))
+    }
+}
+
+fn path(object: &Value) -> String {
+    let text = |pointer: &str| -> &str { object.pointer(pointer).and_then(Value::as_str).unwrap_or_default() };
+    let (version, kind, name): (&str, &str, &str) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
+    let root: &str = if version == "v1" { "api" } else { "apis" };
+    let scope: String = Some(text("/metadata/namespace"))
+        .filter(|name| !name.is_empty())
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
+    // Every kind that is set up has a regular plural.
+    format!("/{root}/{version}{scope}/{}s/{name}", kind.to_lowercase())
+}

@@ -1,0 +1,139 @@
+//! A copy of one namespace's labelled objects, kept current by watches.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures::future::try_join_all;
+use http_body_util::BodyExt;
+use serde_json::Value;
+use tokio::{sync::Notify, task::JoinSet};
+
+use super::{ApiError, Call, Host, with_query};
+use crate::{
+    format::{Uid, names},
+    observed::{Kind, Object},
+};
+
+#[derive(Default)]
+struct Shelf {
+    objects: BTreeMap<Uid, Object>,
+    /// Anything older than this is already reflected.
+    version: String,
+}
+
+#[derive(Default)]
+struct Shared {
+    shelves: Mutex<BTreeMap<Kind, Shelf>>,
+    changed: Notify,
+}
+
+pub struct Mirror {
+    host: Host,
+    shared: Arc<Shared>,
+    watches: JoinSet<()>,
+}
+
+impl Mirror {
+    pub fn new(host: Host) -> Self {
+        Self { host, shared: Arc::default(), watches: JoinSet::new() }
+    }
+
+    /// After this, the copy holds at least everything that happened to these kinds before the call.
+    pub async fn refresh(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<(), ApiError> {
+        let mirrored = kinds.into_iter().filter(|kind| Kind::OF_A_PLANE.contains(kind));
+        try_join_all(mirrored.map(|kind| self.shared.list(&self.host, kind))).await.map(drop)
+    }
+
+    pub fn objects(&self) -> Vec<Object> {
+        let mut all: Vec<Object> =
+            self.shared.shelves().values().flat_map(|shelf| shelf.objects.values().cloned()).collect();
+        all.sort_by_key(Object::handle);
+        all
+    }
+
+    /// Returns when something has changed, or after `longest`. The watches start on first use.
+    pub async fn change(&mut self, longest: Duration) {
+        if self.watches.is_empty() {
+            for kind in Kind::OF_A_PLANE {
+                self.watches.spawn(follow(self.shared.clone(), self.host.clone(), kind));
+            }
+        }
+        let _ = tokio::time::timeout(longest, self.shared.changed.notified()).await;
+    }
+}
+
+/// Where a watch cannot be had, this becomes polling.
+async fn follow(shared: Arc<Shared>, host: Host, kind: Kind) {
+    loop {
+        let _ = shared.watch(&host, kind).await;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        if shared.list(&host, kind).await.is_ok() {
+            shared.changed.notify_one();
+        }
+    }
+}
+
+/// Who set which field takes more memory than the fields do. It is read of the StatefulSet, and written
+/// back with the record.
+fn lean(mut object: Object) -> Object {
+    if !matches!(object.kind, Kind::StatefulSet | Kind::ConfigMap) {
+        object.meta.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
+    }
+    object
+}
+
+/// Versions that are not numbers cannot be ordered, and then the later arrival wins.
+fn is_older(version: &str, than: &str) -> bool {
+    matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(version), Ok(than)) if version < than)
+}
+
+impl Shared {
+    fn shelves(&self) -> MutexGuard<'_, BTreeMap<Kind, Shelf>> {
+        self.shelves.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn list(&self, host: &Host, kind: Kind) -> Result<(), ApiError> {
+        let (objects, version): (Vec<Object>, String) =
+            host.list_where(kind, &[("labelSelector", names::PLANE_ID)], |_| true).await?;
+        let mut shelves = self.shelves();
+        let shelf: &mut Shelf = shelves.entry(kind).or_default();
+        if !is_older(&version, &shelf.version) {
+            *shelf =
+                Shelf { objects: objects.into_iter().map(|object| (object.uid(), lean(object))).collect(), version };
+        }
+        Ok(())
+    }
+
+    async fn watch(&self, host: &Host, kind: Kind) -> Option<()> {
+        let version: String = self.shelves().get(&kind)?.version.clone();
+        let query: [(&str, &str); 3] =
+            [("watch", "true"), ("labelSelector", names::PLANE_ID), ("resourceVersion", &version)];
+        let mut body = host.api.open(&Call::get(with_query(&host.collection(kind), &query))).await.ok()?;
+        let mut pending: Vec<u8> = Vec::new();
+        loop {
+            pending.extend(body.frame().await?.ok()?.into_data().ok()?);
+            while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+                self.take(kind, serde_json::from_slice(pending.drain(..=end).as_slice()).ok()?)?;
+            }
+        }
+    }
+
+    fn take(&self, kind: Kind, mut event: Value) -> Option<()> {
+        let object: Object = Object::new(kind, event["object"].take()).ok().filter(|_| event["type"] != "ERROR")?;
+        let version: String = object.handle().version;
+        let mut shelves = self.shelves();
+        let shelf: &mut Shelf = shelves.get_mut(&kind)?;
+        if !is_older(&version, &shelf.version) {
+            shelf.version = version;
+            match event["type"].as_str()? {
+                "DELETED" => shelf.objects.remove(&object.uid()),
+                _ => shelf.objects.insert(object.uid(), lean(object)),
+            };
+            self.changed.notify_one();
+        }
+        Some(())
+    }
+}
