@@ -8,7 +8,7 @@ pub fn count(count: usize, noun: &str) -> String {
 
 /// As a shell needs it, in a command that is suggested.
 pub fn quoted(word: &str) -> String {
-    let is_plain: bool = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,@".contains(c));
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=./:,@".contains(c));
     if is_plain { word.to_owned() } else { shlex::try_quote(word).map(Into::into).unwrap_or_default() }
 }
 

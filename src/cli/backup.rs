@@ -9,7 +9,7 @@ use crate::{
     failure::Failure,
     format::Destination,
     observed::Depth,
-    report::Verdict,
+    report::SuccessReason,
     spec::{Spec, Storage},
     ui::{Outcome, Page},
     world::{archive, snapshots},
@@ -48,19 +48,19 @@ impl Arguments {
         if seen.etcd.reports.is_empty() || seen.record.is_none() {
             return Err(Failure::refused("no etcd member of the plane answers").hint(seen.scope.see_status()));
         }
-        if seen.etcd.roster.is_none() {
+        if seen.etcd.member_list.is_none() {
             session.warn("etcd has no quorum, so the backup is of one member, and may lack the last writes");
         }
         seen.spec().and_then(Spec::missing_from_backups).into_iter().for_each(|warning| session.warn(warning));
         let size = snapshots::back_up(&observer, &seen, &to).await?;
-        let page: Page = Page::new(format!(
+        let page = Page::new(format!(
             "The plane in {} is backed up to {} ({}, verified).",
             seen.scope.namespace,
             to.name(),
             HumanBytes(size)
         ));
         Ok(Outcome::report(
-            Verdict::BackedUp,
+            SuccessReason::BackedUp,
             json!({"namespace": seen.scope.namespace, "backup": to.name(), "snapshotBytes": size}),
             page,
         ))

@@ -6,10 +6,10 @@ use crate::{
     failure::Failure,
     observed::Depth,
     operation::Operation,
-    pki::{self, Expiry},
-    report::Verdict,
-    spec::{Span, layer::Request},
-    ui::{Outcome, Page, pages},
+    pki::{self},
+    report::SuccessReason,
+    spec::{HumanDuration, layer::Request},
+    ui::{Outcome, pages},
 };
 
 /// List or renew the plane's certificates
@@ -21,14 +21,14 @@ pub enum Command {
     List {
         /// Exit with 6 if one ends within this time
         #[arg(long, value_name = "DURATION")]
-        expires_within: Option<Span>,
+        expires_within: Option<HumanDuration>,
     },
     /// Issue new ones under the same authorities, also after they have expired
     #[command(after_help = "Examples:\n  ctl certs renew --yes")]
     Renew {
         /// From now on [default: as recorded]
         #[arg(long, value_name = "DURATION")]
-        cert_validity_period: Option<Span>,
+        cert_validity_period: Option<HumanDuration>,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -39,25 +39,25 @@ impl Command {
         match self {
             Self::List { expires_within } => list(session, expires_within).await,
             Self::Renew { cert_validity_period, confirmation } => {
-                let mut request: Request = Request::default();
+                let mut request = Request::default();
                 request.flags.set("certificates.validity", cert_validity_period);
                 request.check()?;
                 let change = Change::of_plane(session, "certs renew", confirmation).await?;
                 let done = "Every component has new certificates. Kubeconfigs from before still work.";
-                change.serve(&Operation::Renew(cert_validity_period), Verdict::Renewed, done).await
+                change.serve(&Operation::Renew(cert_validity_period), SuccessReason::Renewed, done).await
             }
         }
     }
 }
 
-async fn list(session: &Session, within: Option<Span>) -> Result<Outcome, Failure> {
+async fn list(session: &Session, within: Option<HumanDuration>) -> Result<Outcome, Failure> {
     let (_, seen) = session.plane(Depth::Host).await?;
-    let all: Vec<Expiry> = pki::expiries(&seen);
-    let due: Vec<&Expiry> = all.iter().filter(|entry| entry.ends_within(within, seen.now)).collect();
-    let mut page: Page = pages::certificates(&all, seen.now).gap();
+    let all = pki::expiries(&seen);
+    let due: Vec<_> = all.iter().filter(|entry| entry.ends_within(within, seen.now)).collect();
+    let mut page = pages::certificates(&all, seen.now).gap();
     if due.iter().any(|entry| entry.renewable) {
         page = page.command(&format!("{} of them need renewing", due.len()), seen.scope.command("certs renew"));
     }
-    let verdict: Verdict = if due.is_empty() { Verdict::Listed } else { Verdict::Expiring };
-    Ok(Outcome::report(verdict, json!({"namespace": seen.scope.namespace, "certificates": all}), page))
+    let reason = if due.is_empty() { SuccessReason::Listed } else { SuccessReason::Expiring };
+    Ok(Outcome::report(reason, json!({"namespace": seen.scope.namespace, "certificates": all}), page))
 }

@@ -9,8 +9,8 @@ use crate::{
     failure::{Failure, Reason},
     format::{Destination, Keys, PlaneId},
     observed::{Depth, Object, Observed},
-    operation::{Consent, Fresh, Operation, Preview, Proposal, checks},
-    report::{self, Status, Verdict},
+    operation::{Consent, NewIdentity, Operation, Preview, Proposal, checks},
+    report::{self, Status, SuccessReason},
     ui::{Outcome, Page, Question, pages},
     world::{
         Cluster,
@@ -38,7 +38,7 @@ impl<'a> Change<'a> {
     ) -> Result<Self, Failure> {
         let mut world = session.world(host, name);
         if !confirmation.dry_run && depth != Depth::Volumes {
-            world.abandoned = Lock::vacancy(world.host()).await?;
+            world.abandoned = Lock::wait_for_holder(world.host()).await?;
         }
         match engine::observe_for_a_plan(&mut world, depth, session.timeout()).await {
             Ok(seen) => Ok(Self { session, confirmation, world, seen, shown: false }),
@@ -66,23 +66,25 @@ impl<'a> Change<'a> {
     }
 
     pub async fn propose(&mut self, operation: &Operation) -> Result<Proposal, Failure> {
-        let fresh =
-            Fresh { id: PlaneId(crate::world::host::random_name()?), keys: Keys::generate(jiff::Timestamp::now())? };
-        engine::propose(&mut self.world, operation, &self.seen, fresh).await
+        let new_identity = NewIdentity {
+            id: PlaneId(crate::world::host::random_name()?),
+            keys: Keys::generate(jiff::Timestamp::now())?,
+        };
+        engine::propose(&mut self.world, operation, &self.seen, new_identity).await
     }
 
     pub async fn execute(&mut self, proposal: &Proposal) -> Result<Observed, Failure> {
         engine::execute(&mut self.world, proposal, &self.seen, self.session.timeout()).await
     }
 
-    pub fn outcome(&self, verdict: Verdict, preview: Option<&Preview>, mut fields: Value, page: Page) -> Outcome {
+    pub fn outcome(&self, reason: SuccessReason, preview: Option<&Preview>, mut fields: Value, page: Page) -> Outcome {
         let host = self.host();
         json_patch::merge(
             &mut fields,
             &json!({"context": host.context, "server": host.api.server, "namespace": host.namespace}),
         );
         fields["plan"] = json!(preview);
-        Outcome::report(verdict, fields, page)
+        Outcome::report(reason, fields, page)
     }
 
     /// Also clears away the lock of a run that was killed after its last other write.
@@ -91,7 +93,7 @@ impl<'a> Change<'a> {
             self.world.lock(&id, &self.seen).await?;
         }
         let status = self.seen.id.as_ref().map(|_| Status::of(&self.seen));
-        Ok(self.outcome(Verdict::Unchanged, None, json!({"status": status}), page))
+        Ok(self.outcome(SuccessReason::Unchanged, None, json!({"status": status}), page))
     }
 
     /// Shows the plan and gets consent. Gives the outcome if it ends there: with nothing to do, or in a dry run.
@@ -103,7 +105,7 @@ impl<'a> Change<'a> {
         let page = pages::preview(&proposal.preview, self.host());
         if self.confirmation.dry_run {
             let page = page.gap().line(pages::DRY_RUN);
-            return Ok(Some(self.outcome(Verdict::Planned, Some(&proposal.preview), json!({}), page)));
+            return Ok(Some(self.outcome(SuccessReason::Planned, Some(&proposal.preview), json!({}), page)));
         }
         let question = match &proposal.consent {
             _ if self.confirmation.yes => None,
@@ -121,25 +123,25 @@ impl<'a> Change<'a> {
     }
 
     /// From an operation to a plane that serves.
-    pub async fn serve(mut self, operation: &Operation, verdict: Verdict, done: &str) -> Result<Outcome, Failure> {
+    pub async fn serve(mut self, operation: &Operation, reason: SuccessReason, done: &str) -> Result<Outcome, Failure> {
         let proposal = self.propose(operation).await?;
-        self.finish(&proposal, verdict, done).await
+        self.finish(&proposal, reason, done).await
     }
 
-    pub async fn finish(mut self, proposal: &Proposal, verdict: Verdict, done: &str) -> Result<Outcome, Failure> {
+    pub async fn finish(mut self, proposal: &Proposal, reason: SuccessReason, done: &str) -> Result<Outcome, Failure> {
         let as_asked = Page::new(format!("The plane in {} is as asked; nothing to do.", self.host().namespace));
         if let Some(outcome) = self.agree(proposal, as_asked).await? {
             return Ok(outcome);
         }
         let after = self.execute(proposal).await?;
         let (status, backup) = (Status::of(&after), proposal.backup().map(Destination::name));
-        let mut page =
-            Page::new(done).then(pages::outliving(&report::outliving(&proposal.preview, &after), &after.scope));
+        let mut page = Page::new(done)
+            .then(pages::leftover_volumes(&report::leftover_volumes(&proposal.preview, &after), &after.scope));
         page = page.then(pages::local_backups(&proposal.local_backups)).field("backup", backup.as_ref());
-        if verdict == Verdict::Installed || status.address != self.seen.address() {
+        if reason == SuccessReason::Installed || status.address != self.seen.address() {
             page = page.field("address", status.address.as_ref());
         }
-        if verdict == Verdict::Installed {
+        if reason == SuccessReason::Installed {
             page =
                 page.gap().command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
         }
@@ -147,6 +149,6 @@ impl<'a> Change<'a> {
             let resume = after.scope.command("upgrade --resume-controllers");
             page = page.command("Let Karmada's controllers act on the member clusters", resume);
         }
-        Ok(self.outcome(verdict, Some(&proposal.preview), json!({"status": status, "backup": backup}), page))
+        Ok(self.outcome(reason, Some(&proposal.preview), json!({"status": status, "backup": backup}), page))
     }
 }

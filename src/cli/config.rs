@@ -1,5 +1,5 @@
 use clap::Subcommand;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Session;
 use crate::{
@@ -25,11 +25,11 @@ pub enum Command {
 impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let Self::Show = self else {
-            let schema: Value = schema::schema();
+            let schema = schema::schema();
             return Ok(Outcome::Document { text: format!("{schema:#}\n"), fields: json!({"schema": schema}) });
         };
         let (_, seen) = session.plane(Depth::Host).await?;
-        let config: Value =
+        let config =
             file::document(seen.spec().ok_or_else(|| Failure::refused("the plane has no record, and so no settings"))?);
         Ok(Outcome::Document { text: render::yaml(&config), fields: json!({"config": config}) })
     }

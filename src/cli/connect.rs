@@ -3,24 +3,23 @@ use std::{
     ffi::OsString,
     io::{self, Write},
     os::unix::process::ExitStatusExt,
-    process::ExitStatus,
 };
 
 use anyhow::Context;
 use clap::Args;
 use rustix::process::Pid;
 use tempfile::NamedTempFile;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use super::Session;
 use crate::{
     failure::{Failure, Reason},
-    format::{Keys, Maker, names},
+    format::{Installer, Keys, names},
     observed::Depth,
     pki::{Subject, access},
-    spec::Span,
+    spec::HumanDuration,
     ui::{Outcome, Page},
-    world::host::inside::PlaneApi,
+    world::host::plane_api::PlaneApi,
 };
 
 /// Run a command, or a shell, against the plane
@@ -43,16 +42,16 @@ impl Arguments {
             return Err(Failure::invalid(format!("{:?} is not an option of connect", self.misplaced.join(" ")))
                 .hint("put -- before the command to run"));
         }
-        let (_tunnel, file): (PlaneApi, NamedTempFile) = session
+        let (_tunnel, file) = session
             .unless_silent(open(session))
             .await
             .map_err(|failure| Failure { reason: Reason::ConnectFailed, ..failure })?;
-        let shell: OsString = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "sh".into());
+        let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "sh".into());
         if self.command.is_empty() {
             session.ui.show(&Page::new("In this shell, KUBECONFIG leads to the plane. Leave it with exit."));
         }
-        let program: &OsString = self.command.first().unwrap_or(&shell);
-        let mut command: Command = Command::new(program);
+        let program = self.command.first().unwrap_or(&shell);
+        let mut command = Command::new(program);
         command.args(self.command.iter().skip(1)).env("KUBECONFIG", file.path());
         // The tunnel is on loopback, which Go programs never proxy, but others do.
         for name in ["NO_PROXY", "no_proxy"] {
@@ -64,16 +63,16 @@ impl Arguments {
             );
         }
         let unstartable = |error: io::Error| {
-            let reason: Reason = if error.kind() == io::ErrorKind::NotFound {
+            let reason = if error.kind() == io::ErrorKind::NotFound {
                 Reason::CommandNotFound
             } else {
                 Reason::CommandNotRunnable
             };
             Failure::new(reason, format!("{} cannot be run: {error}", program.display()))
         };
-        let mut child: Child = command.spawn().map_err(unstartable)?;
+        let mut child = command.spawn().map_err(unstartable)?;
         session.child.set(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-        let status: ExitStatus = child.wait().await.context("waiting for the command")?;
+        let status = child.wait().await.context("waiting for the command")?;
         Ok(Outcome::Exit(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
     }
 }
@@ -89,9 +88,9 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
     if !seen.pods_of(spec.profile.api_server().name).any(|pod| pod.ready) {
         return Err(down("no API server is ready"));
     }
-    let plane: PlaneApi = PlaneApi::connect(&observer.host, id, spec.profile, &Keys::from(keys)).await?;
+    let plane = PlaneApi::connect(&observer.host, id, spec.profile, &Keys::from(keys)).await?;
     plane.api.get("/version").await.map_err(|error| down(&plane.gateway.failure().unwrap_or(error.to_string())))?;
-    let subject = match seen.maker() == Maker::Karmadactl || plane.allows_admins().await.unwrap_or(true) {
+    let subject = match seen.installer() == Installer::Karmadactl || plane.allows_admins().await.unwrap_or(true) {
         true => access::admin(&seen),
         false => {
             session.warn(format!(
@@ -102,8 +101,9 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
             Subject::client(names::ADMIN, Some("system:masters"))
         }
     };
-    let config = access::issue(&seen, &format!("https://127.0.0.1:{}", plane.gateway.port), &subject, Span::days(7))?;
-    let mut file: NamedTempFile =
+    let config =
+        access::issue(&seen, &format!("https://127.0.0.1:{}", plane.gateway.port), &subject, HumanDuration::days(7))?;
+    let mut file =
         tempfile::Builder::new().prefix("ctl-kubeconfig-").tempfile().context("making a temporary kubeconfig")?;
     file.write_all(config.to_string().as_bytes()).context("writing a temporary kubeconfig")?;
     Ok((plane, file))

@@ -9,7 +9,7 @@ use crate::{
     format::Destination,
     observed::{Depth, Object},
     operation::{Operation, deinit::Deinit},
-    report::{self, Holding, Verdict},
+    report::{self, SuccessReason, VolumeReport},
     spec::{Policy, Profile},
     ui::{Outcome, Page, pages},
 };
@@ -54,7 +54,7 @@ impl Arguments {
             true => session.host().await?.within(Profile::Karmada.default_namespace()),
             false => session.locate(None).await?,
         };
-        let confirmation: Confirmation = Confirmation { yes: self.confirmation.yes || self.force, ..self.confirmation };
+        let confirmation = Confirmation { yes: self.confirmation.yes || self.force, ..self.confirmation };
         let backup = self.backup.map(|path| backup::destination(session, &path, self.overwrite)).transpose()?;
         let depth = if backup.is_some() { Depth::Plane } else { Depth::Host };
         let mut change = Change::begin(session, "deinit", confirmation, host, depth).await?;
@@ -79,23 +79,24 @@ impl Arguments {
         }
 
         let after = change.execute(&proposal).await?;
-        let (outliving, backup) =
-            (report::outliving(&proposal.preview, &after), proposal.backup().map(Destination::name));
-        let (verdict, page) = match after.record {
+        let (leftover_volumes, backup) =
+            (report::leftover_volumes(&proposal.preview, &after), proposal.backup().map(Destination::name));
+        let (reason, page) = match after.record {
             Some(_) => {
                 let page = Page::new(format!("The plane in {namespace} is removed, and its data is kept."));
-                (Verdict::Retained, page.then(pages::retained(&after, backup.as_deref())))
+                (SuccessReason::Retained, page.then(pages::retained(&after, backup.as_deref())))
             }
             None => (
-                Verdict::Deleted,
+                SuccessReason::Deleted,
                 pages::deleted(&proposal.preview, &change.seen, self.purge_namespace).field("backup", backup.as_ref()),
             ),
         };
-        let page =
-            page.then(pages::outliving(&outliving, &after.scope)).then(pages::local_backups(&proposal.local_backups));
+        let page = page
+            .then(pages::leftover_volumes(&leftover_volumes, &after.scope))
+            .then(pages::local_backups(&proposal.local_backups));
         let fields = json!({
-            "kept": Holding::of_plane(&after), "outlivingVolumes": outliving, "backup": backup, "localBackups": proposal.local_backups,
+            "kept": VolumeReport::of_plane(&after), "outlivingVolumes": leftover_volumes, "backup": backup, "localBackups": proposal.local_backups,
         });
-        Ok(change.outcome(verdict, Some(&proposal.preview), fields, page))
+        Ok(change.outcome(reason, Some(&proposal.preview), fields, page))
     }
 }

@@ -5,7 +5,7 @@ use crate::{
     failure::Failure,
     format::Ordinal,
     operation::{Operation, etcd::OldVolume},
-    report::Verdict,
+    report::SuccessReason,
     ui::Outcome,
 };
 
@@ -51,21 +51,21 @@ fn member(text: &str) -> Result<Ordinal, String> {
 
 impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let (name, confirmation, operation, verdict, done) = match self {
+        let (name, confirmation, operation, reason, done) = match self {
             Self::Replace { member, keep_pvc, confirmation } => {
-                let old = if keep_pvc { OldVolume::SetAside } else { OldVolume::Delete };
+                let old = if keep_pvc { OldVolume::Detach } else { OldVolume::Delete };
                 let done = format!("{member} serves from a fresh volume.");
-                ("etcd replace", confirmation, Operation::Replace(member, old), Verdict::Replaced, done)
+                ("etcd replace", confirmation, Operation::Replace(member, old), SuccessReason::Replaced, done)
             }
             Self::Recover { from_member, confirmation } => {
                 let done = format!("etcd has a quorum again, with the data of {from_member}.");
-                ("etcd recover", confirmation, Operation::Recover(from_member), Verdict::Recovered, done)
+                ("etcd recover", confirmation, Operation::Recover(from_member), SuccessReason::Recovered, done)
             }
             Self::Defrag { confirmation } => {
                 let done = "Every member is defragmented, and etcd has no space alarm.".into();
-                ("etcd defrag", confirmation, Operation::Defrag, Verdict::Defragmented, done)
+                ("etcd defrag", confirmation, Operation::Defrag, SuccessReason::Defragmented, done)
             }
         };
-        Change::of_plane(session, name, confirmation).await?.serve(&operation, verdict, &done).await
+        Change::of_plane(session, name, confirmation).await?.serve(&operation, reason, &done).await
     }
 }

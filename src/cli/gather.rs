@@ -35,7 +35,7 @@ fn read_text(path: &Path) -> Result<String, String> {
 
 fn environment() -> Result<Layer, Failure> {
     let given = |name: &str| -> Option<String> { env::var(name).ok().filter(|value| !value.is_empty()) };
-    let mut layer: Layer = Layer::default();
+    let mut layer = Layer::default();
     for (name, path) in [("CTL_KUBERNETES_VERSION", "kubernetesVersion"), ("CTL_ETCD_VERSION", "etcd.version")] {
         layer.set(
             path,
@@ -51,7 +51,7 @@ fn environment() -> Result<Layer, Failure> {
 
 impl Settings {
     pub fn gather(&self, session: &Session) -> Result<Gathered, Failure> {
-        let mut request: Request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
+        let mut request = Request { environment: environment()?, flags: self.flags(), ..Request::default() };
         self.karmadactl.lay_into(&mut request.flags, session)?;
         if let Some(path) = &self.config {
             let unusable = |problem: String| Failure::invalid(format!("{}: {problem}", path.display()));
@@ -65,14 +65,13 @@ impl Settings {
                 })
                 .map_err(unusable)?;
         }
-        let supplied: Keys =
-            supplied(&mut request, self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new("")))?;
+        let supplied = supplied(&mut request, self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new("")))?;
         let mut take = |setting: &str| -> Option<String> {
             [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next()
         };
-        let (place, sha256): (Option<String>, Option<String>) = (take("karmada.crds"), take("karmada.crdsSha256"));
+        let (place, sha256) = (take("karmada.crds"), take("karmada.crdsSha256"));
         request.check()?;
-        let crds: Wanted = Wanted::new(place, sha256)?;
+        let crds = Wanted::new(place, sha256)?;
         let settings = operation::Settings {
             request,
             supplied,
@@ -87,8 +86,8 @@ impl Settings {
 
 /// Reads the certificates and keys that are named by path. Those in a file are relative to its folder.
 fn supplied(request: &mut Request, beside_file: &Path) -> Result<Keys, Failure> {
-    let mut supplied: Keys = Keys::default();
-    let (certificate, key): (String, String) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
+    let mut supplied = Keys::default();
+    let (certificate, key) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
     for (setting, name) in [
         ("certificates.caCertFile", certificate.as_str()),
         ("certificates.caKeyFile", key.as_str()),
@@ -96,9 +95,9 @@ fn supplied(request: &mut Request, beside_file: &Path) -> Result<Keys, Failure> 
         ("etcd.external.certFile", Keys::EXTERNAL_CERTIFICATE),
         ("etcd.external.keyFile", Keys::EXTERNAL_KEY),
     ] {
-        let in_file: Option<PathBuf> = request.file.take_text(setting).map(|path| beside_file.join(path));
+        let in_file = request.file.take_text(setting).map(|path| beside_file.join(path));
         if let Some(path) = request.flags.take_text(setting).map(PathBuf::from).or(in_file) {
-            let text: String =
+            let text =
                 read_text(&path)
                     .and_then(|text| {
                         if text.contains("-----BEGIN ") { Ok(text) } else { Err("it is not in PEM format".into()) }

@@ -17,7 +17,7 @@ use crate::{
         init::{self, Init, Retained},
         restore::{Authorities, FromBackup, Unreadable},
     },
-    report::Verdict,
+    report::SuccessReason,
     spec::Profile,
     ui::{Outcome, pages},
     world::archive::Archive,
@@ -86,7 +86,7 @@ impl Arguments {
         });
         change.world.archive = Some(archive);
         change
-            .serve(&operation, Verdict::Installed, &format!("The plane in {namespace} serves the backup's data."))
+            .serve(&operation, SuccessReason::Installed, &format!("The plane in {namespace} serves the backup's data."))
             .await
     }
 }
@@ -107,12 +107,12 @@ pub async fn install(mut change: Change<'_>, asked: Init) -> Result<Outcome, Fai
         }
     }
     let done = format!("The plane in {} is ready.", change.host().namespace);
-    change.finish(&proposal, Verdict::Installed, &done).await
+    change.finish(&proposal, SuccessReason::Installed, &done).await
 }
 
 /// This very command line, as an upgrade.
 pub fn as_upgrade(session: &Session, namespace: &str) -> String {
-    let mut words: Vec<&str> = session.words.iter().map(String::as_str).collect();
+    let mut words: Vec<_> = session.words.iter().map(String::as_str).collect();
     if let Some(at) = words.iter().position(|word| *word == "--from-backup") {
         words.drain(at..words.len().min(at + 2));
     }

@@ -5,17 +5,16 @@ use std::{
 
 use anyhow::Context;
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Session;
 use crate::{
     failure::Failure,
-    format::Record,
     observed::Depth,
     pki::{Subject, access},
     render,
-    report::Verdict,
-    spec::{Span, Spec},
+    report::SuccessReason,
+    spec::HumanDuration,
     ui::{Outcome, Page},
     world::files,
 };
@@ -39,7 +38,7 @@ pub struct Arguments {
     group: Vec<String>,
     /// How long it works [default: as the plane's certificates]
     #[arg(long, value_name = "DURATION")]
-    ttl: Option<Span>,
+    ttl: Option<HumanDuration>,
     /// Another address, such as https://api.example.com
     #[arg(long, value_name = "URL", value_parser = server)]
     server: Option<http::Uri>,
@@ -55,32 +54,32 @@ fn server(text: &str) -> Result<http::Uri, String> {
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let (_, seen) = session.plane(Depth::Host).await?;
-        let (record, spec): (&Record, &Spec) = seen
+        let (record, spec) = seen
             .record
             .as_ref()
             .zip(seen.spec())
             .ok_or_else(|| Failure::refused("the plane has no record").hint(seen.scope.see_status()))?;
-        let chosen: Option<String> =
+        let chosen =
             self.server.as_ref().map(|url| url.to_string().trim_end_matches('/').to_owned()).or(record.outside_url());
-        let server: String = chosen.unwrap_or_else(|| {
+        let server = chosen.unwrap_or_else(|| {
             session.warn(format!(
                 "the plane has no outside address, so this works only inside the host; from here use: {}",
                 seen.scope.command("connect")
             ));
             spec.inside_url(&seen.scope.namespace)
         });
-        let subject: Subject = match (self.user, self.group) {
+        let subject = match (self.user, self.group) {
             (None, groups) if groups.is_empty() => access::admin(&seen),
             (user, groups) => Subject { name: user.unwrap_or_else(|| "user".into()), groups, hosts: Vec::new() },
         };
-        let config: Value = access::issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;
-        let text: String = render::yaml(&config);
+        let config = access::issue(&seen, &server, &subject, self.ttl.unwrap_or(spec.certificates.validity))?;
+        let text = render::yaml(&config);
         let Some(path) = self.file else {
             return Ok(Outcome::Document { text, fields: json!({"kubeconfig": config}) });
         };
         write(&path, &text)?;
-        let page: Page = Page::new(format!("Wrote {}, for {} at {server}.", path.display(), subject.name));
-        Ok(Outcome::report(Verdict::Issued, json!({"file": path, "server": server, "user": subject.name}), page))
+        let page = Page::new(format!("Wrote {}, for {} at {server}.", path.display(), subject.name));
+        Ok(Outcome::report(SuccessReason::Issued, json!({"file": path, "server": server, "user": subject.name}), page))
     }
 }
 

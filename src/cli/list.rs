@@ -5,7 +5,7 @@ use super::Session;
 use crate::{
     failure::Failure,
     observed::Observed,
-    report::{Summary, Verdict},
+    report::{SuccessReason, Summary},
     ui::{Outcome, Page, pages},
     world::host::{Host, inventory},
 };
@@ -39,13 +39,13 @@ pub async fn planes(session: &Session, host: &Host) -> Result<(Vec<Observed>, Ve
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let host: Host = session.host().await?.within(&session.namespace().unwrap_or_default());
+        let host = session.host().await?.within(&session.namespace().unwrap_or_default());
         let (planes, unreadable) = planes(session, &host).await?;
         unreadable.iter().for_each(|(_, failure)| session.warn(&failure.message));
         let planes: Vec<_> = planes.iter().map(Summary::of).collect();
         if planes.is_empty() && unreadable.is_empty() {
             session.ui.show(&Page::new(format!("No planes were found in context {}.", host.context)));
         }
-        Ok(Outcome::report(Verdict::Listed, json!({"planes": planes}), pages::planes(&planes)))
+        Ok(Outcome::report(SuccessReason::Listed, json!({"planes": planes}), pages::planes(&planes)))
     }
 }

@@ -31,9 +31,9 @@ pub struct Man {
 
 impl Completion {
     pub fn run(self) -> Outcome {
-        let mut script: Vec<u8> = Vec::new();
+        let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut adapted(Cli::command(), with_words), "ctl", &mut script);
-        let text: String = String::from_utf8_lossy(&script).into_owned();
+        let text = String::from_utf8_lossy(&script).into_owned();
         Outcome::Document { fields: json!({"script": text}), text }
     }
 }
@@ -41,7 +41,7 @@ impl Completion {
 impl Man {
     pub fn run(self) -> Result<Outcome, Failure> {
         // It would leave out the text of a flag that the short help does not show.
-        let whole: Command = adapted(Cli::command(), |flag| flag.hide_short_help(false));
+        let whole = adapted(Cli::command(), |flag| flag.hide_short_help(false));
         let written = fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(whole, &self.folder));
         written.with_context(|| format!("the man pages cannot be written to {}", self.folder.display()))?;
         Ok(Outcome::Document { text: String::new(), fields: json!({"folder": self.folder}) })
@@ -54,7 +54,7 @@ fn adapted(command: Command, change: fn(Arg) -> Arg) -> Command {
 
 /// These flags have parsers of their own, so clap does not know what to offer for them.
 fn with_words(flag: Arg) -> Arg {
-    let words: &[&str] = match flag.get_id().as_str() {
+    let words = match flag.get_id().as_str() {
         "etcd_pvc_delete_policy" => Retention::WORDS,
         "etcd_storage_mode" => StorageMode::WORDS,
         "image_pull_policy" => PullPolicy::WORDS,

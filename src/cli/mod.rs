@@ -115,7 +115,7 @@ impl Command {
 
 /// The help of the deepest command that a line names.
 fn help_command(root: &clap::Command, program: &str, words: &[String]) -> String {
-    let (mut command, mut line): (&clap::Command, String) = (root, program.to_owned());
+    let (mut command, mut line) = (root, program.to_owned());
     for word in words.iter().skip(1) {
         if let Some(inner) = command.find_subcommand(word) {
             (command, line) = (inner, format!("{line} {word}"));
@@ -126,14 +126,13 @@ fn help_command(root: &clap::Command, program: &str, words: &[String]) -> String
 
 /// Gives the exit code.
 pub async fn run(arguments: Vec<OsString>) -> u8 {
-    let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let program: &'static str =
-        if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
-    let mut root: clap::Command = Cli::command().bin_name(program);
-    let parsed: Result<Cli, clap::Error> = root
+    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let program = if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
+    let mut root = Cli::command().bin_name(program);
+    let parsed = root
         .try_get_matches_from_mut(karmadactl::respell(arguments))
         .and_then(|matches| Cli::from_arg_matches(&matches));
-    let cli: Cli = match parsed {
+    let cli = match parsed {
         Ok(cli) => cli,
         Err(error) => {
             return Ui::new(options::format_among(&words), Verbosity::Normal)
@@ -142,8 +141,8 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
     };
     // Every command's flags would otherwise stay in memory for the whole run.
     drop(root);
-    let session: Session = Session::new(cli.options, program, words);
-    let ending: Result<Outcome, Failure> = tokio::select! {
+    let session = Session::new(cli.options, program, words);
+    let ending = tokio::select! {
         biased;
         failure = session.interruption() => Err(failure),
         ending = Box::pin(cli.command.run_watched(&session)) => ending,

@@ -6,7 +6,7 @@ use clap::{ArgAction, Args, ValueEnum};
 
 use crate::{
     operation::Backups,
-    spec::{Span, validate},
+    spec::{HumanDuration, validate},
     ui::{Format, Verbosity},
     world::files,
 };
@@ -28,7 +28,7 @@ pub struct Options {
     pub kubeconfig: Option<PathBuf>,
     /// How long each wait may take [default: 5m]
     #[arg(long, global = true, value_name = "DURATION", hide_short_help = true, value_parser = timeout)]
-    pub timeout: Option<Span>,
+    pub timeout: Option<HumanDuration>,
     /// text, json or yaml
     #[arg(
         short,
@@ -100,20 +100,23 @@ impl Options {
 }
 
 pub fn namespace(text: &str) -> Result<String, String> {
-    let problem: &str = "a namespace's name is 1 to 63 lower-case letters, digits and dashes";
+    let problem = "a namespace's name is 1 to 63 lower-case letters, digits and dashes";
     validate::is_dns_label(text).then(|| text.to_owned()).ok_or_else(|| problem.to_owned())
 }
 
-fn timeout(text: &str) -> Result<Span, String> {
-    text.parse()
-        .and_then(|span: Span| if span.0.as_secs() == 0 { Err("a wait needs 1s or more".into()) } else { Ok(span) })
+fn timeout(text: &str) -> Result<HumanDuration, String> {
+    text.parse().and_then(
+        |duration: HumanDuration| {
+            if duration.0.as_secs() == 0 { Err("a wait needs 1s or more".into()) } else { Ok(duration) }
+        },
+    )
 }
 
 /// The format that a command line asks for, although it cannot be parsed.
 pub fn format_among(words: &[String]) -> Format {
-    let own: Vec<&str> = words.iter().map(String::as_str).take_while(|word| *word != "--").collect();
+    let own: Vec<_> = words.iter().map(String::as_str).take_while(|word| *word != "--").collect();
     let named = |(index, word): (usize, &&str)| -> Option<Format> {
-        let attached: &str = word.strip_prefix("--output").or(word.strip_prefix("-o"))?.trim_start_matches('=');
+        let attached = word.strip_prefix("--output").or(word.strip_prefix("-o"))?.trim_start_matches('=');
         Format::from_str(if attached.is_empty() { own.get(index + 1)? } else { attached }, true).ok()
     };
     own.iter().enumerate().find_map(named).unwrap_or_default()

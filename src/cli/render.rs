@@ -1,13 +1,13 @@
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Session, settings::Settings};
 use crate::{
     failure::Failure,
     format::{PlaneId, Record},
-    render::{self, Renderer, Site, images},
-    report::Verdict,
-    spec::{Minor, Spec, validate},
+    render::{self, RenderContext, Renderer, images},
+    report::SuccessReason,
+    spec::{Minor, validate},
     ui::{Outcome, Page},
 };
 
@@ -34,7 +34,7 @@ pub struct Images {
 
 impl Manifests {
     pub fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let spec: Spec = self.settings.gather(session)?.settings.request.resolve(None)?;
+        let spec = self.settings.gather(session)?.settings.request.resolve(None)?;
         if self.host_version < Minor::OLDEST_HOST {
             return Err(Failure::invalid(format!(
                 "a host with Kubernetes {} is too old; use {} or later",
@@ -43,21 +43,21 @@ impl Manifests {
             )));
         }
         validate::warnings(&spec).into_iter().for_each(|warning| session.warn(warning));
-        let namespace: String = session.namespace().unwrap_or_else(|| spec.profile.default_namespace().to_owned());
-        let site: Site = Site {
+        let namespace = session.namespace().unwrap_or_else(|| spec.profile.default_namespace().to_owned());
+        let context = RenderContext {
             namespace,
             native_retention: self.host_version >= Minor::NATIVE_RETENTION,
-            ids: Some(Site::DEFAULT_IDS),
+            ids: Some(RenderContext::DEFAULT_IDS),
             node_address: None,
         };
-        let mut record: Record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("placeholder".into())) };
-        record.found(spec.members());
-        let mut items: Vec<Value> = Renderer { spec: &spec, record: &record, site: &site }
+        let mut record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("placeholder".into())) };
+        record.bootstrap(spec.members());
+        let mut items: Vec<_> = Renderer { spec: &spec, record: &record, context: &context }
             .everything(|_| String::new())?
             .into_iter()
             .map(|manifest| manifest.body)
             .collect();
-        items.iter_mut().for_each(|item| item["metadata"]["namespace"] = json!(site.namespace));
+        items.iter_mut().for_each(|item| item["metadata"]["namespace"] = json!(context.namespace));
         let text: String = items.iter().map(|item| format!("---\n{}", render::yaml(item))).collect();
         Ok(Outcome::Document { text, fields: json!({"apiVersion": "v1", "kind": "List", "items": items}) })
     }
@@ -65,7 +65,7 @@ impl Manifests {
 
 impl Images {
     pub fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let images: Vec<String> = images::all(&self.settings.gather(session)?.settings.request.resolve(None)?);
-        Ok(Outcome::report(Verdict::Listed, json!({"images": images}), Page::new(images.join("\n"))))
+        let images = images::all(&self.settings.gather(session)?.settings.request.resolve(None)?);
+        Ok(Outcome::report(SuccessReason::Listed, json!({"images": images}), Page::new(images.join("\n"))))
     }
 }

@@ -9,7 +9,7 @@ use crate::{
         Operation,
         restore::{Restore, Unreadable},
     },
-    report::Verdict,
+    report::SuccessReason,
     ui::Outcome,
     words::quoted_path,
     world::archive::Archive,
@@ -35,24 +35,22 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
-        let archive: Archive = Archive::open(&self.file, &session.ui.events()).await?;
-        let namespace: String = session.namespace().unwrap_or_else(|| archive.backup.contents.namespace.clone());
-        let bring_up: String =
-            session.scope(&namespace).command(&format!("init --from-backup {}", quoted_path(&self.file)));
+        let archive = Archive::open(&self.file, &session.ui.events()).await?;
+        let namespace = session.namespace().unwrap_or_else(|| archive.backup.contents.namespace.clone());
+        let bring_up = session.scope(&namespace).command(&format!("init --from-backup {}", quoted_path(&self.file)));
         let elsewhere = |failure: Failure| match failure.reason {
             Reason::NotFound => failure.hint(format!("bring the backup up as a new plane: {bring_up}")),
             _ => failure,
         };
-        let mut change: Change<'_> =
-            Change::of_plane(session, "restore", self.confirmation).await.map_err(elsewhere)?;
+        let mut change = Change::of_plane(session, "restore", self.confirmation).await.map_err(elsewhere)?;
         let unreadable = if self.allow_unreadable { Unreadable::Allow } else { Unreadable::Fail };
         let asked = Restore { backup: archive.backup.clone(), resume_controllers: self.resume_controllers, unreadable };
-        let done: String = format!(
+        let done = format!(
             "The plane in {} serves the data of {:.0}.",
             change.host().namespace,
             archive.backup.contents.taken
         );
         change.world.archive = Some(archive);
-        change.serve(&Operation::Restore(asked), Verdict::Restored, &done).await
+        change.serve(&Operation::Restore(asked), SuccessReason::Restored, &done).await
     }
 }

@@ -46,7 +46,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(options: Options, program: &'static str, words: Vec<String>) -> Self {
-        let ui: Arc<Ui> = Ui::new(options.output, options.verbosity());
+        let ui = Ui::new(options.output, options.verbosity());
         Self {
             ui,
             options: RefCell::new(options),
@@ -59,7 +59,7 @@ impl Session {
     }
 
     pub fn timeout(&self) -> Duration {
-        self.options.borrow().timeout.map_or(DEFAULT_TIMEOUT, |span| span.0)
+        self.options.borrow().timeout.map_or(DEFAULT_TIMEOUT, |duration| duration.0)
     }
 
     pub fn namespace(&self) -> Option<String> {
@@ -87,13 +87,12 @@ impl Session {
 
     /// The host, with all of its namespaces.
     pub async fn host(&self) -> Result<Host, Failure> {
-        let options: Options = self.options.borrow().clone();
-        let target: Target =
-            Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() };
+        let options = self.options.borrow().clone();
+        let target = Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() };
         target.connect(self.ui.events()).await.inspect(|host| drop(self.api.set(host.api.clone())))
     }
 
-    /// Each step of `work` has its own patience, and several in a row would outlast `--timeout`.
+    /// Each step of `work` has its own timeout, and several in a row would outlast `--timeout`.
     pub async fn unless_silent<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         tokio::select! {
             biased;
@@ -106,15 +105,15 @@ impl Session {
 
     /// The namespace that was named, else the one of the profiles' own that holds a plane, else that of `profile`.
     pub async fn locate(&self, profile: Option<Profile>) -> Result<Host, Failure> {
-        let host: Host = self.host().await?;
+        let host = self.host().await?;
         if let Some(namespace) = self.namespace() {
             return Ok(host.within(&namespace));
         }
         let candidates = Profile::ALL.map(|profile| host.within(profile.default_namespace()));
-        let holding: Vec<bool> = try_join_all(candidates.iter().map(inventory::holds_plane)).await?;
+        let has_plane = try_join_all(candidates.iter().map(inventory::holds_plane)).await?;
         match candidates
             .iter()
-            .zip(holding)
+            .zip(has_plane)
             .filter(|(_, holds)| *holds)
             .map(|(host, _)| host)
             .collect::<Vec<&Host>>()
@@ -145,8 +144,8 @@ impl Session {
     }
 
     pub async fn not_found(&self, host: &Host) -> Failure {
-        let message: String = format!("namespace {} of context {} holds no plane", host.namespace, host.context);
-        let others: Vec<String> = inventory::planes(&host.within(""), &Scope::default())
+        let message = format!("namespace {} of context {} holds no plane", host.namespace, host.context);
+        let others: Vec<_> = inventory::planes(&host.within(""), &Scope::default())
             .await
             .unwrap_or_default()
             .into_iter()
@@ -156,7 +155,7 @@ impl Session {
             0 => Failure::new(Reason::NotFound, message)
                 .hint(format!("install one: {}", self.scope(&host.namespace).command("init"))),
             count => {
-                let more: String = count
+                let more = count
                     .checked_sub(10)
                     .filter(|more| *more > 0)
                     .map(|more| format!(" and {more} more"))
@@ -172,10 +171,10 @@ impl Session {
 
     /// After a signal or with the host gone, the user is not kept waiting for a lock that lapses anyway.
     pub async fn release_lock(&self, after: Option<Reason>) {
-        let hurried: bool = matches!(after, Some(Reason::Interrupted | Reason::Terminated | Reason::HostUnreachable));
-        let patience: Duration = (self.timeout() / 10).min(Duration::from_secs(if hurried { 2 } else { 15 }));
+        let hurried = matches!(after, Some(Reason::Interrupted | Reason::Terminated | Reason::HostUnreachable));
+        let timeout = (self.timeout() / 10).min(Duration::from_secs(if hurried { 2 } else { 15 }));
         let Some(lock) = self.lock.take() else { return };
-        if let Err(error) = lock.release(patience).await {
+        if let Err(error) = lock.release(timeout).await {
             self.warn(format!("the lock could not be freed, and lapses by itself within 15s: {error}"));
         }
     }
@@ -187,7 +186,7 @@ impl Session {
             return std::future::pending().await;
         };
         loop {
-            let (reason, sent): (Reason, Signal) = tokio::select! {
+            let (reason, sent) = tokio::select! {
                 _ = interrupt.recv() => (Reason::Interrupted, Signal::INT),
                 _ = terminate.recv() => (Reason::Terminated, Signal::TERM),
             };

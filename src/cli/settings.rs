@@ -7,7 +7,9 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::karmadactl;
-use crate::spec::{Policy, Port, Profile, PullPolicy, ServiceType, Size, Span, StorageMode, Version, layer::Layer};
+use crate::spec::{
+    HumanDuration, Policy, Port, Profile, PullPolicy, ServiceType, Size, StorageMode, Version, layer::Layer,
+};
 
 const DATA: &str = "Data";
 const PLANE: &str = "Plane";
@@ -87,7 +89,7 @@ pub struct Settings {
     cert_external_ip: Option<Vec<String>>,
     /// How long certificates last, such as 8760h or 90d [default: 365d]
     #[arg(long, value_name = "DURATION", help_heading = ACCESS, hide_short_help = true)]
-    cert_validity_period: Option<Span>,
+    cert_validity_period: Option<HumanDuration>,
 
     /// Every image becomes REGISTRY/NAME, unless it is named in full
     #[arg(long, alias = "private-image-registry", value_name = "REGISTRY", help_heading = IMAGES, hide_short_help = true)]
@@ -139,7 +141,7 @@ pub struct Settings {
 
 /// An empty value empties the list.
 fn address(text: &str) -> Result<String, String> {
-    let valid: bool = text.is_empty() || text.parse::<IpAddr>().is_ok();
+    let valid = text.is_empty() || text.parse::<IpAddr>().is_ok();
     valid
         .then(|| text.to_owned())
         .ok_or_else(|| "that is not an IP address; give names to --cert-external-dns".to_owned())
@@ -154,7 +156,7 @@ impl Settings {
         let text = |value: &Option<String>| -> Option<Value> {
             value.as_ref().map(|value| if value.is_empty() { Value::Null } else { value.as_str().into() })
         };
-        let mut layer: Layer = Layer::default();
+        let mut layer = Layer::default();
         layer.set("profile", self.profile);
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
         layer.set("kubernetesVersion", self.kubernetes_version);

@@ -5,7 +5,7 @@ use super::Session;
 use crate::{
     failure::Failure,
     observed::Depth,
-    report::{Status, Verdict},
+    report::{Status, SuccessReason},
     ui::{Outcome, pages},
 };
 
@@ -19,8 +19,8 @@ pub struct Arguments {}
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let (observer, seen) = session.plane(Depth::Plane).await?;
-        let status: Status = Status::of(&seen);
-        let verdict: Verdict = if status.healthy { Verdict::Healthy } else { Verdict::Unhealthy };
-        Ok(Outcome::report(verdict, json!(status), pages::status(&status, &observer.host, seen.now)))
+        let status = Status::of(&seen);
+        let reason = if status.healthy { SuccessReason::Healthy } else { SuccessReason::Unhealthy };
+        Ok(Outcome::report(reason, json!(status), pages::status(&status, &observer.host, seen.now)))
     }
 }

@@ -34,7 +34,7 @@ fn describe(command: &Command, name: &str, settings: &mut BTreeSet<String>, page
         page.push_str("It takes the settings of `ctl init` too.\n");
     }
     let is_shared = |argument: &clap::Arg| takes_settings && argument.get_help_heading() != Some("Confirmation");
-    let rows: Vec<String> = command
+    let rows: Vec<_> = command
         .get_arguments()
         .filter(|argument| !argument.is_hide_set())
         .filter(|argument| !is_shared(argument) || settings.insert(argument.get_id().to_string()))
@@ -93,7 +93,7 @@ fn every_command_in_the_manual_parses() {
         .chain([&cli])
         .filter_map(examples);
     let text = pages.chain(helps).collect::<Vec<_>>().join("\n").replace("\\\n", " ");
-    let lines: Vec<&str> =
+    let lines: Vec<_> =
         text.lines().map(|line| line.trim().trim_start_matches("$ ")).filter(|line| line.starts_with("ctl ")).collect();
     assert!(lines.len() > 40);
     for line in lines {

@@ -9,7 +9,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    failure::Failure, observed::Depth, operation::Operation, report::Verdict, spec::layer::Unnamed, ui::Outcome,
+    failure::Failure, observed::Depth, operation::Operation, report::SuccessReason, spec::layer::Unnamed, ui::Outcome,
 };
 
 const UPGRADE: &str = "Upgrade";
@@ -44,9 +44,9 @@ pub struct Arguments {
 
 /// A setting that is not named keeps its recorded value, so the short help promises no default.
 fn without_default(flag: Arg) -> Arg {
-    let help: String = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
     let Some((short, _)) = help.split_once(" [default: ") else { return flag };
-    let long: String = flag.get_long_help().map_or(help.clone(), ToString::to_string);
+    let long = flag.get_long_help().map_or(help.clone(), ToString::to_string);
     flag.help(short.to_owned()).long_help(long)
 }
 
@@ -70,7 +70,7 @@ impl Arguments {
         } {
             Operation::Init(asked) => init::install(change, asked).await,
             _ if change.seen.id.is_none() => Err(session.not_found(change.host()).await),
-            operation => change.serve(&operation, Verdict::Upgraded, &done).await,
+            operation => change.serve(&operation, SuccessReason::Upgraded, &done).await,
         }
     }
 }

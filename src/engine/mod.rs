@@ -7,13 +7,13 @@ mod world;
 use std::time::Duration;
 
 use self::run::Run;
-pub use self::world::{Outcome, Read, Setback, World};
+pub use self::world::{ActionError, Outcome, Read, World};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
     format::{Keys, Record},
     observed::{Depth, Observed},
-    operation::{Fresh, Operation, Proposal, rollback},
+    operation::{NewIdentity, Operation, Proposal, rollback},
     reconcile::{Goal, Intent, health},
     words::quoted,
 };
@@ -49,14 +49,14 @@ pub async fn propose(
     world: &mut impl World,
     operation: &Operation,
     seen: &Observed,
-    fresh: Fresh,
+    new_identity: NewIdentity,
 ) -> Result<Proposal, Failure> {
-    let checked = operation.check(seen, fresh)?;
+    let checked = operation.check(seen, new_identity)?;
     if checked.is_empty() {
         return Ok(Proposal::default());
     }
-    let survey = world.survey(checked.seen(), &checked.questions()?).await?;
-    checked.propose(&survey)
+    let host_facts = world.host_facts(checked.seen(), &checked.query()?).await?;
+    checked.propose(&host_facts)
 }
 
 /// Runs a confirmed proposal that was made from `before`. Gives the observation on which it was seen to be done.
@@ -114,11 +114,11 @@ async fn after_failure(run: &mut Run<'_, impl World>, failed: &Intent, before: &
     let Ok(now) = run.world.observe(Depth::Plane, Read::Fresh).await else { return unfinished(failure) };
     let back = rollback::propose(failed, before.keys().map(Keys::from), &now);
     let Some(intent) = back.as_ref().and_then(|back| back.intents().first()) else {
-        return unfinished(rollback::stranded(failure, &now));
+        return unfinished(rollback::not_rolled_back(failure, &now));
     };
     run.world.tell(Event::Stall(failure.message.lines().take(2).collect::<Vec<_>>().join("\n")));
     run.world.tell(Event::Doing("putting the last working state back".into()));
-    rollback::retreated(failure, run.reach(intent, &now).await, &now)
+    rollback::rolled_back(failure, run.reach(intent, &now).await, &now)
 }
 
 /// Whichever plane's it is.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Read, Setback, World, stored_record, waits::Waits};
+use super::{ActionError, Read, World, stored_record, waits::Waits};
 use crate::{
     failure::{Failure, Reason},
-    observed::{Deed, Depth, Observed},
+    observed::{CompletedStep, Depth, Observed},
     reconcile::{self, Action, Intent, Step, guard},
 };
 
@@ -14,18 +14,18 @@ pub struct Run<'a, W> {
     /// Whether anything may have been changed on the host.
     pub has_written: bool,
     timeout: Duration,
-    deeds: BTreeSet<Deed>,
+    completed: BTreeSet<CompletedStep>,
 }
 
 impl<'a, W: World> Run<'a, W> {
     pub fn new(world: &'a mut W, timeout: Duration) -> Self {
-        Self { world, has_written: false, timeout, deeds: BTreeSet::new() }
+        Self { world, has_written: false, timeout, completed: BTreeSet::new() }
     }
 
     /// Gives the last observation, on which the goal was seen to be reached. `basis` is what the intent was made from.
     pub async fn reach(&mut self, intent: &Intent, basis: &Observed) -> Result<Observed, Failure> {
         self.world.follow(intent);
-        self.deeds.clear();
+        self.completed.clear();
         let mut waits = Waits::new(self.timeout, self.world.now());
         if intent.stores_record() {
             self.store(intent, basis, &mut waits).await?;
@@ -33,7 +33,8 @@ impl<'a, W: World> Run<'a, W> {
         let mut read = Read::Cached;
         loop {
             let is_fresh = matches!(read, Read::Fresh);
-            let seen = Observed { deeds: self.deeds.clone(), ..self.world.observe(intent.depth(), read).await? };
+            let seen =
+                Observed { completed: self.completed.clone(), ..self.world.observe(intent.depth(), read).await? };
             let step = reconcile::next(intent, &seen);
             if step.needs_fresh_read() && !is_fresh {
                 read = Read::Fresh;
@@ -46,9 +47,9 @@ impl<'a, W: World> Run<'a, W> {
                 Step::Do(actions) => self.act(intent, &seen, &actions, &mut waits).await?,
                 Step::Wait(wait) => {
                     if waits.gives_up(self.world, &wait, &seen).await? {
-                        self.deeds.insert(Deed::GaveUp(wait.what.clone()));
+                        self.completed.insert(CompletedStep::TimedOut(wait.what.clone()));
                     }
-                    self.world.wait(&seen, &wait.suspects).await.map(|()| true)?
+                    self.world.wait(&seen, &wait.objects).await.map(|()| true)?
                 }
             };
             read = match (took_effect, etcd_stands) {
@@ -64,7 +65,7 @@ impl<'a, W: World> Run<'a, W> {
         loop {
             let seen = self.world.observe(Depth::Host, Read::Fresh).await?;
             let found = stored_record(&seen)?;
-            if found.as_ref() == Some(&intent.opening) {
+            if found.as_ref() == Some(&intent.initial_record) {
                 return Ok(());
             }
             if found != stored_record(basis)? {
@@ -72,7 +73,7 @@ impl<'a, W: World> Run<'a, W> {
                     Failure::new(Reason::Locked, "another run changed the plane after this one made its plan");
                 return Err(failure.hint("run this command again"));
             }
-            if self.act(intent, &seen, &[Action::SaveRecord(Box::new(intent.opening.clone()))], waits).await? {
+            if self.act(intent, &seen, &[Action::SaveRecord(Box::new(intent.initial_record.clone()))], waits).await? {
                 return Ok(());
             }
         }
@@ -92,9 +93,9 @@ impl<'a, W: World> Run<'a, W> {
         let mut causes = Vec::new();
         for (action, outcome) in actions.iter().zip(self.world.perform(actions, intent, seen).await?) {
             match outcome {
-                Ok(deed) => self.deeds.extend(deed.or(action.deed())),
-                Err(Setback::Passing(cause)) => causes.push(cause),
-                Err(Setback::Lasting(failure)) => {
+                Ok(completed_step) => self.completed.extend(completed_step.or(action.completed_step())),
+                Err(ActionError::Retryable(cause)) => causes.push(cause),
+                Err(ActionError::Fatal(failure)) => {
                     return Err(Failure { message: format!("{action}: {}", failure.message), ..failure });
                 }
             }

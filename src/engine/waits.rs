@@ -11,7 +11,7 @@ use crate::{
     failure::{Failure, Reason},
     observed::Observed,
     reconcile::{Action, Wait},
-    spec::Span,
+    spec::HumanDuration,
 };
 
 /// A healthy start has its passing complaints, such as a claim that is not bound yet.
@@ -69,7 +69,8 @@ impl Waits {
     pub fn retry(&mut self, world: &impl World, action: &Action, causes: Vec<String>) -> Result<(), Failure> {
         let spent = self.spend(&action.to_string(), world.now());
         if spent > self.timeout {
-            let message = explained(format!("{action} did not take effect in {}", Span(self.timeout)), &causes);
+            let message =
+                explained(format!("{action} did not take effect in {}", HumanDuration(self.timeout)), &causes);
             return Err(Failure::new(Reason::TimedOut, message));
         }
         self.stalled(world, causes.into_iter().filter(|_| spent > QUIET * 2));
@@ -80,24 +81,26 @@ impl Waits {
         world.tell(Event::Waiting(wait.what.clone()));
         self.last_actions.clear();
         let spent = self.spend(&wait.what, world.now());
-        if let Some(patience) = wait.patience {
-            return Ok(spent > patience.min(self.timeout));
+        if let Some(timeout) = wait.timeout {
+            return Ok(spent > timeout.min(self.timeout));
         }
-        let over = wait.hopeless || spent > self.timeout;
+        let over = wait.is_fatal || spent > self.timeout;
         if !over && (spent < QUIET || world.now() < self.diagnosed + DIAGNOSE_EVERY) {
             return Ok(false);
         }
-        let mut causes = [wait.causes.clone(), world.diagnose(seen, &wait.suspects).await].concat();
+        let mut causes = [wait.causes.clone(), world.diagnose(seen, &wait.objects).await].concat();
         causes.dedup();
         self.diagnosed = world.now();
-        if wait.hopeless {
+        if wait.is_fatal {
             return Err(Failure::stuck(explained(format!("gave up waiting for {}", wait.what), &causes)));
         }
         if over {
-            let left = wait.suspects.iter().map(|suspect| format!("still waiting for {suspect}"));
+            let left = wait.objects.iter().map(|object| format!("still waiting for {object}"));
             let causes = if causes.is_empty() { left.collect() } else { causes };
-            let message =
-                explained(format!("timed out after {} waiting for {}", Span(self.timeout), wait.what), &causes);
+            let message = explained(
+                format!("timed out after {} waiting for {}", HumanDuration(self.timeout), wait.what),
+                &causes,
+            );
             return Err(Failure::new(Reason::TimedOut, message));
         }
         self.stalled(world, causes.into_iter());

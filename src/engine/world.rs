@@ -6,7 +6,7 @@ use crate::{
     event::Event,
     failure::Failure,
     format::PlaneId,
-    observed::{Deed, Depth, EtcdView, Handle, Observed, Questions, Survey},
+    observed::{CompletedStep, Depth, EtcdView, HostFacts, HostQuery, ObjectRef, Observed},
     operation::Preflight,
     reconcile::{Action, Intent},
 };
@@ -21,13 +21,13 @@ pub enum Read {
     WithEtcd(EtcdView),
 }
 
-pub enum Setback {
+pub enum ActionError {
     /// Observe again, and try again if it is still due.
-    Passing(String),
-    Lasting(Failure),
+    Retryable(String),
+    Fatal(Failure),
 }
 
-pub type Outcome = Result<Option<Deed>, Setback>;
+pub type Outcome = Result<Option<CompletedStep>, ActionError>;
 
 /// The real host, or the simulator's.
 pub trait World {
@@ -41,7 +41,7 @@ pub trait World {
 
     async fn observe(&mut self, depth: Depth, read: Read) -> Result<Observed, Failure>;
 
-    async fn survey(&mut self, seen: &Observed, questions: &Questions) -> Result<Survey, Failure>;
+    async fn host_facts(&mut self, seen: &Observed, query: &HostQuery) -> Result<HostFacts, Failure>;
 
     /// Makes the namespace too, if it is missing.
     async fn lock(&mut self, id: &PlaneId, seen: &Observed) -> Result<(), Failure>;
@@ -52,10 +52,10 @@ pub trait World {
     async fn perform(&mut self, actions: &[Action], intent: &Intent, seen: &Observed) -> Result<Vec<Outcome>, Failure>;
 
     /// Returns when something may have changed. Fails if the lock is lost.
-    async fn wait(&mut self, seen: &Observed, suspects: &[Handle]) -> Result<(), Failure>;
+    async fn wait(&mut self, seen: &Observed, objects: &[ObjectRef]) -> Result<(), Failure>;
 
     async fn sleep(&mut self, time: Duration);
 
     /// What events, logs and users of these objects say.
-    async fn diagnose(&self, seen: &Observed, suspects: &[Handle]) -> Vec<String>;
+    async fn diagnose(&self, seen: &Observed, objects: &[ObjectRef]) -> Vec<String>;
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::PlaneId;
 use crate::{
     format::Keys,
-    spec::{Spec, skew::Ran},
+    spec::{Spec, skew::LastRunVersions},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,8 @@ pub struct Contents {
     pub taken: Timestamp,
     /// etcd's revision just before the snapshot.
     pub revision: u64,
-    pub ran: Ran,
+    #[serde(rename = "ran")]
+    pub last_run: LastRunVersions,
     pub spec: Spec,
     /// The member clusters that were joined to it.
     pub joined: Vec<String>,

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Life, Member, Ordinal, Source};
-use crate::spec::skew::Ran;
+use super::{DataGeneration, Member, Ordinal, Source};
+use crate::spec::skew::LastRunVersions;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct History {
 pub struct LastRestore {
     pub source: Source,
     /// The data folder of its first run. The one before that stays, however often the restore is repeated.
-    pub first: Life,
+    pub first: DataGeneration,
     /// Whether the API server has read the restored data.
     pub verified: bool,
     /// The etcd cluster to go back to if it cannot.
@@ -39,5 +39,5 @@ pub struct LastRestore {
 pub struct Membership {
     pub cluster_id: Option<String>,
     pub members: BTreeMap<Ordinal, Member>,
-    pub ran: Ran,
+    pub last_run: LastRunVersions,
 }

@@ -80,7 +80,7 @@ impl Keys {
     }
 
     /// Takes from `other` whatever is not an authority or a token key.
-    pub fn with_belongings_of(mut self, other: &Self) -> Self {
+    pub fn with_missing_files_from(mut self, other: &Self) -> Self {
         for (name, text) in &other.0 {
             self.0.entry(name.clone()).or_insert_with(|| text.clone());
         }

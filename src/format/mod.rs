@@ -5,16 +5,16 @@ mod history;
 mod keys;
 pub mod names;
 mod record;
-mod stamp;
 pub mod stored;
 mod task;
+mod volume_metadata;
 
 pub use self::{
     backup::{Backup, BackupDir, Contents, Destination},
     history::{History, LastRestore, Membership},
     keys::{Authority, Keys},
     names::{Ordinal, PlaneId, Scope, Uid},
-    record::{Assigned, Doomed, Life, Maker, Member, MemberState, Phase, Record},
-    stamp::Stamp,
-    task::{Origin, Reclaim, Seed, Source, Task, VolumeMove},
+    record::{Assigned, ClaimToDelete, DataGeneration, Installer, Member, MemberState, Phase, Record},
+    task::{Origin, Reclaim, RestoreTask, Source, Task, VolumeMove},
+    volume_metadata::VolumeMetadata,
 };

@@ -13,7 +13,7 @@ pub const PLANE_ID: &str = "ctl.internal/plane-id";
 pub const REVISION: &str = "ctl.internal/revision";
 /// On a workload: the version that it runs, whatever the host makes of its image's name.
 pub const VERSION: &str = "ctl.internal/version";
-pub const STAMP: &str = "ctl.internal/stamp";
+pub const VOLUME_METADATA: &str = "ctl.internal/stamp";
 pub const UNUSED_SINCE: &str = "ctl.internal/unused-since";
 /// Changing an annotation makes the kubelet refresh a pod's Secrets at once.
 pub const REFRESH: &str = "ctl.internal/refresh";
@@ -117,7 +117,7 @@ pub struct Scope {
 impl Scope {
     pub fn command(&self, words: &str) -> String {
         let namespace: &str = &self.namespace;
-        let reach: String = if namespace.is_empty() { "-A".into() } else { format!("-n {namespace}") };
+        let reach = if namespace.is_empty() { "-A".into() } else { format!("-n {namespace}") };
         format!("{} {words} {reach}{}", self.program, self.host_flags)
     }
 

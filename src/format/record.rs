@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{History, Ordinal, Origin, PlaneId, Seed, Stamp, Task, Uid, VolumeMove, names, stored};
+use super::{History, Ordinal, Origin, PlaneId, RestoreTask, Task, Uid, VolumeMetadata, VolumeMove, names, stored};
 use crate::{
     failure::Failure,
-    spec::{Component, ServiceType, Spec, skew::Ran},
+    spec::{Component, ServiceType, Spec, skew::LastRunVersions},
 };
 
 const NEWEST_FORMAT: u64 = 2;
@@ -23,27 +23,33 @@ pub struct Record {
     /// 1 in memory. What is written follows from the fields in use.
     pub format: u64,
     pub id: PlaneId,
-    pub maker: Maker,
+    #[serde(rename = "maker")]
+    pub installer: Installer,
     pub phase: Phase,
     /// The last spec that served.
     pub applied: Option<Spec>,
     /// The spec being moved to.
     pub target: Option<Spec>,
-    pub ran: Ran,
+    #[serde(rename = "ran")]
+    pub last_run: LastRunVersions,
     pub assigned: Assigned,
     pub cluster_id: Option<String>,
-    pub last_life: Life,
-    /// The life of the first members. An install that is corrected to another size starts a new one.
-    pub founded: Life,
+    #[serde(rename = "lastLife")]
+    pub last_generation: DataGeneration,
+    /// The data generation of the first members. An install that is corrected to another size starts a new one.
+    #[serde(rename = "founded")]
+    pub bootstrap_generation: DataGeneration,
     /// The revision that the last restore or recovery started from. The next must start above it.
     pub revision_floor: u64,
     pub members: BTreeMap<Ordinal, Member>,
     /// Raised to have every certificate issued anew.
     pub certificate_generation: u32,
     /// The claims whose destruction was confirmed and is not yet verified.
-    pub doomed: BTreeMap<Uid, Doomed>,
+    #[serde(rename = "doomed")]
+    pub to_delete: BTreeMap<Uid, ClaimToDelete>,
     /// The controllers that act on member clusters stay stopped until the user says otherwise.
-    pub held: bool,
+    #[serde(rename = "held")]
+    pub controllers_paused: bool,
     pub task: Option<Task>,
     pub origin: Option<Origin>,
     /// A retained plane whose claims and keys this one has yet to take into its care.
@@ -72,7 +78,7 @@ pub enum Phase {
 /// Who laid the data out. `ctl` can remove and back up what karmadactl made, but not serve it in place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Maker {
+pub enum Installer {
     #[default]
     Ctl,
     Karmadactl,
@@ -88,25 +94,28 @@ pub struct Assigned {
     pub cluster_ip: Option<String>,
 }
 
-/// A data folder's name. Every start from nothing takes the next one, so nothing is wiped in place.
+/// The number that names a data folder. Every start from nothing takes the next one, so nothing is wiped in place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Life(pub u32);
+pub struct DataGeneration(pub u32);
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
     pub state: MemberState,
-    pub life: Life,
+    #[serde(rename = "life")]
+    pub generation: DataGeneration,
     /// The UID of what holds its data: its claim, or with emptyDir its pod.
-    pub store: Option<Uid>,
+    #[serde(rename = "store")]
+    pub storage_uid: Option<Uid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum MemberState {
     /// One of the first members, not yet seen to serve.
-    Founding,
+    #[serde(rename = "founding")]
+    Bootstrapping,
     /// Added as a learner.
     Joining,
     Voting,
@@ -118,7 +127,7 @@ pub enum MemberState {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Doomed {
+pub struct ClaimToDelete {
     pub claim: String,
     pub volume: Option<String>,
 }
@@ -131,17 +140,17 @@ impl Record {
             phase: Phase::Installing,
             applied: None,
             target: None,
-            ran: Ran::default(),
+            last_run: LastRunVersions::default(),
             assigned: Assigned::default(),
             cluster_id: None,
-            last_life: Life::default(),
+            last_generation: DataGeneration::default(),
             members: BTreeMap::new(),
             certificate_generation: 0,
-            doomed: BTreeMap::new(),
-            founded: Life::default(),
+            to_delete: BTreeMap::new(),
+            bootstrap_generation: DataGeneration::default(),
             revision_floor: 0,
-            maker: Maker::Ctl,
-            held: false,
+            installer: Installer::Ctl,
+            controllers_paused: false,
             task: None,
             origin: None,
             predecessor: None,
@@ -194,11 +203,10 @@ impl Record {
 
     /// Where clients outside the host reach the plane, if they can.
     pub fn outside_url(&self) -> Option<String> {
-        let spec: &Spec = self.spec()?;
-        let assigned: Option<&String> =
-            self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
-        let address: &String = spec.service.advertise_address.as_ref().or(assigned)?;
-        let port: u16 = match spec.service.kind {
+        let spec = self.spec()?;
+        let assigned = self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let address = spec.service.advertise_address.as_ref().or(assigned)?;
+        let port = match spec.service.kind {
             ServiceType::NodePort => self.assigned.node_port?,
             ServiceType::ClusterIp | ServiceType::LoadBalancer => spec.service_port(),
         };
@@ -216,12 +224,16 @@ impl Record {
     }
 
     pub fn replicas(&self, spec: &Spec, component: &Component) -> u32 {
-        if self.held && component.reaches_out { 0 } else { spec.components.of(component).replicas }
+        if self.controllers_paused && component.acts_on_member_clusters {
+            0
+        } else {
+            spec.components.of(component).replicas
+        }
     }
 
     /// Whether clients may have written to the plane.
     pub fn has_served(&self) -> bool {
-        self.applied.is_some() || self.ran.kubernetes.is_some()
+        self.applied.is_some() || self.last_run.kubernetes.is_some()
     }
 
     /// Whether the plane is about to use an external etcd for the first time.
@@ -235,9 +247,9 @@ impl Record {
         self.applied.iter().chain(&self.target).any(|spec| spec.protect)
     }
 
-    pub fn next_life(&mut self) -> Life {
-        self.last_life.0 += 1;
-        self.last_life
+    pub fn next_generation(&mut self) -> DataGeneration {
+        self.last_generation.0 += 1;
+        self.last_generation
     }
 
     pub fn in_state(&self, state: MemberState) -> impl Iterator<Item = Ordinal> {
@@ -250,7 +262,7 @@ impl Record {
     }
 
     pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
-        let mut changed: Self = self.clone();
+        let mut changed = self.clone();
         change(&mut changed);
         changed
     }
@@ -261,31 +273,31 @@ impl Record {
 
     /// Makes a member a voter whose data is in `store`.
     pub fn admit(&mut self, ordinal: Ordinal, store: Option<Uid>) {
-        self.members
-            .entry(ordinal)
-            .and_modify(|member| *member = Member { state: MemberState::Voting, life: member.life, store });
+        self.members.entry(ordinal).and_modify(|member| {
+            *member = Member { state: MemberState::Voting, generation: member.generation, storage_uid: store }
+        });
     }
 
-    /// Makes `count` members the founders of a new, empty cluster.
-    pub fn found(&mut self, count: u32) {
-        let life: Life = self.next_life();
+    /// Makes `count` members the initial members of a new, empty cluster.
+    pub fn bootstrap(&mut self, count: u32) {
+        let generation = self.next_generation();
         self.members = Ordinal::first(count)
-            .map(|ordinal| (ordinal, Member { state: MemberState::Founding, life, store: None }))
+            .map(|ordinal| (ordinal, Member { state: MemberState::Bootstrapping, generation, storage_uid: None }))
             .collect();
-        (self.cluster_id, self.founded) = (None, life);
+        (self.cluster_id, self.bootstrap_generation) = (None, generation);
     }
 
     /// The target has been reached.
     pub fn settle(&mut self) {
         self.phase = Phase::Ready;
         self.applied = self.target.take().or(self.applied.take());
-        self.doomed.clear();
+        self.to_delete.clear();
         self.task = None;
     }
 
-    pub fn seed(&self) -> Option<&Seed> {
+    pub fn restore(&self) -> Option<&RestoreTask> {
         match &self.task {
-            Some(Task::Seed(seed)) => Some(seed),
+            Some(Task::Restore(restore)) => Some(restore),
             _ => None,
         }
     }
@@ -298,24 +310,29 @@ impl Record {
     /// Those of `volume_moves`, and that of `etcd replace --keep-pvc`.
     pub fn moves(&self) -> impl Iterator<Item = &VolumeMove> {
         let detach = match &self.task {
-            Some(Task::Replace { aside, .. }) => aside.as_ref(),
-            Some(Task::Seed(_) | Task::Backup { .. }) | None => None,
+            Some(Task::Replace { detach, .. }) => detach.as_ref(),
+            Some(Task::Restore(_) | Task::Backup { .. }) | None => None,
         };
         self.volume_moves.iter().chain(detach)
     }
 
-    /// Whether `stamp` describes the present data of the member at `ordinal`.
-    pub fn matches(&self, ordinal: Ordinal, stamp: &Stamp) -> bool {
-        (&stamp.id, stamp.ordinal, &stamp.cluster_id) == (&self.id, ordinal, &self.cluster_id)
-            && self.members.get(&ordinal).is_some_and(|member| member.life == stamp.life())
+    /// Whether `metadata` describes the present data of the member at `ordinal`.
+    pub fn matches(&self, ordinal: Ordinal, metadata: &VolumeMetadata) -> bool {
+        (&metadata.id, metadata.ordinal, &metadata.cluster_id) == (&self.id, ordinal, &self.cluster_id)
+            && self.members.get(&ordinal).is_some_and(|member| member.generation == metadata.generation())
     }
 
     /// The last two data folders, and the one from before the last restore's first run.
-    pub fn lives_to_keep(&self, stamp: &Stamp) -> Vec<Life> {
+    pub fn generations_to_keep(&self, metadata: &VolumeMetadata) -> Vec<DataGeneration> {
         let restored = self.history.last_restore.as_ref().map(|restore| restore.first);
-        let replaced = stamp.lives.iter().filter(|life| Some(**life) < restored).max();
-        let last_two = &stamp.lives[stamp.lives.len().saturating_sub(2)..];
-        stamp.lives.iter().filter(|life| last_two.contains(life) || Some(*life) == replaced).copied().collect()
+        let replaced = metadata.generations.iter().filter(|generation| Some(**generation) < restored).max();
+        let last_two = &metadata.generations[metadata.generations.len().saturating_sub(2)..];
+        metadata
+            .generations
+            .iter()
+            .filter(|generation| last_two.contains(generation) || Some(*generation) == replaced)
+            .copied()
+            .collect()
     }
 }
 

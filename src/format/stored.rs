@@ -34,7 +34,7 @@ fn dropped_field(stored: &Value, rewritten: &Value) -> Option<String> {
     let is_empty = |value: &Value| value.is_null() || *value == json!([]) || *value == json!({});
     match stored {
         Value::Object(fields) => fields.iter().find_map(|(name, value)| match rewritten.get(name) {
-            Some(twin) => Some(format!("{name}.{}", dropped_field(value, twin)?)),
+            Some(counterpart) => Some(format!("{name}.{}", dropped_field(value, counterpart)?)),
             None => (!is_empty(value)).then(|| name.clone()),
         }),
         Value::Array(items) => {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Life, Ordinal, PlaneId, Uid};
-use crate::spec::skew::Ran;
+use super::{DataGeneration, Ordinal, PlaneId, Uid};
+use crate::spec::skew::LastRunVersions;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,13 +12,13 @@ use crate::spec::skew::Ran;
 pub enum Task {
     Replace {
         ordinal: Ordinal,
-        aside: Option<VolumeMove>,
+        #[serde(rename = "aside")]
+        detach: Option<VolumeMove>,
     },
-    Seed(Seed),
+    #[serde(rename = "seed")]
+    Restore(RestoreTask),
     /// `deinit` owes this file.
-    Backup {
-        path: String,
-    },
+    Backup { path: String },
 }
 
 /// A claim can be neither renamed nor undeleted, so its volume moves to a new one.
@@ -43,15 +43,18 @@ impl VolumeMove {
 
 /// A new etcd cluster of one member, made from old data. The others then join it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seed {
+pub struct RestoreTask {
     pub source: Source,
     pub ordinal: Ordinal,
-    pub life: Life,
+    #[serde(rename = "life")]
+    pub generation: DataGeneration,
     /// Added to the revision, so that watching clients list afresh.
     pub bump: u64,
-    pub ran: Ran,
+    #[serde(rename = "ran")]
+    pub last_run: LastRunVersions,
     /// Until then, the record's members are those from before, and their data is whole.
-    pub planted: bool,
+    #[serde(rename = "planted")]
+    pub loaded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,7 +63,7 @@ pub enum Source {
     /// The SHA-256 of a backup's snapshot.
     Snapshot(String),
     /// The member's own data folder.
-    Folder(Life),
+    Folder(DataGeneration),
 }
 
 /// The backup that a plane was made from.

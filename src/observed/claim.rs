@@ -3,16 +3,16 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::{Handle, Object};
+use super::{Object, ObjectRef};
 use crate::{
     failure::Failure,
-    format::{Ordinal, PlaneId, Reclaim, Stamp, Uid, names},
+    format::{Ordinal, PlaneId, Reclaim, Uid, VolumeMetadata, names},
     spec::Size,
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
-    pub handle: Handle,
+    pub object_ref: ObjectRef,
     /// `None` for a claim that was set aside under another name.
     pub ordinal: Option<Ordinal>,
     pub owners: Vec<OwnerReference>,
@@ -22,7 +22,7 @@ pub struct Claim {
     pub volume: Option<String>,
     pub size: Option<Size>,
     pub class: Option<String>,
-    pub stamp: Option<Stamp>,
+    pub metadata: Option<VolumeMetadata>,
     pub created: Option<Timestamp>,
     pub unused_since: Option<Timestamp>,
 }
@@ -30,7 +30,7 @@ pub struct Claim {
 impl From<&Object> for Claim {
     fn from(object: &Object) -> Self {
         Self {
-            handle: object.handle(),
+            object_ref: object.object_ref(),
             ordinal: Ordinal::from_claim(object.name()),
             owners: object.owners().to_vec(),
             finalizers: object.finalizers().to_vec(),
@@ -39,7 +39,7 @@ impl From<&Object> for Claim {
             volume: object.part("/spec/volumeName"),
             size: object.part("/spec/resources/requests/storage"),
             class: object.part("/spec/storageClassName"),
-            stamp: Stamp::read(object).ok().flatten(),
+            metadata: VolumeMetadata::read(object).ok().flatten(),
             created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
             unused_since: unused_since(object),
         }
@@ -61,11 +61,11 @@ fn is_retention_owner(owner: &OwnerReference) -> bool {
 
 impl Claim {
     pub fn name(&self) -> &str {
-        &self.handle.name
+        &self.object_ref.name
     }
 
     pub fn uid(&self) -> &Uid {
-        &self.handle.uid
+        &self.object_ref.uid
     }
 
     pub fn is_collectable(&self) -> bool {
@@ -83,9 +83,9 @@ impl Claim {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
-    pub handle: Handle,
+    pub object_ref: ObjectRef,
     pub reclaim: Reclaim,
-    pub stamp: Option<Stamp>,
+    pub metadata: Option<VolumeMetadata>,
     pub unused_since: Option<Timestamp>,
     /// When it was last bound or released. Hosts say so from 1.29 on.
     pub phase_since: Option<Timestamp>,
@@ -97,18 +97,18 @@ pub struct Volume {
     pub failure: Option<String>,
     /// The plane that its label names.
     pub plane: Option<PlaneId>,
-    /// Why its stamp is not understood. No command judges such a volume.
+    /// Why its metadata is not understood. No command judges such a volume.
     pub unreadable: Option<Failure>,
 }
 
 impl From<&Object> for Volume {
     fn from(object: &Object) -> Self {
-        let deletes: bool = object.text("/spec/persistentVolumeReclaimPolicy") == Some("Delete");
-        let failed: bool = object.text("/status/phase") == Some("Failed");
+        let deletes = object.text("/spec/persistentVolumeReclaimPolicy") == Some("Delete");
+        let failed = object.text("/status/phase") == Some("Failed");
         Self {
-            handle: object.handle(),
+            object_ref: object.object_ref(),
             reclaim: if deletes { Reclaim::Delete } else { Reclaim::Retain },
-            stamp: Stamp::read(object).ok().flatten(),
+            metadata: VolumeMetadata::read(object).ok().flatten(),
             unused_since: unused_since(object),
             claim: object.part("/spec/claimRef/uid"),
             phase_since: object.part("/status/lastPhaseTransitionTime"),
@@ -117,7 +117,7 @@ impl From<&Object> for Volume {
             class: object.part("/spec/storageClassName"),
             failure: failed.then(|| object.part("/status/message")),
             plane: object.plane(),
-            unreadable: Stamp::read(object).err(),
+            unreadable: VolumeMetadata::read(object).err(),
         }
     }
 }

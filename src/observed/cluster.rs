@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     format::Ordinal,
-    spec::{Proof, Version},
+    spec::{ReadinessCheck, Version},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Alarm {
 
 /// One member's answer.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Report {
+pub struct MemberHealth {
     pub cluster_id: String,
     pub id: MemberId,
     pub leads: bool,
@@ -37,7 +37,7 @@ pub struct Report {
 
 /// One entry of etcd's member list.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Peer {
+pub struct ListedMember {
     pub id: MemberId,
     pub ordinal: Option<Ordinal>,
     pub started: bool,
@@ -46,11 +46,11 @@ pub struct Peer {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EtcdView {
-    pub reports: BTreeMap<Ordinal, Report>,
+    pub reports: BTreeMap<Ordinal, MemberHealth>,
     /// Why a running member gave no report.
-    pub silent: BTreeMap<Ordinal, String>,
+    pub errors: BTreeMap<Ordinal, String>,
     /// The membership, as a quorum confirmed it.
-    pub roster: Option<Vec<Peer>>,
+    pub member_list: Option<Vec<ListedMember>>,
 }
 
 impl EtcdView {
@@ -59,15 +59,15 @@ impl EtcdView {
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.roster.is_some()
+        self.member_list.is_some()
     }
 
     pub fn leader(&self) -> Option<Ordinal> {
         self.reports.iter().find(|(_, report)| report.leads).map(|(ordinal, _)| *ordinal)
     }
 
-    pub fn peer(&self, ordinal: Ordinal) -> Option<&Peer> {
-        self.roster.iter().flatten().find(|peer| peer.ordinal == Some(ordinal))
+    pub fn peer(&self, ordinal: Ordinal) -> Option<&ListedMember> {
+        self.member_list.iter().flatten().find(|peer| peer.ordinal == Some(ordinal))
     }
 
     pub fn alarms(&self) -> BTreeSet<Alarm> {
@@ -77,13 +77,13 @@ impl EtcdView {
 
 /// Seen through a tunnel to an API server that says it is ready.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Inside {
+pub struct PlaneApiStatus {
     /// The digest of the set-up that was last applied in full.
     pub setup: Option<String>,
     /// Controllers' Leases by name.
     pub leases: BTreeMap<String, Leadership>,
-    /// The profile's proofs that fail, each with the plane's answer.
-    pub lacking: Vec<(&'static Proof, String)>,
+    /// The profile's readiness checks that fail, each with the plane's answer.
+    pub missing: Vec<(&'static ReadinessCheck, String)>,
     pub damage: Damage,
 }
 

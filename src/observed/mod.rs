@@ -2,19 +2,19 @@
 
 mod claim;
 mod cluster;
+mod host_facts;
 mod object;
 mod plane;
 mod pod;
-mod stamp;
 mod stored;
-mod survey;
+mod volume_metadata;
 
 pub use self::{
     claim::{Claim, Volume},
-    cluster::{Alarm, Damage, EtcdView, Inside, Leadership, MemberId, Peer, Report, is_quorum},
-    object::{Handle, Kind, Manifest, Object, digest, sha256},
-    plane::{Deed, Depth, Observed},
-    pod::{Pod, Trouble},
+    cluster::{Alarm, Damage, EtcdView, Leadership, ListedMember, MemberHealth, MemberId, PlaneApiStatus, is_quorum},
+    host_facts::{BackupFile, HostFacts, HostQuery, Permission, StorageClass},
+    object::{Kind, Manifest, Object, ObjectRef, digest, sha256},
+    plane::{CompletedStep, Depth, Observed},
+    pod::{Pod, PodError},
     stored::secret_files,
-    survey::{BackupFile, Permission, Questions, StorageClass, Survey},
 };

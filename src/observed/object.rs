@@ -95,14 +95,14 @@ impl fmt::Display for Kind {
 
 /// One object as it was read. Writes through it never reach a later object of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Handle {
+pub struct ObjectRef {
     pub kind: Kind,
     pub name: String,
     pub uid: Uid,
     pub version: String,
 }
 
-impl fmt::Display for Handle {
+impl fmt::Display for ObjectRef {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.kind, self.name)
     }
@@ -113,13 +113,13 @@ impl fmt::Display for Handle {
 pub struct Object {
     pub kind: Kind,
     pub meta: ObjectMeta,
-    /// Everything but the metadata. Several looks are alive at a time, and share it.
+    /// Everything but the metadata. Several observations are alive at a time, and share it.
     pub body: Arc<Value>,
 }
 
 impl Object {
     pub fn new(kind: Kind, mut body: Value) -> serde_json::Result<Self> {
-        let meta: Value = body.as_object_mut().and_then(|fields| fields.remove("metadata")).unwrap_or_default();
+        let meta = body.as_object_mut().and_then(|fields| fields.remove("metadata")).unwrap_or_default();
         Ok(Self { kind, meta: serde_json::from_value(meta)?, body: body.into() })
     }
 
@@ -135,9 +135,9 @@ impl Object {
         Uid(self.meta.uid.clone().unwrap_or_default())
     }
 
-    pub fn handle(&self) -> Handle {
-        let version: String = self.meta.resource_version.clone().unwrap_or_default();
-        Handle { kind: self.kind, name: self.name().to_owned(), uid: self.uid(), version }
+    pub fn object_ref(&self) -> ObjectRef {
+        let version = self.meta.resource_version.clone().unwrap_or_default();
+        ObjectRef { kind: self.kind, name: self.name().to_owned(), uid: self.uid(), version }
     }
 
     pub fn is(&self, kind: Kind, name: &str) -> bool {
@@ -195,7 +195,7 @@ impl Object {
     }
 
     /// What a namespace that will not go says about it.
-    pub fn complaints(&self) -> Vec<String> {
+    pub fn condition_messages(&self) -> Vec<String> {
         let raised = self.items("/status/conditions").iter().filter(|condition| condition["status"] == "True");
         raised
             .filter_map(|condition| {
@@ -232,7 +232,7 @@ impl Object {
     }
 
     pub fn to_json(&self) -> Value {
-        let mut whole: Value = Value::clone(&self.body);
+        let mut whole = Value::clone(&self.body);
         whole["metadata"] = json!(self.meta);
         whole
     }

@@ -1,13 +1,13 @@
-//! One look at a plane.
+//! One observation of a plane.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Claim, EtcdView, Inside, Kind, Object, Pod, Volume};
+use super::{Claim, EtcdView, Kind, Object, PlaneApiStatus, Pod, Volume};
 use crate::{
     failure::Failure,
-    format::{Maker, MemberState, Ordinal, Phase, PlaneId, Record, Scope, Stamp, Uid, names},
+    format::{Installer, MemberState, Ordinal, Phase, PlaneId, Record, Scope, Uid, VolumeMetadata, names},
     spec::{Milestone, Profile, Spec, Storage},
 };
 
@@ -24,18 +24,18 @@ pub struct Observed {
     pub claims: Vec<Claim>,
     pub pods: Vec<Pod>,
     /// Claims with a member's name and without the label. The StatefulSet goes by name alone.
-    pub lookalikes: Vec<Claim>,
-    /// The volumes of present and doomed claims. `None` if the user may not read volumes.
+    pub foreign_claims: Vec<Claim>,
+    /// The volumes of present claims, and of those that were deleted. `None` if the user may not read volumes.
     pub volumes: Option<Vec<Volume>>,
     pub namespace: Option<Object>,
     /// Known not to exist, as opposed to hidden from the user.
     pub namespace_is_absent: bool,
     pub etcd: EtcdView,
     /// Why not, if no API server answers.
-    pub inside: Option<Result<Inside, String>>,
+    pub plane_api: Option<Result<PlaneApiStatus, String>>,
     /// A first API server says that it is ready, and the kubelet has yet to notice.
     pub nearly_ready: bool,
-    pub deeds: BTreeSet<Deed>,
+    pub completed: BTreeSet<CompletedStep>,
 }
 
 /// How much of a plane to observe.
@@ -51,18 +51,18 @@ pub enum Depth {
 
 /// What this run has done that leaves nothing to observe. Each is safe to do again in the next run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Deed {
+pub enum CompletedStep {
     Applied(Kind, String),
-    /// A wait that the outcome does not depend on ran out of patience.
-    GaveUp(String),
+    /// A wait that the outcome does not depend on timed out.
+    TimedOut(String),
     /// The user may not edit volumes.
     DeniedVolumes,
     DeniedRevisions,
-    Planted,
+    LoadedData,
     /// The claim's old data folders are gone.
-    Tidied(Uid),
+    PrunedDataDirs(Uid),
     /// Old data folders could not be removed. They cost space, and nothing else.
-    LeftUntidy,
+    KeptDataDirs,
     /// With the SHA-256 of the snapshot.
     BackedUp(String),
     SetUp,
@@ -79,7 +79,7 @@ impl Observed {
     /// Sorts the labelled objects of a namespace. Without `id`, the plane is that of the most telling object.
     pub fn new(scope: Scope, now: Timestamp, id: Option<PlaneId>, objects: Vec<Object>) -> Result<Self, Failure> {
         let rank = |object: &&Object| -> [bool; 4] {
-            let is_claim: bool = object.kind == Kind::Claim;
+            let is_claim = object.kind == Kind::Claim;
             [
                 object.is(Kind::ConfigMap, names::RECORD),
                 object.kind == Kind::StatefulSet,
@@ -87,12 +87,12 @@ impl Observed {
                 is_claim,
             ]
         };
-        let id: Option<PlaneId> = id.or_else(|| objects.iter().max_by_key(rank)?.plane());
+        let id = id.or_else(|| objects.iter().max_by_key(rank)?.plane());
         let (objects, others): (Vec<Object>, Vec<Object>) =
             objects.into_iter().partition(|object| object.plane() == id);
         let of = |kind: Kind| objects.iter().filter(move |object| object.kind == kind);
-        let stored: Option<&Object> = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
-        of(Kind::Claim).try_for_each(|claim| Stamp::read(claim).map(drop))?;
+        let stored = of(Kind::ConfigMap).find(|object| object.name() == names::RECORD);
+        of(Kind::Claim).try_for_each(|claim| VolumeMetadata::read(claim).map(drop))?;
         let seen = Self {
             record: stored.map(Record::read).transpose()?.flatten(),
             claims: of(Kind::Claim).map(Claim::from).collect(),
@@ -122,7 +122,7 @@ impl Observed {
             record: None,
             claims: Vec::new(),
             pods: Vec::new(),
-            lookalikes: members_claims.chain(&self.lookalikes).cloned().collect(),
+            foreign_claims: members_claims.chain(&self.foreign_claims).cloned().collect(),
             volumes: self.volumes.as_ref().map(|_| Vec::new()),
             ..self.clone()
         }
@@ -133,7 +133,7 @@ impl Observed {
         let id = self.id.as_ref()?;
         let is_telling = |record: &&Record| record.spec().is_some() || record.phase == Phase::Purging;
         let stored = self.record.as_ref();
-        let rebuilt = || Stamp::rebuild_record(id, &self.claims);
+        let rebuilt = || VolumeMetadata::rebuild_record(id, &self.claims);
         stored
             .filter(is_telling)
             .cloned()
@@ -142,8 +142,8 @@ impl Observed {
             .or_else(|| Some(Record::new(id.clone())))
     }
 
-    pub fn maker(&self) -> Maker {
-        self.record.as_ref().map(|record| record.maker).unwrap_or_default()
+    pub fn installer(&self) -> Installer {
+        self.record.as_ref().map(|record| record.installer).unwrap_or_default()
     }
 
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
@@ -164,7 +164,10 @@ impl Observed {
     }
 
     pub fn keys(&self) -> Option<&Object> {
-        self.find(Kind::Secret, if self.maker() == Maker::Karmadactl { names::KARMADACTL_KEYS } else { names::KEYS })
+        self.find(
+            Kind::Secret,
+            if self.installer() == Installer::Karmadactl { names::KARMADACTL_KEYS } else { names::KEYS },
+        )
     }
 
     /// Whichever plane's it is: a namespace has room for one.
@@ -181,7 +184,7 @@ impl Observed {
     }
 
     pub fn volume(&self, name: &str) -> Option<&Volume> {
-        self.volumes.iter().flatten().find(|volume| volume.handle.name == name)
+        self.volumes.iter().flatten().find(|volume| volume.object_ref.name == name)
     }
 
     pub fn spec(&self) -> Option<&Spec> {
@@ -190,7 +193,7 @@ impl Observed {
 
     /// Where clients reach the plane, unless only its data is left.
     pub fn address(&self) -> Option<String> {
-        let record: &Record = self.record.as_ref().filter(|record| record.phase != Phase::Retained)?;
+        let record = self.record.as_ref().filter(|record| record.phase != Phase::Retained)?;
         record.outside_url().or_else(|| Some(record.spec()?.inside_url(&self.scope.namespace)))
     }
 
@@ -203,29 +206,31 @@ impl Observed {
         self.pods.iter().find(|pod| pod.ordinal == Some(ordinal))
     }
 
-    /// The members that can answer. A founder takes connections long before it does, and would hold up every look.
-    pub fn askable_members(&self) -> impl Iterator<Item = (Ordinal, &Pod)> {
-        let is_founder = |ordinal: Ordinal| -> bool {
-            self.record.iter().any(|record| record.in_state(MemberState::Founding).any(|founder| founder == ordinal))
+    /// The members that can answer. A bootstrapping one takes connections long before it does, and would hold up every observation.
+    pub fn running_members(&self) -> impl Iterator<Item = (Ordinal, &Pod)> {
+        let is_bootstrapping = |ordinal: Ordinal| {
+            self.record.iter().any(|record| {
+                record.in_state(MemberState::Bootstrapping).any(|initial_member| initial_member == ordinal)
+            })
         };
         let running = self.pods.iter().filter(|pod| pod.is_up());
         running
             .filter_map(|pod| Some((pod.ordinal?, pod)))
-            .filter(move |(ordinal, pod)| pod.ready || !is_founder(*ordinal))
+            .filter(move |(ordinal, pod)| pod.ready || !is_bootstrapping(*ordinal))
     }
 
     /// The profile, if an API server can answer. Without its etcd one stays ready for a while, and hangs.
-    pub fn askable_plane(&self) -> Option<Profile> {
-        let spec: &Spec = self.spec().filter(|_| self.maker() == Maker::Ctl)?;
-        let has_store: bool = spec.members() == 0 || self.askable_members().next().is_some();
+    pub fn ready_plane(&self) -> Option<Profile> {
+        let spec = self.spec().filter(|_| self.installer() == Installer::Ctl)?;
+        let has_store = spec.members() == 0 || self.running_members().next().is_some();
         (has_store && self.pods_of(spec.profile.api_server().name).any(|pod| pod.ready)).then_some(spec.profile)
     }
 
     /// The profile, if components wait to be launched until an API server that is starting is ready.
     pub fn starting_plane(&self) -> Option<Profile> {
-        let profile: Profile = self.spec().filter(|_| self.maker() == Maker::Ctl)?.profile;
+        let profile = self.spec().filter(|_| self.installer() == Installer::Ctl)?.profile;
         let servers = || self.pods_of(profile.api_server().name);
-        let is_awaited: bool = profile.deployments().any(|component| {
+        let is_awaited = profile.deployments().any(|component| {
             component.starts_after == Milestone::ApiServer && self.find(Kind::Deployment, component.name).is_none()
         });
         (is_awaited && servers().any(|pod| pod.is_up()) && !servers().any(|pod| pod.ready)).then_some(profile)
@@ -236,9 +241,9 @@ impl Observed {
     }
 
     /// What holds the data of the member at `ordinal` now.
-    pub fn store(&self, ordinal: Ordinal, storage: Storage) -> Option<&Uid> {
+    pub fn storage_uid(&self, ordinal: Ordinal, storage: Storage) -> Option<&Uid> {
         match storage {
-            Storage::EmptyDir => self.member_pod(ordinal).map(|pod| &pod.handle.uid),
+            Storage::EmptyDir => self.member_pod(ordinal).map(|pod| &pod.object_ref.uid),
             Storage::Claims | Storage::External => self.claim(ordinal).map(Claim::uid),
         }
     }
@@ -247,11 +252,11 @@ impl Observed {
     fn displaced_members(&self, record: &Record) -> Vec<Ordinal> {
         let storage = record.present_spec().map_or(Storage::Claims, Spec::storage);
         let is_displaced = |ordinal: &Ordinal| {
-            let recorded = record.members.get(ordinal).and_then(|member| member.store.as_ref());
+            let recorded = record.members.get(ordinal).and_then(|member| member.storage_uid.as_ref());
             let is_moving = record.volume_moves.iter().any(|moving| moving.member() == Some(*ordinal));
-            record.maker == Maker::Ctl
+            record.installer == Installer::Ctl
                 && !is_moving
-                && (recorded.is_none() || recorded != self.store(*ordinal, storage))
+                && (recorded.is_none() || recorded != self.storage_uid(*ordinal, storage))
         };
         record.in_state(MemberState::Voting).filter(is_displaced).collect()
     }
@@ -260,9 +265,9 @@ impl Observed {
     pub fn returned_members(&self, record: &Record) -> Vec<Ordinal> {
         let has_returned = |ordinal: &Ordinal| {
             self.claim(*ordinal).is_some_and(|claim| {
-                let mut stamps =
-                    claim.stamp.iter().chain(self.volume_of(claim).and_then(|volume| volume.stamp.as_ref()));
-                stamps.any(|stamp| record.matches(*ordinal, stamp)) || self.is_in_cluster(*ordinal, record)
+                let mut annotated =
+                    claim.metadata.iter().chain(self.volume_of(claim).and_then(|volume| volume.metadata.as_ref()));
+                annotated.any(|metadata| record.matches(*ordinal, metadata)) || self.is_in_cluster(*ordinal, record)
             })
         };
         self.displaced_members(record).into_iter().filter(has_returned).collect()
@@ -282,10 +287,11 @@ impl Observed {
 
     /// Claims with a voter's data that someone has deleted, and that last only while their pods do.
     pub fn terminating_claims<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Claim> {
-        let is_founders = |claim: &Claim| record.in_state(MemberState::Founding).any(|at| Some(at) == claim.ordinal);
+        let is_bootstrapping =
+            |claim: &Claim| record.in_state(MemberState::Bootstrapping).any(|at| Some(at) == claim.ordinal);
         let holds_data = move |claim: &Claim| {
-            record.has_data_on(claim) || record.spec().is_none() || (is_founders(claim) && claim.bound)
+            record.has_data_on(claim) || record.spec().is_none() || (is_bootstrapping(claim) && claim.bound)
         };
-        self.claims.iter().filter(move |claim| claim.terminating && !record.dooms(claim) && holds_data(claim))
+        self.claims.iter().filter(move |claim| claim.terminating && !record.is_to_delete(claim) && holds_data(claim))
     }
 }

@@ -1,9 +1,9 @@
 //! Pods, and what can be wrong with one.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
-use super::{Handle, Object};
+use super::{Object, ObjectRef};
 use crate::{
     format::{Ordinal, names},
     spec::Version,
@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
-    pub handle: Handle,
+    pub object_ref: ObjectRef,
     pub component: String,
     /// Set for etcd's pods.
     pub ordinal: Option<Ordinal>,
@@ -32,11 +32,11 @@ pub struct Pod {
     pub ended: bool,
     pub succeeded: bool,
     pub terminating: bool,
-    pub trouble: Option<Trouble>,
+    pub error: Option<PodError>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trouble {
+pub enum PodError {
     Image {
         image: String,
         detail: String,
@@ -54,15 +54,15 @@ pub enum Trouble {
 impl From<&Object> for Pod {
     fn from(object: &Object) -> Self {
         let status: PodStatus = object.part("/status");
-        let conditions: Vec<PodCondition> = status.conditions.unwrap_or_default();
+        let conditions = status.conditions.unwrap_or_default();
         let condition =
             |name: &str, state: &str| conditions.iter().find(|found| found.type_ == name && found.status == state);
-        let containers: Vec<ContainerStatus> =
+        let containers: Vec<_> =
             status.init_container_statuses.into_iter().chain(status.container_statuses).flatten().collect();
         let unschedulable = condition("PodScheduled", "False")
-            .map(|found| Trouble::Unschedulable(found.message.clone().unwrap_or_default()));
+            .map(|found| PodError::Unschedulable(found.message.clone().unwrap_or_default()));
         Self {
-            handle: object.handle(),
+            object_ref: object.object_ref(),
             component: object.component().to_owned(),
             ordinal: Ordinal::from_name(object.name()),
             revision: object.annotation(names::REVISION).map(str::to_owned),
@@ -81,28 +81,28 @@ impl From<&Object> for Pod {
             succeeded: status.phase.as_deref() == Some("Succeeded"),
             terminating: object.is_terminating(),
             ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-            trouble: containers.iter().find_map(trouble).or(unschedulable).filter(|_| !object.is_terminating()),
+            error: containers.iter().find_map(error).or(unschedulable).filter(|_| !object.is_terminating()),
         }
     }
 }
 
-fn trouble(container: &ContainerStatus) -> Option<Trouble> {
+fn error(container: &ContainerStatus) -> Option<PodError> {
     let state = container.state.as_ref().filter(|_| !container.ready)?;
     if let Some(waiting) = &state.waiting {
-        let reason: &str = waiting.reason.as_deref().unwrap_or_default();
-        let detail: String = waiting.message.clone().unwrap_or_else(|| reason.to_owned());
+        let reason = waiting.reason.as_deref().unwrap_or_default();
+        let detail = waiting.message.clone().unwrap_or_else(|| reason.to_owned());
         if reason.contains("Image") || reason == "RegistryUnavailable" {
-            return Some(Trouble::Image { image: container.image.clone(), detail });
+            return Some(PodError::Image { image: container.image.clone(), detail });
         }
         if reason.starts_with("CreateContainer") {
-            return Some(Trouble::Setup(detail));
+            return Some(PodError::Setup(detail));
         }
     }
     let earlier =
         container.last_state.as_ref().and_then(|last| last.terminated.as_ref()).filter(|_| state.running.is_none());
     let ended =
         state.terminated.as_ref().or(earlier).filter(|ended| ended.exit_code != 0 || container.restart_count > 0)?;
-    Some(Trouble::Crash {
+    Some(PodError::Crash {
         container: container.name.clone(),
         restarts: container.restart_count,
         exit_code: ended.exit_code,
@@ -111,7 +111,7 @@ fn trouble(container: &ContainerStatus) -> Option<Trouble> {
 
 impl Pod {
     pub fn name(&self) -> &str {
-        &self.handle.name
+        &self.object_ref.name
     }
 
     /// A container runs, and nobody has asked it to stop.
@@ -121,17 +121,17 @@ impl Pod {
 
     /// Whether its program has run, for however short a time.
     pub fn has_started(&self) -> bool {
-        self.running || self.restarts > 0 || matches!(self.trouble, Some(Trouble::Crash { .. }))
+        self.running || self.restarts > 0 || matches!(self.error, Some(PodError::Crash { .. }))
     }
 
-    /// The trouble as a sentence.
-    pub fn complaint(&self) -> Option<String> {
-        let pod: &str = self.name();
-        Some(match self.trouble.as_ref()? {
-            Trouble::Image { image, .. } => format!("pod {pod} cannot pull the image {image}"),
-            Trouble::Crash { exit_code, .. } => format!("pod {pod} crashes with exit code {exit_code}"),
-            Trouble::Setup(detail) => format!("pod {pod} cannot start: {detail}"),
-            Trouble::Unschedulable(detail) => format!("pod {pod} cannot be scheduled: {detail}"),
+    /// The error as a sentence.
+    pub fn message(&self) -> Option<String> {
+        let pod = self.name();
+        Some(match self.error.as_ref()? {
+            PodError::Image { image, .. } => format!("pod {pod} cannot pull the image {image}"),
+            PodError::Crash { exit_code, .. } => format!("pod {pod} crashes with exit code {exit_code}"),
+            PodError::Setup(detail) => format!("pod {pod} cannot start: {detail}"),
+            PodError::Unschedulable(detail) => format!("pod {pod} cannot be scheduled: {detail}"),
         })
     }
 }

@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use super::{Claim, Object, Volume};
 use crate::{
     failure::Failure,
-    format::{Authority, Doomed, Keys, MemberState, Record, Uid, VolumeMove, names},
+    format::{Authority, ClaimToDelete, Keys, MemberState, Record, Uid, VolumeMove, names},
 };
 
 impl Record {
@@ -21,16 +21,16 @@ impl Record {
             return false;
         };
         member.state == MemberState::Voting
-            && (member.store.as_ref() == Some(claim.uid())
-                || claim.stamp.as_ref().is_some_and(|stamp| self.matches(*ordinal, stamp)))
+            && (member.storage_uid.as_ref() == Some(claim.uid())
+                || claim.metadata.as_ref().is_some_and(|metadata| self.matches(*ordinal, metadata)))
     }
 
-    pub fn dooms(&self, claim: &Claim) -> bool {
-        self.doomed.contains_key(claim.uid())
+    pub fn is_to_delete(&self, claim: &Claim) -> bool {
+        self.to_delete.contains_key(claim.uid())
     }
 }
 
-impl Doomed {
+impl ClaimToDelete {
     pub fn entry(claim: &Claim) -> (Uid, Self) {
         (claim.uid().clone(), Self { claim: claim.name().to_owned(), volume: claim.volume.clone() })
     }
@@ -41,7 +41,7 @@ impl VolumeMove {
         Self {
             from: claim.uid().clone(),
             to,
-            volume: volume.handle.name.clone(),
+            volume: volume.object_ref.name.clone(),
             reclaim: volume.reclaim,
             begun: false,
         }
@@ -57,7 +57,7 @@ pub fn secret_files(secret: &Object) -> BTreeMap<String, String> {
 
 impl From<&Object> for Keys {
     fn from(secret: &Object) -> Self {
-        let mut files: BTreeMap<String, String> = secret_files(secret);
+        let mut files = secret_files(secret);
         if secret.name() == names::KARMADACTL_KEYS {
             // Its administrator's key signs the tokens too, and the API server verifies them by the certificate.
             let renamed = [(Self::TOKEN_KEY, "karmada.key"), (Self::TOKEN_PUBLIC_KEYS, "karmada.crt")]

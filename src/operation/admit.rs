@@ -3,7 +3,7 @@
 use super::{Operation, etcd::OldVolume, init::Retained};
 use crate::{
     failure::Failure,
-    format::{Maker, Ordinal, Phase, Record, Seed, Source, Task},
+    format::{Installer, Ordinal, Phase, Record, RestoreTask, Source, Task},
     observed::Observed,
     reconcile::{health, versions},
 };
@@ -23,7 +23,7 @@ enum Unfinished<'a> {
     Upgrade,
     Replace(Ordinal, OldVolume),
     /// A restore, a recovery, or an install from a backup.
-    Restore(&'a Seed),
+    Restore(&'a RestoreTask),
     /// Also one that has finished: the plane stays stopped until something starts it.
     RetainingDeinit,
     DeletingDeinit,
@@ -34,9 +34,9 @@ impl<'a> Unfinished<'a> {
         Some(match (record.phase, &record.task) {
             (Phase::Purging, _) => Self::DeletingDeinit,
             (Phase::Retaining | Phase::Retained, _) | (_, Some(Task::Backup { .. })) => Self::RetainingDeinit,
-            (_, Some(Task::Replace { ordinal, aside: Some(_) })) => Self::Replace(*ordinal, OldVolume::SetAside),
-            (_, Some(Task::Replace { ordinal, aside: None })) => Self::Replace(*ordinal, OldVolume::Delete),
-            (_, Some(Task::Seed(seed))) => Self::Restore(seed),
+            (_, Some(Task::Replace { ordinal, detach: Some(_) })) => Self::Replace(*ordinal, OldVolume::Detach),
+            (_, Some(Task::Replace { ordinal, detach: None })) => Self::Replace(*ordinal, OldVolume::Delete),
+            (_, Some(Task::Restore(restore))) => Self::Restore(restore),
             (Phase::Installing, None) => Self::Install,
             (Phase::Changing, None) => Self::Upgrade,
             (Phase::Ready, None) => return None,
@@ -49,16 +49,17 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
     use Admission::{Resume, Start, Supersede};
     use Unfinished::{DeletingDeinit, Install, Replace, Restore, RetainingDeinit, Upgrade};
     let resumes_if = |same: bool| Some(if same { Resume } else { Supersede });
-    let is_from = |seed: &Seed, snapshot: &str| matches!(&seed.source, Source::Snapshot(own) if own == snapshot);
+    let is_from =
+        |restore: &RestoreTask, snapshot: &str| matches!(&restore.source, Source::Snapshot(own) if own == snapshot);
     match asked {
         Operation::Init(init) => match unfinished {
             Install | Upgrade | Replace(..) => Some(Resume),
-            Restore(seed) => seed.planted.then_some(Resume),
+            Restore(restore) => restore.loaded.then_some(Resume),
             RetainingDeinit => Some(Supersede),
             DeletingDeinit => (init.retained == Some(Retained::Discard)).then_some(Supersede),
         },
         Operation::InitFromBackup(asked) => match unfinished {
-            Restore(seed) if is_from(seed, &asked.backup.snapshot) => Some(Resume),
+            Restore(restore) if is_from(restore, &asked.backup.snapshot) => Some(Resume),
             // It looks for itself whether the namespace is free.
             Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
         },
@@ -73,18 +74,18 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
         Operation::Replace(ordinal, _) => match unfinished {
             Install | Upgrade => Some(Start),
             Replace(begun, _) => (begun == *ordinal).then_some(Resume),
-            Restore(seed) => seed.planted.then_some(Supersede),
+            Restore(restore) => restore.loaded.then_some(Supersede),
             RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Restore(asked) => match unfinished {
-            Restore(seed) => resumes_if(is_from(seed, &asked.backup.snapshot)),
+            Restore(restore) => resumes_if(is_from(restore, &asked.backup.snapshot)),
             Install | Upgrade | Replace(_, OldVolume::Delete) | RetainingDeinit => Some(Supersede),
-            Replace(_, OldVolume::SetAside) | DeletingDeinit => None,
+            Replace(_, OldVolume::Detach) | DeletingDeinit => None,
         },
         Operation::Recover(survivor) => match unfinished {
-            Restore(seed) => resumes_if(matches!(seed.source, Source::Folder(_)) && seed.ordinal == *survivor),
+            Restore(restore) => resumes_if(matches!(restore.source, Source::Folder(_)) && restore.ordinal == *survivor),
             Install | Upgrade | Replace(_, OldVolume::Delete) | RetainingDeinit => Some(Supersede),
-            Replace(_, OldVolume::SetAside) | DeletingDeinit => None,
+            Replace(_, OldVolume::Detach) | DeletingDeinit => None,
         },
         Operation::Deinit(_) => match unfinished {
             Install | Upgrade | Replace(..) | Restore(_) => Some(Supersede),
@@ -118,7 +119,7 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
         | Operation::PruneVolumes(_)
         | Operation::RecoverVolumes(_) => (false, false),
     };
-    if needs_own && seen.maker() == Maker::Karmadactl {
+    if needs_own && seen.installer() == Installer::Karmadactl {
         return Err(made_by_karmadactl(seen));
     }
     if needs_record && seen.spec().is_none() {
@@ -156,16 +157,16 @@ fn made_by_karmadactl(seen: &Observed) -> Failure {
 /// The record with the versions that its data has by now, and without a task that is superseded.
 pub fn record_to_go_on_from(asked: &Operation, admission: Admission, seen: &Observed) -> Option<Record> {
     let mut record = seen.best_record()?;
-    record.ran = versions::may_have_run(&record, seen);
+    record.last_run = versions::may_have_run(&record, seen);
     if admission == Admission::Supersede {
         drop_task(&mut record);
     }
     // Only a restore that follows a restore still knows the members that it could go back to.
-    if record.seed().is_none() && !matches!(asked, Operation::Restore(_)) {
+    if record.restore().is_none() && !matches!(asked, Operation::Restore(_)) {
         record.history.last_restore.iter_mut().for_each(|restore| restore.replaced = None);
     }
     record.volume_moves.retain(|moving| seen.volumes.is_none() || seen.volume(&moving.volume).is_some());
-    if record.seed().is_none_or(|seed| seed.planted) {
+    if record.restore().is_none_or(|restore| restore.loaded) {
         catch_up(&mut record);
     }
     Some(record)
@@ -173,7 +174,7 @@ pub fn record_to_go_on_from(asked: &Operation, admission: Admission, seen: &Obse
 
 pub fn catch_up(record: &mut Record) {
     let Some(mut spec) = record.spec().cloned() else { return };
-    spec.catch_up(record.ran);
+    spec.catch_up(record.last_run);
     if record.spec() != Some(&spec) {
         record.target = Some(spec);
     }
@@ -182,11 +183,11 @@ pub fn catch_up(record: &mut Record) {
 pub fn drop_task(record: &mut Record) {
     match record.task.take() {
         // The members are still the old ones, and so the old versions are theirs.
-        Some(Task::Seed(seed)) if !seed.planted && record.applied.is_some() => record.target = None,
-        Some(Task::Replace { aside: Some(moving), .. }) => {
-            record.doomed.remove(&moving.from);
+        Some(Task::Restore(restore)) if !restore.loaded && record.applied.is_some() => record.target = None,
+        Some(Task::Replace { detach: Some(moving), .. }) => {
+            record.to_delete.remove(&moving.from);
             record.volume_moves.push(moving);
         }
-        Some(Task::Seed(_) | Task::Replace { aside: None, .. } | Task::Backup { .. }) | None => {}
+        Some(Task::Restore(_) | Task::Replace { detach: None, .. } | Task::Backup { .. }) | None => {}
     }
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     deinit,
-    draft::{Aim, Draft},
+    draft::{Draft, Purpose},
     preflight,
 };
 use crate::{
     failure::{Failure, Reason},
     format::{Ordinal, Phase, names},
-    observed::{Kind, Observed, Permission, Questions, StorageClass, Survey},
-    render::{Renderer, Site},
+    observed::{HostFacts, HostQuery, Kind, Observed, Permission, StorageClass},
+    render::{RenderContext, Renderer},
     spec::{Minor, ServiceType, Spec, Storage},
 };
 
@@ -35,9 +35,9 @@ pub fn to_remove() -> Vec<Permission> {
 }
 
 fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
-    let applied: [Kind; 6] =
+    let applied =
         [Kind::Deployment, Kind::StatefulSet, Kind::Service, Kind::PodDisruptionBudget, Kind::ConfigMap, Kind::Secret];
-    let mut needed: Vec<Permission> =
+    let mut needed: Vec<_> =
         applied.into_iter().flat_map(|kind| Permission::on(kind, None, &["create", "patch"])).collect();
     needed.extend(to_hold_the_lock());
     needed.extend(Permission::on(Kind::Pod, None, &["patch", "delete"]));
@@ -46,10 +46,10 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     if seen.namespace_is_absent {
         needed.extend(Permission::on(Kind::Namespace, None, &["create"]));
     }
-    if !draft.opening.doomed.is_empty() {
+    if !draft.initial_record.to_delete.is_empty() {
         needed.extend(Permission::on(Kind::Claim, None, &["delete"]));
     }
-    if draft.opening.seed().is_some() || preflight::checks_external_etcd(draft) {
+    if draft.initial_record.restore().is_some() || preflight::checks_external_etcd(draft) {
         needed.extend(
             [Permission::on(Kind::Pod, None, &["get", "create"]), Permission::on(Kind::Pod, Some("exec"), &["get"])]
                 .concat(),
@@ -64,32 +64,33 @@ pub fn to_bind_volumes() -> Vec<Permission> {
 }
 
 fn permissions(draft: &Draft, seen: &Observed) -> Vec<Permission> {
-    let own = match &draft.aim {
-        Aim::Serve | Aim::Amend | Aim::Defragment => to_serve(draft, seen),
-        Aim::Remove(removal) if removal.purge_namespace => {
+    let own = match &draft.purpose {
+        Purpose::Serve | Purpose::Amend | Purpose::Defragment => to_serve(draft, seen),
+        Purpose::Remove(removal) if removal.purge_namespace => {
             [to_remove(), Permission::on(Kind::Namespace, None, &["delete"])].concat()
         }
-        Aim::Remove(_) | Aim::Prune => to_remove(),
-        Aim::Nothing | Aim::DeleteVolumes(_) | Aim::Vanish => Vec::new(),
+        Purpose::Remove(_) | Purpose::Prune => to_remove(),
+        Purpose::Nothing | Purpose::DeleteVolumes(_) | Purpose::Vanish => Vec::new(),
     };
-    let moves = draft.target().is_some() || matches!(draft.aim, Aim::Remove(_));
-    let binding = ((moves && draft.opening.moves().next().is_some()) || !draft.rebind.is_empty()).then(to_bind_volumes);
-    let removing = (draft.purge.is_some() || (moves && !draft.opening.volume_moves.is_empty())).then(to_remove);
+    let moves = draft.target().is_some() || matches!(draft.purpose, Purpose::Remove(_));
+    let binding =
+        ((moves && draft.initial_record.moves().next().is_some()) || !draft.rebind.is_empty()).then(to_bind_volumes);
+    let removing = (draft.purge.is_some() || (moves && !draft.initial_record.volume_moves.is_empty())).then(to_remove);
     [Some(own), binding, removing].into_iter().flatten().flatten().collect()
 }
 
-pub fn questions(draft: &Draft, seen: &Observed) -> anyhow::Result<Questions> {
-    let mut questions = Questions { permissions: permissions(draft, seen), ..Questions::default() };
-    questions.site = matches!(draft.aim, Aim::Serve | Aim::Amend | Aim::Defragment | Aim::Remove(_));
-    if let Aim::Remove(removal) = &draft.aim {
-        questions.strangers = if removal.purge_namespace { &deinit::VALUABLE } else { &[] };
-        questions.karmada = seen.spec().is_some_and(|spec| spec.profile.member_clusters().is_some());
-        questions.unused.extend(seen.stored_record().is_none().then(|| (Kind::ConfigMap, names::RECORD.to_owned())));
+pub fn query(draft: &Draft, seen: &Observed) -> anyhow::Result<HostQuery> {
+    let mut query = HostQuery { permissions: permissions(draft, seen), ..HostQuery::default() };
+    query.context = matches!(draft.purpose, Purpose::Serve | Purpose::Amend | Purpose::Defragment | Purpose::Remove(_));
+    if let Purpose::Remove(removal) = &draft.purpose {
+        query.foreign_objects = if removal.purge_namespace { &deinit::WORKLOADS_AND_DATA } else { &[] };
+        query.karmada = seen.spec().is_some_and(|spec| spec.profile.member_clusters().is_some());
+        query.unused.extend(seen.stored_record().is_none().then(|| (Kind::ConfigMap, names::RECORD.to_owned())));
     }
-    let Some(spec) = draft.target() else { return Ok(questions) };
+    let Some(spec) = draft.target() else { return Ok(query) };
 
-    let site = Site { namespace: seen.scope.namespace.clone(), ..Site::default() };
-    let renderer = Renderer { spec, record: &draft.opening, site: &site };
+    let context = RenderContext { namespace: seen.scope.namespace.clone(), ..RenderContext::default() };
+    let renderer = Renderer { spec, record: &draft.initial_record, context: &context };
     let manifests = renderer.everything(|_| String::new())?;
     let mut wanted: Vec<_> = manifests.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
     wanted.extend(renderer.running().map(|component| (Kind::Secret, names::certificates_secret(component.name))));
@@ -103,13 +104,13 @@ pub fn questions(draft: &Draft, seen: &Observed) -> anyhow::Result<Questions> {
     let config_maps = spec.mounts().filter_map(|mount| Some((Kind::ConfigMap, mount.config_map.clone()?)));
     let holds =
         |port: &u16| seen.of(Kind::Service).any(|service| service.count("/spec/ports/0/nodePort") == u32::from(*port));
-    Ok(Questions {
+    Ok(HostQuery {
         unused: wanted,
         required: secrets.chain(config_maps).collect(),
-        node_port: draft.opening.node_port().filter(|port| !holds(port)),
+        node_port: draft.initial_record.node_port().filter(|port| !holds(port)),
         node_address: spec.service.kind == ServiceType::NodePort,
         classes: spec.storage() == Storage::Claims,
-        ..questions
+        ..query
     })
 }
 
@@ -124,34 +125,34 @@ pub fn denials(denied: &BTreeSet<Permission>) -> Vec<String> {
         .collect()
 }
 
-pub fn the_host_allows_it(draft: &mut Draft, seen: &Observed, survey: &Survey) -> Result<(), Failure> {
-    let mut found = denials(&survey.denied);
-    found.extend(survey.strangers.iter().map(|stranger| {
-        format!("--purge-namespace would take {stranger} with it, which is not the plane's; move or delete that first")
+pub fn the_host_allows_it(draft: &mut Draft, seen: &Observed, host_facts: &HostFacts) -> Result<(), Failure> {
+    let mut found = denials(&host_facts.denied);
+    found.extend(host_facts.foreign_objects.iter().map(|foreign| {
+        format!("--purge-namespace would take {foreign} with it, which is not the plane's; move or delete that first")
     }));
-    if matches!(&draft.aim, Aim::Remove(removal) if removal.purge_namespace) && draft.purging().is_none() {
+    if matches!(&draft.purpose, Purpose::Remove(removal) if removal.purge_namespace) && draft.purging().is_none() {
         found.push("--purge-namespace would take the retained data with it; add --etcd-pvc-delete-policy=Delete, or leave the namespace".into());
     }
-    found.extend(draft.target().into_iter().flat_map(|spec| obstacles(draft, spec, seen, survey)));
-    found.extend(survey.foreign.iter().map(in_the_way));
+    found.extend(draft.target().into_iter().flat_map(|spec| obstacles(draft, spec, seen, host_facts)));
+    found.extend(host_facts.foreign.iter().map(in_the_way));
     Failure::all_of(Reason::CheckFailed, found)?;
-    if let Some((port, why)) = draft.opening.assigned.node_port.zip(survey.port_refusal.as_ref()) {
+    if let Some((port, why)) = draft.initial_record.assigned.node_port.zip(host_facts.port_refusal.as_ref()) {
         draft
             .preview
             .warnings
             .push(format!("the plane gets a new node port, because {port} cannot be had again ({why})"));
-        draft.opening.assigned.node_port = None;
+        draft.initial_record.assigned.node_port = None;
     }
     Ok(())
 }
 
-fn in_the_way(other: &crate::observed::Handle) -> String {
+fn in_the_way(other: &crate::observed::ObjectRef) -> String {
     format!("{other} is in the way, and is not this plane's; remove it, or choose another namespace with -n")
 }
 
-fn obstacles(draft: &Draft, spec: &Spec, seen: &Observed, survey: &Survey) -> Vec<String> {
+fn obstacles(draft: &Draft, spec: &Spec, seen: &Observed, host_facts: &HostFacts) -> Vec<String> {
     let mut found = Vec::new();
-    if let Some(version) = survey.version.filter(|version| *version < Minor::OLDEST_HOST) {
+    if let Some(version) = host_facts.version.filter(|version| *version < Minor::OLDEST_HOST) {
         found.push(format!("the host runs Kubernetes {version}; use one with {} or later", Minor::OLDEST_HOST));
     }
     if seen.namespace.as_ref().is_some_and(|namespace| namespace.is_terminating()) {
@@ -161,20 +162,21 @@ fn obstacles(draft: &Draft, spec: &Spec, seen: &Observed, survey: &Survey) -> Ve
         ));
     }
 
-    if let Some(classes) = &survey.classes {
+    if let Some(classes) = &host_facts.classes {
         found.extend(storage(draft, spec, seen, classes));
     }
-    if let Some((port, why)) = spec.service.port.number().zip(survey.port_refusal.as_ref()) {
+    if let Some((port, why)) = spec.service.port.number().zip(host_facts.port_refusal.as_ref()) {
         found.push(format!("node port {port} cannot be had ({why}); choose another with --port, or --port auto"));
     }
-    let members: u32 = if spec.storage() == Storage::Claims { spec.members().max(draft.opening.set_size()) } else { 0 };
-    let claims = seen.lookalikes.iter().filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < members));
+    let members =
+        if spec.storage() == Storage::Claims { spec.members().max(draft.initial_record.set_size()) } else { 0 };
+    let claims = seen.foreign_claims.iter().filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < members));
     let claims = claims
         .filter(|claim| !draft.inherited(seen).any(|object| object.uid() == *claim.uid()))
-        .map(|claim| &claim.handle);
+        .map(|claim| &claim.object_ref);
     found.extend(claims.map(in_the_way));
     found.extend(
-        survey
+        host_facts
             .missing
             .iter()
             .map(|(kind, name)| format!("{kind} {name} is to be mounted, and does not exist; create it first")),
@@ -184,14 +186,14 @@ fn obstacles(draft: &Draft, spec: &Spec, seen: &Observed, survey: &Survey) -> Ve
 
 fn storage(draft: &Draft, spec: &Spec, seen: &Observed, classes: &[StorageClass]) -> Vec<String> {
     let named = |name: &str| -> Option<&StorageClass> { classes.iter().find(|class| class.name == name) };
-    let offer: String = match classes.iter().map(|class| class.name.as_str()).collect::<Vec<&str>>().join(", ") {
+    let offer = match classes.iter().map(|class| class.name.as_str()).collect::<Vec<&str>>().join(", ") {
         none if none.is_empty() => "the host has none, so create one".into(),
         names => format!("choose one with --storage-class: {names}"),
     };
-    let needs_claims: bool = draft.purge.is_some()
+    let needs_claims = draft.purge.is_some()
         || Ordinal::first(spec.members())
-            .any(|ordinal| seen.claim(ordinal).is_none_or(|claim| draft.opening.dooms(claim)));
-    let mut found: Vec<String> = Vec::new();
+            .any(|ordinal| seen.claim(ordinal).is_none_or(|claim| draft.initial_record.is_to_delete(claim)));
+    let mut found = Vec::new();
     match &spec.etcd.storage_class {
         Some(name) if needs_claims && named(name).is_none() => {
             found.push(format!("there is no storage class {name}; {offer}"))
@@ -205,7 +207,7 @@ fn storage(draft: &Draft, spec: &Spec, seen: &Observed, classes: &[StorageClass]
         draft.growing(seen).filter(|claim| !claim.class.as_deref().and_then(named).is_some_and(|class| class.grows));
     let fixed: BTreeSet<&str> = fixed.map(|claim| claim.class.as_deref().unwrap_or_default()).collect();
     found.extend(fixed.into_iter().map(|class| {
-        let keep: &str = if draft.opening.phase == Phase::Changing {
+        let keep = if draft.initial_record.phase == Phase::Changing {
             "keep the size, or move the plane with backup and init --from-backup"
         } else {
             "keep the size"

@@ -4,31 +4,36 @@ use std::collections::BTreeSet;
 
 use super::{
     ClaimPlan, Deleter, Verb, diff,
-    draft::{Aim, Draft},
+    draft::{Draft, Purpose},
 };
 use crate::{
     format::{Ordinal, Reclaim, Record},
-    observed::{Claim, Kind, Manifest, Observed, Survey},
+    observed::{Claim, HostFacts, Kind, Manifest, Observed},
     pki::Credentials,
     reconcile::{
         Removal,
-        fate::{self, Occasion},
+        fate::{self, RetentionTrigger},
     },
-    render::{Renderer, Site},
+    render::{RenderContext, Renderer},
     spec::{Minor, Policy, Retention, Spec, Storage, validate},
 };
 
 impl Draft {
-    pub(super) fn describe(&mut self, site: &Site, seen: &Observed, survey: &Survey) -> anyhow::Result<()> {
-        self.preview.skipped_checks.clone_from(&survey.skipped);
-        match (self.aim.clone(), self.opening.spec().cloned()) {
-            (Aim::Serve | Aim::Amend | Aim::Defragment, Some(spec)) => {
-                self.describe_changes(&spec, site, seen)?;
-                self.describe_claims(&spec, seen, survey);
+    pub(super) fn describe(
+        &mut self,
+        context: &RenderContext,
+        seen: &Observed,
+        host_facts: &HostFacts,
+    ) -> anyhow::Result<()> {
+        self.preview.skipped_checks.clone_from(&host_facts.skipped);
+        match (self.purpose.clone(), self.initial_record.spec().cloned()) {
+            (Purpose::Serve | Purpose::Amend | Purpose::Defragment, Some(spec)) => {
+                self.describe_changes(&spec, context, seen)?;
+                self.describe_claims(&spec, seen, host_facts);
                 self.describe_controllers(seen);
             }
-            (Aim::Remove(removal), _) => self.describe_removal(&removal, seen, survey),
-            (Aim::Prune, _) => {
+            (Purpose::Remove(removal), _) => self.describe_removal(&removal, seen, host_facts),
+            (Purpose::Prune, _) => {
                 self.preview.claims =
                     self.destroyed(seen).map(|claim| ClaimPlan::of(claim, Verb::Delete, seen)).collect();
             }
@@ -38,7 +43,7 @@ impl Draft {
     }
 
     fn describe_controllers(&mut self, seen: &Observed) {
-        match (seen.record.as_ref().is_some_and(|record| record.held), self.opening.held) {
+        match (seen.record.as_ref().is_some_and(|record| record.controllers_paused), self.initial_record.controllers_paused) {
             (_, true) => self.preview.notes.push("Karmada's controllers stay stopped until --resume-controllers, so that they do not act on the member clusters.".into()),
             (true, false) => self.preview.steps.push("start Karmada's controllers, which then act on the member clusters".into()),
             (false, false) => {}
@@ -47,12 +52,12 @@ impl Draft {
 
     /// What a move makes of a claim.
     fn moved(&self, claim: &Claim) -> Option<Verb> {
-        let moving = self.opening.moves().find(|moving| moving.from == *claim.uid())?;
-        Some(if moving.member().is_some() { Verb::Keep } else { Verb::SetAside })
+        let moving = self.initial_record.moves().find(|moving| moving.from == *claim.uid())?;
+        Some(if moving.member().is_some() { Verb::Keep } else { Verb::Detach })
     }
 
-    fn describe_removal(&mut self, removal: &Removal, seen: &Observed, survey: &Survey) {
-        let collects = survey.native_retention && fate::may_cascade(&self.opening, seen);
+    fn describe_removal(&mut self, removal: &Removal, seen: &Observed, host_facts: &HostFacts) {
+        let collects = host_facts.native_retention && fate::may_cascade(&self.initial_record, seen);
         let plan = |claim: &Claim| {
             let verb = self.moved(claim).filter(|_| removal.data == Retention::Retain);
             let plan = ClaimPlan::of(claim, verb.unwrap_or(fate::fate(claim, removal.data, seen).into()), seen);
@@ -73,29 +78,33 @@ impl Draft {
                 .notes
                 .push("A volume whose reclaim policy is Retain outlives its claim, with the data on it.".into());
         }
-        if !survey.native_retention && deleted().next().is_some() && seen.is_running() {
-            preview.notes.push(why_ctl_deletes(survey));
+        if !host_facts.native_retention && deleted().next().is_some() && seen.is_running() {
+            preview.notes.push(why_ctl_deletes(host_facts));
         }
         preview.claims = claims;
-        match (&survey.joined, seen.spec().and_then(|spec| spec.profile.member_clusters())) {
+        match (&host_facts.joined, seen.spec().and_then(|spec| spec.profile.member_clusters())) {
             (Some(joined), _) if !joined.is_empty() => preview.warnings.push(format!("member clusters are still joined, and keep their workloads and Karmada's credentials: {}; karmadactl unjoin takes one out", joined.join(", "))),
             (None, Some(_)) if seen.is_running() => preview.warnings.push("member clusters may still be joined; etcd could not be asked".into()),
             _ => {}
         }
-        preview.warnings.extend(survey.add_ons.iter().map(|name| {
+        preview.warnings.extend(host_facts.add_ons.iter().map(|name| {
             format!(
                 "the add-on {name} stays behind, and loses its kubeconfig; remove it with karmadactl addons disable"
             )
         }));
     }
 
-    fn manifests(&self, spec: &Spec, record: &Record, site: &Site) -> anyhow::Result<Vec<Manifest>> {
-        Renderer { spec, record, site }.everything(|component| {
-            Credentials::new(component, spec, record, &site.namespace, &self.keys).revision().to_owned()
+    fn manifests(&self, spec: &Spec, record: &Record, context: &RenderContext) -> anyhow::Result<Vec<Manifest>> {
+        Renderer { spec, record, context }.everything(|component| {
+            Credentials::new(component, spec, record, &context.namespace, &self.keys).revision().to_owned()
         })
     }
 
-    pub(super) fn hand_edits(&mut self, site: &Site, seen: &Observed) -> anyhow::Result<BTreeSet<(Kind, String)>> {
+    pub(super) fn hand_edits(
+        &mut self,
+        context: &RenderContext,
+        seen: &Observed,
+    ) -> anyhow::Result<BTreeSet<(Kind, String)>> {
         let Some((record, spec)) =
             seen.record.as_ref().zip(seen.spec()).filter(|_| self.purge.is_none() && self.target().is_some())
         else {
@@ -104,8 +113,8 @@ impl Draft {
         let keeps_policy =
             self.target().is_some_and(|target| target.etcd.pvc_delete_policy == spec.etcd.pvc_delete_policy);
         let mut edited = BTreeSet::new();
-        for manifest in self.manifests(spec, record, site)? {
-            let mut fields: Vec<String> = seen
+        for manifest in self.manifests(spec, record, context)? {
+            let mut fields = seen
                 .find(manifest.kind, &manifest.name)
                 .map(|live| diff::hand_edits(&manifest, live))
                 .unwrap_or_default();
@@ -120,34 +129,34 @@ impl Draft {
         Ok(edited)
     }
 
-    fn describe_changes(&mut self, spec: &Spec, site: &Site, seen: &Observed) -> anyhow::Result<()> {
+    fn describe_changes(&mut self, spec: &Spec, context: &RenderContext, seen: &Observed) -> anyhow::Result<()> {
         // As it is stored, so that the plan shows what the rules have changed too.
         let stored = seen.record.as_ref().filter(|_| self.purge.is_none()).and_then(|record| record.applied.as_ref());
-        let before = stored.or(self.opening.applied.as_ref());
-        let known: Vec<String> = before.map(validate::warnings).unwrap_or_default();
+        let before = stored.or(self.initial_record.applied.as_ref());
+        let known = before.map(validate::warnings).unwrap_or_default();
         self.preview.warnings.extend(
             validate::warnings(spec).into_iter().filter(|warning| !known.contains(warning) || !seen.is_running()),
         );
         let Some(before) = before else { return Ok(()) };
         self.preview.settings = diff::settings(before, spec);
         let settled = |spec: &Spec| {
-            self.opening.with(|record| {
-                record.found(spec.members());
+            self.initial_record.with(|record| {
+                record.bootstrap(spec.members());
                 record.target = Some(spec.clone());
             })
         };
         if seen.is_running() {
             self.preview.diff = diff::manifests(
-                &self.manifests(before, &settled(before), site)?,
-                &self.manifests(spec, &settled(spec), site)?,
+                &self.manifests(before, &settled(before), context)?,
+                &self.manifests(spec, &settled(spec), context)?,
             );
         }
-        let policy: Policy = spec.enforced_policy();
-        let lacks_field: bool = seen
-            .set()
-            .is_some_and(|set| !fate::has_policy_of_ours(set) && !fate::is_retained_by_hand(Occasion::Removal, seen));
-        if lacks_field && site.native_retention && spec.storage() == Storage::Claims {
-            let effect: &str = if policy == Policy::RETAIN {
+        let policy = spec.enforced_policy();
+        let lacks_field = seen.set().is_some_and(|set| {
+            !fate::has_policy_of_ours(set) && !fate::is_retained_by_hand(RetentionTrigger::Removal, seen)
+        });
+        if lacks_field && context.native_retention && spec.storage() == Storage::Claims {
+            let effect = if policy == Policy::RETAIN {
                 "which changes nothing"
             } else {
                 "so from now on kubectl delete or kubectl scale on etcd can destroy data too"
@@ -159,26 +168,23 @@ impl Draft {
         Ok(())
     }
 
-    fn describe_claims(&mut self, spec: &Spec, seen: &Observed, survey: &Survey) {
-        let collected: bool = survey.native_retention && self.opening.task.is_none();
-        let plan = |claim: &Claim| -> ClaimPlan {
-            match self.moved(claim) {
-                Some(verb) => ClaimPlan::of(claim, verb, seen),
-                _ if self.opening.dooms(claim) => ClaimPlan {
-                    deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
-                    ..ClaimPlan::of(claim, Verb::Delete, seen)
-                },
-                _ if self.growing(seen).any(|growing| growing == claim) => ClaimPlan::of(claim, Verb::Grow, seen),
-                _ => ClaimPlan::of(claim, Verb::Keep, seen),
-            }
+    fn describe_claims(&mut self, spec: &Spec, seen: &Observed, host_facts: &HostFacts) {
+        let collected = host_facts.native_retention && self.initial_record.task.is_none();
+        let plan = |claim: &Claim| match self.moved(claim) {
+            Some(verb) => ClaimPlan::of(claim, verb, seen),
+            _ if self.initial_record.is_to_delete(claim) => ClaimPlan {
+                deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
+                ..ClaimPlan::of(claim, Verb::Delete, seen)
+            },
+            _ if self.growing(seen).any(|growing| growing == claim) => ClaimPlan::of(claim, Verb::Grow, seen),
+            _ => ClaimPlan::of(claim, Verb::Keep, seen),
         };
-        let inherited: Vec<Claim> =
+        let inherited: Vec<_> =
             self.inherited(seen).filter(|object| object.kind == Kind::Claim).map(Claim::from).collect();
-        let present: Vec<&Claim> = seen.claims.iter().filter(|_| self.purge.is_none()).chain(&inherited).collect();
-        let default: Option<String> =
-            survey.classes.iter().flatten().find(|class| class.default).map(|class| class.name.clone());
+        let present: Vec<_> = seen.claims.iter().filter(|_| self.purge.is_none()).chain(&inherited).collect();
+        let default = host_facts.classes.iter().flatten().find(|class| class.default).map(|class| class.name.clone());
         let is_new = |ordinal: &Ordinal| {
-            !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.opening.dooms(claim))
+            !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.initial_record.is_to_delete(claim))
         };
         let new = Ordinal::first(spec.members()).filter(|ordinal| spec.storage() == Storage::Claims && is_new(ordinal));
         let new = new.map(|ordinal| {
@@ -188,27 +194,27 @@ impl Draft {
                 spec.etcd.storage_class.clone().or(default.clone()),
             )
         });
-        let plans: Vec<ClaimPlan> = present.iter().map(|claim| plan(claim)).chain(new).collect();
+        let plans: Vec<_> = present.iter().map(|claim| plan(claim)).chain(new).collect();
         let purged = seen.claims.iter().filter(|_| self.purge.is_some());
         self.preview.claims = purged
             .map(|claim| ClaimPlan::of(claim, fate::fate(claim, Retention::Delete, seen).into(), seen))
             .chain(plans)
             .collect();
-        let is_news: bool = !self.opening.doomed.is_empty()
-            || self.opening.applied.as_ref().map(Spec::enforced_policy) != Some(spec.enforced_policy());
+        let is_news = !self.initial_record.to_delete.is_empty()
+            || self.initial_record.applied.as_ref().map(Spec::enforced_policy) != Some(spec.enforced_policy());
         if is_news
-            && !survey.native_retention
-            && self.opening.task.is_none()
+            && !host_facts.native_retention
+            && self.initial_record.task.is_none()
             && spec.storage() == Storage::Claims
             && spec.enforced_policy() != Policy::RETAIN
         {
-            self.preview.notes.push(why_ctl_deletes(survey));
+            self.preview.notes.push(why_ctl_deletes(host_facts));
         }
     }
 }
 
-fn why_ctl_deletes(survey: &Survey) -> String {
-    let why: String = match survey.version {
+fn why_ctl_deletes(host_facts: &HostFacts) -> String {
+    let why = match host_facts.version {
         Some(version) if version < Minor::NATIVE_RETENTION => {
             format!("runs {version}, older than {}", Minor::NATIVE_RETENTION)
         }

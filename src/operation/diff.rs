@@ -18,8 +18,8 @@ const MASK: &str = "(hidden)";
 
 /// Errs on the side of hiding. A path or the name of a Secret is no secret.
 fn is_secret(name: &str) -> bool {
-    let name: String = name.to_ascii_lowercase();
-    let refers: bool = ["file", "path", "dir", "issuer", "prefix", "pullsecrets", "secretname", "topologykey"]
+    let name = name.to_ascii_lowercase();
+    let refers = ["file", "path", "dir", "issuer", "prefix", "pullsecrets", "secretname", "topologykey"]
         .iter()
         .any(|end| name.ends_with(end));
     !refers
@@ -45,7 +45,7 @@ fn mask(name: &str, value: &mut Value) {
 
 pub fn settings(from: &Spec, to: &Spec) -> Vec<Difference> {
     let masked = |mut difference: Difference| -> Difference {
-        let name: &str = difference.path.rsplit('.').next().unwrap_or_default();
+        let name = difference.path.rsplit('.').next().unwrap_or_default();
         mask(name, &mut difference.from);
         mask(name, &mut difference.to);
         difference
@@ -55,8 +55,8 @@ pub fn settings(from: &Spec, to: &Spec) -> Vec<Difference> {
 
 /// etcd's configuration is left out: the settings say the same in fewer words.
 pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
-    let text = |manifest: &Manifest| -> String {
-        let mut body: Value = manifest.body.clone();
+    let text = |manifest: &Manifest| {
+        let mut body = manifest.body.clone();
         for pointer in ["/metadata", "/spec/template/metadata"] {
             if let Some(annotations) =
                 body.pointer_mut(&format!("{pointer}/annotations")).and_then(Value::as_object_mut)
@@ -67,16 +67,16 @@ pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
         mask("", &mut body);
         render::yaml(&body)
     };
-    let twin = |of: &Manifest, among: &[Manifest]| -> Option<String> {
+    let counterpart = |of: &Manifest, among: &[Manifest]| -> Option<String> {
         among.iter().find(|other| (other.kind, &other.name) == (of.kind, &of.name)).map(text)
     };
-    let mut shown: String = String::new();
+    let mut shown = String::new();
     for manifest in to.iter().filter(|manifest| manifest.kind != Kind::ConfigMap) {
-        let Some(before) = twin(manifest, from) else {
+        let Some(before) = counterpart(manifest, from) else {
             shown += &format!("+ {manifest}\n");
             continue;
         };
-        let hunks: String = TextDiff::from_lines(&before, text(manifest)).unified_diff().context_radius(0).to_string();
+        let hunks = TextDiff::from_lines(&before, text(manifest)).unified_diff().context_radius(0).to_string();
         if !hunks.is_empty() {
             shown += &format!("~ {manifest}\n");
             shown.extend(
@@ -87,7 +87,9 @@ pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
             );
         }
     }
-    shown.extend(from.iter().filter(|manifest| twin(manifest, to).is_none()).map(|manifest| format!("- {manifest}\n")));
+    shown.extend(
+        from.iter().filter(|manifest| counterpart(manifest, to).is_none()).map(|manifest| format!("- {manifest}\n")),
+    );
     shown
 }
 
@@ -102,30 +104,30 @@ pub fn restarts_etcd(from: &Spec, to: &Spec) -> bool {
 
 /// The fields of an applied manifest that someone has changed since. What they only added is left alone.
 pub fn hand_edits(manifest: &Manifest, live: &Object) -> Vec<String> {
-    let mut found: Vec<String> = Vec::new();
+    let mut found = Vec::new();
     for part in ["spec", "data"].into_iter().filter(|_| manifest.is_applied_to(live)) {
-        departures(part, &manifest.body[part], &live.body[part], &mut found);
+        differing_fields(part, &manifest.body[part], &live.body[part], &mut found);
     }
     found
 }
 
-fn departures(path: &str, wanted: &Value, live: &Value, found: &mut Vec<String>) {
-    let same: bool = match (wanted, live) {
+fn differing_fields(path: &str, wanted: &Value, live: &Value, found: &mut Vec<String>) {
+    let same = match (wanted, live) {
         (Value::Object(fields), _) => {
             return fields
                 .iter()
-                .for_each(|(key, value)| departures(&format!("{path}.{key}"), value, &live[key], found));
+                .for_each(|(key, value)| differing_fields(&format!("{path}.{key}"), value, &live[key], found));
         }
         (Value::Array(items), Value::Array(others)) if items.iter().all(|item| item["name"].is_string()) => {
             for item in items {
-                let other: &Value = others.iter().find(|other| other["name"] == item["name"]).unwrap_or(&Value::Null);
-                departures(&format!("{path}[{}]", item["name"].as_str().unwrap_or_default()), item, other, found);
+                let other = others.iter().find(|other| other["name"] == item["name"]).unwrap_or(&Value::Null);
+                differing_fields(&format!("{path}[{}]", item["name"].as_str().unwrap_or_default()), item, other, found);
             }
             true
         }
         (Value::Array(items), Value::Array(others)) if items.len() == others.len() => {
-            let mut within: Vec<String> = Vec::new();
-            items.iter().zip(others).for_each(|(item, other)| departures(path, item, other, &mut within));
+            let mut within = Vec::new();
+            items.iter().zip(others).for_each(|(item, other)| differing_fields(path, item, other, &mut within));
             within.is_empty()
         }
         // The API leaves out what is empty, and writes quantities in a form of its own.

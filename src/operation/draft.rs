@@ -2,11 +2,11 @@
 
 use super::{Consent, Preview};
 use crate::{
-    format::{Destination, Doomed, Keys, Ordinal, Phase, Record},
+    format::{ClaimToDelete, Destination, Keys, Ordinal, Phase, Record},
     observed::{Claim, Object, Observed, Volume},
     reconcile::{
-        OnTrouble, Removal,
-        fate::{self, Fate, Occasion},
+        OnPodError, Removal,
+        fate::{self, Fate, RetentionTrigger},
         prefix::Expect,
     },
     spec::{Policy, Retention, Spec, Storage},
@@ -14,14 +14,14 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Draft {
-    pub aim: Aim,
+    pub purpose: Purpose,
     /// The first write. Its target is the spec to serve.
-    pub opening: Record,
+    pub initial_record: Record,
     pub keys: Keys,
     pub preview: Preview,
     /// What to ask if nothing is destroyed.
     pub consent: Consent,
-    pub on_trouble: OnTrouble,
+    pub on_pod_error: OnPodError,
     pub expect: Expect,
     /// These three come first, in this order: the record of a plane to remove, volumes to bind, and a backup.
     pub purge: Option<Record>,
@@ -34,7 +34,7 @@ pub struct Draft {
 }
 
 #[derive(Clone, Debug)]
-pub enum Aim {
+pub enum Purpose {
     Nothing,
     Serve,
     Amend,
@@ -46,14 +46,14 @@ pub enum Aim {
 }
 
 impl Draft {
-    pub fn new(aim: Aim, summary: impl Into<String>, opening: Record) -> Self {
+    pub fn new(purpose: Purpose, summary: impl Into<String>, initial_record: Record) -> Self {
         Self {
-            aim,
-            opening,
+            purpose,
+            initial_record,
             keys: Keys::default(),
             preview: Preview::new(summary),
             consent: Consent::YesOrNo,
-            on_trouble: OnTrouble::KeepWaiting,
+            on_pod_error: OnPodError::KeepWaiting,
             expect: Expect::Nothing,
             purge: None,
             rebind: Vec::new(),
@@ -64,52 +64,55 @@ impl Draft {
     }
 
     pub fn nothing(record: &Record, seen: &Observed) -> Self {
-        Self { keys: seen.keys().map(Keys::from).unwrap_or_default(), ..Self::new(Aim::Nothing, "", record.clone()) }
+        Self {
+            keys: seen.keys().map(Keys::from).unwrap_or_default(),
+            ..Self::new(Purpose::Nothing, "", record.clone())
+        }
     }
 
     /// Heads for `spec` from `record`. Destruction that an earlier run confirmed stays confirmed.
     pub fn serve(summary: impl Into<String>, record: &Record, spec: Spec, keys: Keys) -> Self {
         let phase = if record.is_installed() { Phase::Changing } else { Phase::Installing };
-        let mut opening = Record { phase, target: Some(spec), ..record.clone() };
-        opening.history.final_backup = None;
-        Self { keys, ..Self::new(Aim::Serve, summary, opening) }
+        let mut initial_record = Record { phase, target: Some(spec), ..record.clone() };
+        initial_record.history.final_backup = None;
+        Self { keys, ..Self::new(Purpose::Serve, summary, initial_record) }
     }
 
     /// The spec to serve, if that is the aim.
     pub fn target(&self) -> Option<&Spec> {
-        self.opening.target.as_ref().filter(|_| matches!(self.aim, Aim::Serve))
+        self.initial_record.target.as_ref().filter(|_| matches!(self.purpose, Purpose::Serve))
     }
 
     /// The removal that deletes a plane's data, whether it is the aim or comes first.
     pub fn purging(&self) -> Option<&Record> {
-        let deletes = matches!(&self.aim, Aim::Remove(removal) if removal.data == Retention::Delete);
-        self.purge.as_ref().or(deletes.then_some(&self.opening))
+        let deletes = matches!(&self.purpose, Purpose::Remove(removal) if removal.data == Retention::Delete);
+        self.purge.as_ref().or(deletes.then_some(&self.initial_record))
     }
 
-    /// The claims whose data goes: those that are doomed, and whose volume does not move to another.
+    /// The claims whose data goes: those that are to be deleted, and whose volume does not move to another.
     pub fn destroyed<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
-        let is_moving = |claim: &Claim| self.opening.moves().any(|moving| moving.from == *claim.uid());
-        seen.claims.iter().filter(move |claim| self.opening.dooms(claim) && !is_moving(claim))
+        let is_moving = |claim: &Claim| self.initial_record.moves().any(|moving| moving.from == *claim.uid());
+        seen.claims.iter().filter(move |claim| self.initial_record.is_to_delete(claim) && !is_moving(claim))
     }
 
     /// Decides the fate of the claims of the members that go. `had` is the size of the StatefulSet so far.
     pub fn scale_down(&mut self, had: u32, flag: Option<Policy>, seen: &Observed) {
         let Some(spec) = self.target().filter(|spec| spec.storage() == Storage::Claims).cloned() else { return };
         let is_leaving = |claim: &&Claim| {
-            claim
-                .ordinal
-                .is_some_and(|ordinal| ordinal.0 >= spec.members() && (ordinal.0 < had || self.opening.dooms(claim)))
+            claim.ordinal.is_some_and(|ordinal| {
+                ordinal.0 >= spec.members() && (ordinal.0 < had || self.initial_record.is_to_delete(claim))
+            })
         };
         let leaving: Vec<_> = seen.claims.iter().filter(is_leaving).collect();
-        let retention = fate::ruling(Occasion::ScaleDown, flag, seen).retention;
-        if self.opening.task.is_none() {
-            self.opening.doomed.clear();
+        let retention = fate::decide(RetentionTrigger::ScaleDown, flag, seen).retention;
+        if self.initial_record.task.is_none() {
+            self.initial_record.to_delete.clear();
         }
         for claim in leaving {
             let because = match fate::fate(claim, retention, seen) {
                 Fate::Keep => continue,
                 Fate::Delete => {
-                    self.opening.doomed.extend([Doomed::entry(claim)]);
+                    self.initial_record.to_delete.extend([ClaimToDelete::entry(claim)]);
                     continue;
                 }
                 Fate::Shared(owner) => format!("it is also owned by {owner}"),
@@ -120,7 +123,7 @@ impl Draft {
     }
 
     pub fn inherited<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Object> {
-        let predecessor = self.opening.predecessor.as_ref().map(|record| record.id.clone());
+        let predecessor = self.initial_record.predecessor.as_ref().map(|record| record.id.clone());
         seen.others.iter().filter(move |object| predecessor.is_some() && object.plane() == predecessor)
     }
 
@@ -131,13 +134,13 @@ impl Draft {
             .filter(|spec| spec.storage() == Storage::Claims && self.purge.is_none())
             .map_or(0, Spec::members);
         let is_inherited = |claim: &&Claim| self.inherited(seen).any(|object| object.uid() == *claim.uid());
-        let claims = seen.claims.iter().chain(seen.lookalikes.iter().filter(is_inherited));
+        let claims = seen.claims.iter().chain(seen.foreign_claims.iter().filter(is_inherited));
         claims.filter(move |claim| claim.ordinal.is_some_and(|ordinal| ordinal < Ordinal(members)))
     }
 
     pub fn growing<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
         let size = |spec: Option<&Spec>| spec.map(|spec| spec.etcd.pvc_size);
-        let (before, after) = (size(self.opening.applied.as_ref()), size(self.target()));
+        let (before, after) = (size(self.initial_record.applied.as_ref()), size(self.target()));
         self.members_claims(seen)
             .filter(move |claim| before.is_some() && before < after && claim.size.is_some() && claim.size < after)
     }

@@ -3,11 +3,11 @@
 use super::{
     Context,
     admit::{Admission, busy},
-    draft::{Aim, Draft},
+    draft::{Draft, Purpose},
 };
 use crate::{
     failure::Failure,
-    format::{Doomed, MemberState, Ordinal, Record, Task, VolumeMove},
+    format::{ClaimToDelete, MemberState, Ordinal, Record, Task, VolumeMove},
     observed::{Claim, Observed, is_quorum},
     reconcile::health,
 };
@@ -15,11 +15,11 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OldVolume {
     Delete,
-    SetAside,
+    Detach,
 }
 
 pub(super) fn require_member(ordinal: Ordinal, record: &Record) -> Result<(), Failure> {
-    let members: Vec<String> = record.members.keys().map(|member| member.0.to_string()).collect();
+    let members: Vec<_> = record.members.keys().map(|member| member.0.to_string()).collect();
     match members.as_slice() {
         [] => Err(Failure::refused("the plane runs no etcd of its own")),
         _ if record.members.contains_key(&ordinal) => Ok(()),
@@ -40,8 +40,9 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
     }
     let member = record.members.get(&ordinal);
     let is_out = member.is_some_and(|member| matches!(member.state, MemberState::Leaving | MemberState::Vacant));
-    let is_old =
-        |claim: &&Claim| record.dooms(claim) || member.is_some_and(|member| member.store.as_ref() == Some(claim.uid()));
+    let is_old = |claim: &&Claim| {
+        record.is_to_delete(claim) || member.is_some_and(|member| member.storage_uid.as_ref() == Some(claim.uid()))
+    };
     let claim = match context.admission {
         Admission::Resume if record.moves().any(|moving| moving.member().is_none()) => return Ok(draft),
         // For as long as the old claim is whole, this command decides its fate.
@@ -52,35 +53,35 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
         Admission::Start | Admission::Supersede => {
             require_member(ordinal, record)?;
             require_others(ordinal, record, seen)?;
-            draft.opening.set_state(ordinal, MemberState::Leaving);
+            draft.initial_record.set_state(ordinal, MemberState::Leaving);
             seen.claim(ordinal)
         }
     };
-    let aside =
-        claim.filter(|claim| old == OldVolume::SetAside && claim.bound).map(|claim| aside(claim, seen)).transpose()?;
+    let detach =
+        claim.filter(|claim| old == OldVolume::Detach && claim.bound).map(|claim| detach(claim, seen)).transpose()?;
     if let Some(claim) = claim {
         if let Some(owner) = claim.foreign_owners().next() {
             let failure =
                 Failure::refused(format!("claim {} is also owned by {} {}", claim.name(), owner.kind, owner.name));
             return Err(failure.hint("take that owner off it first"));
         }
-        draft.opening.doomed.extend([Doomed::entry(claim)]);
+        draft.initial_record.to_delete.extend([ClaimToDelete::entry(claim)]);
     }
-    draft.preview.notes.extend(aside.as_ref().map(|aside| {
-        format!("The old volume stays, under the claim {}, until a deleting deinit or volumes prune.", aside.to)
+    draft.preview.notes.extend(detach.as_ref().map(|detach| {
+        format!("The old volume stays, under the claim {}, until a deleting deinit or volumes prune.", detach.to)
     }));
-    draft.opening.task = Some(Task::Replace { ordinal, aside });
+    draft.initial_record.task = Some(Task::Replace { ordinal, detach });
     Ok(draft)
 }
 
 /// The others must be a quorum of the cluster as it is, or the member cannot be removed from it.
 fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
-    let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
-    let healthy: usize = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
+    let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
+    let healthy = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
     if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
         return Ok(());
     }
-    let hint: String = match health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy) {
+    let hint = match health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy) {
         Some(remedy) => format!("run: {remedy}"),
         None => format!("add members first: {}", seen.scope.command("upgrade --etcd-replicas 3")),
     };
@@ -91,7 +92,7 @@ fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<
     .hint(hint))
 }
 
-fn aside(claim: &Claim, seen: &Observed) -> Result<VolumeMove, Failure> {
+fn detach(claim: &Claim, seen: &Observed) -> Result<VolumeMove, Failure> {
     let unreadable = || Failure::refused("--keep-pvc moves a volume to another claim, and you may not read volumes");
     let suffix: String = claim.uid().0.chars().take(8).collect();
     Ok(VolumeMove::new(
@@ -105,8 +106,8 @@ pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {
     let seen = context.seen;
     let record = seen.record.as_ref().unwrap_or(context.record()?);
     require_member(Ordinal(0), record)?;
-    if let Some(ailing) = record.members.keys().find(|ordinal| !seen.etcd.is_healthy(**ordinal)) {
-        return Err(Failure::refused(format!("{ailing} is not healthy, so no other member can be spared"))
+    if let Some(unhealthy) = record.members.keys().find(|ordinal| !seen.etcd.is_healthy(**ordinal)) {
+        return Err(Failure::refused(format!("{unhealthy} is not healthy, so no other member can be spared"))
             .hint(seen.scope.see_status()));
     }
     if record.members.len() == 2 {
@@ -119,5 +120,5 @@ pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {
     ];
     let pauses = (record.members.len() == 1).then(|| "etcd has one member, so the plane pauses meanwhile".to_owned());
     draft.preview.warnings.extend(pauses);
-    Ok(Draft { aim: Aim::Defragment, opening: record.clone(), ..draft })
+    Ok(Draft { purpose: Purpose::Defragment, initial_record: record.clone(), ..draft })
 }

@@ -1,6 +1,6 @@
 //! `init`: a new plane, the rest of an install, or a start from retained data.
 
-use super::{Consent, Context, Fresh, Settings, deinit, draft::Draft};
+use super::{Consent, Context, NewIdentity, Settings, deinit, draft::Draft};
 use crate::{
     failure::Failure,
     format::{Keys, MemberState, Phase, Record, names},
@@ -34,7 +34,7 @@ pub fn finds_retained(seen: &Observed) -> bool {
 pub(super) fn draft(asked: &Init, context: Context<'_>) -> Result<Draft, Failure> {
     let (settings, seen) = (&asked.settings, context.seen);
     let Some(record) = context.record else {
-        let Fresh { id, keys } = context.fresh;
+        let NewIdentity { id, keys } = context.new_identity;
         return Ok(install(settings.request.resolve(None)?, settings, &Record::new(id), keys));
     };
     if asked.retained == Some(Retained::Discard) && (record.phase == Phase::Purging || finds_retained(seen)) {
@@ -50,8 +50,8 @@ pub(super) fn draft(asked: &Init, context: Context<'_>) -> Result<Draft, Failure
 }
 
 pub(super) fn describe(spec: &Spec) -> Vec<String> {
-    let members: String = count(spec.members() as usize, "member");
-    let store: String = match (&spec.etcd.external, spec.storage()) {
+    let members = count(spec.members() as usize, "member");
+    let store = match (&spec.etcd.external, spec.storage()) {
         (Some(external), _) => {
             format!("use the external etcd at {}, under {}", external.servers.join(", "), spec.etcd.key_prefix)
         }
@@ -60,8 +60,8 @@ pub(super) fn describe(spec: &Spec) -> Vec<String> {
         }
         (None, _) => format!("start etcd {} with {members}, policy {}", spec.etcd.version, spec.etcd.pvc_delete_policy),
     };
-    let servers: String = count(spec.components.of(spec.profile.api_server()).replicas as usize, "API server");
-    let rest: String = spec
+    let servers = count(spec.components.of(spec.profile.api_server()).replicas as usize, "API server");
+    let rest = spec
         .karmada
         .as_ref()
         .map_or_else(|| "the controllers".into(), |karmada| format!("Karmada {}", karmada.version));
@@ -72,18 +72,18 @@ fn install(spec: Spec, settings: &Settings, record: &Record, keys: Keys) -> Draf
     let (members, steps) = (spec.members(), describe(&spec));
     let mut draft =
         Draft::serve(format!("Install a {} plane", spec.profile), record, spec, keys.with(&settings.supplied));
-    let is_founding = record.in_state(MemberState::Founding).next().is_some();
-    if record.members.is_empty() || (is_founding && record.set_size() != members) {
-        draft.opening.found(members);
+    let is_bootstrapping = record.in_state(MemberState::Bootstrapping).next().is_some();
+    if record.members.is_empty() || (is_bootstrapping && record.set_size() != members) {
+        draft.initial_record.bootstrap(members);
     }
     draft.preview.steps = steps;
     Draft { consent: Consent::Implied, ..draft }
 }
 
 fn start_over(spec: Spec, settings: &Settings, old: &Record, context: Context<'_>) -> Result<Draft, Failure> {
-    let mut draft = install(spec, settings, &Record::new(context.fresh.id), context.fresh.keys);
+    let mut draft = install(spec, settings, &Record::new(context.new_identity.id), context.new_identity.keys);
     draft.preview.steps.insert(0, "remove what is there, with its data and keys".into());
-    Ok(Draft { purge: Some(deinit::opening(Retention::Delete, old, context.seen)?), ..draft })
+    Ok(Draft { purge: Some(deinit::initial_record(Retention::Delete, old, context.seen)?), ..draft })
 }
 
 fn resume(settings: &Settings, record: &Record, context: Context<'_>) -> Result<Draft, Failure> {
@@ -91,11 +91,12 @@ fn resume(settings: &Settings, record: &Record, context: Context<'_>) -> Result<
     let spec = request
         .resolve(record.spec().filter(|spec| request.profile().is_none_or(|profile| profile == spec.profile)))?;
     let storage = |spec: &Spec| (spec.profile, spec.storage(), spec.etcd.storage_class.clone(), spec.etcd.pvc_size);
-    if record.spec().map(storage) != Some(storage(&spec)) || !skew::version_problems(record.ran, &spec).is_empty() {
+    if record.spec().map(storage) != Some(storage(&spec)) || !skew::version_problems(record.last_run, &spec).is_empty()
+    {
         return start_over(spec, settings, record, context);
     }
     let (summary, policy) = (format!("Finish installing a {} plane", spec.profile), request.own_policy(&spec));
-    let mut draft = install(spec, settings, record, seen.keys().map_or(context.fresh.keys, Keys::from));
+    let mut draft = install(spec, settings, record, seen.keys().map_or(context.new_identity.keys, Keys::from));
     draft.scale_down(record.set_size(), policy, seen);
     draft.preview.summary = summary;
     Ok(draft)
@@ -106,7 +107,7 @@ fn without_settings(settings: &Settings, record: &Record, context: Context<'_>) 
     let (seen, spec, new) = (context.seen, settings.request.resolve(None)?, Record::new(record.id.clone()));
     // A run that was killed before its first record can have left a helper pod.
     if seen.objects.iter().all(|object| object.component() == names::HELPER) {
-        return Ok(install(spec, settings, &new, context.fresh.keys));
+        return Ok(install(spec, settings, &new, context.new_identity.keys));
     }
     let external = seen.keys().map(Keys::from).filter(|keys| keys.0.contains_key(Keys::EXTERNAL_TRUST));
     let command = |words: &str| seen.scope.command(words);
@@ -139,7 +140,7 @@ fn without_settings(settings: &Settings, record: &Record, context: Context<'_>) 
 }
 
 fn from_the_claims(settings: &Settings, rebuilt: &Record, context: Context<'_>) -> Result<Draft, Failure> {
-    // The stamps do not say where the images come from.
+    // The volumes' metadata does not say where the images come from.
     let registry = settings.request.merge(None)?.images.registry;
     let record = rebuilt.with(|record| {
         record.applied.iter_mut().chain(&mut record.target).for_each(|spec| spec.images.registry.clone_from(&registry))
@@ -155,19 +156,19 @@ fn restart(settings: &Settings, record: &Record, context: Context<'_>) -> Result
         Phase::Installing => "Finish starting the plane",
         _ => "Start the plane again from its retained data",
     };
-    let keys = seen.keys().map_or(context.fresh.keys.with(&settings.supplied), Keys::from);
+    let keys = seen.keys().map_or(context.new_identity.keys.with(&settings.supplied), Keys::from);
     let mut draft = Draft::serve(summary, record, spec.clone(), keys);
     if record.members.is_empty() && spec.members() > 0 {
         if record.origin.is_some() {
             let failure = Failure::refused("the plane was to come from a backup, which was never loaded");
             return Err(failure.hint(format!("load it: {}", seen.scope.command("restore FILE"))));
         }
-        draft.opening.found(spec.members());
+        draft.initial_record.bootstrap(spec.members());
     }
-    health::require_quorum(&draft.opening, seen)?;
-    for lost in seen.lost_members(&draft.opening) {
+    health::require_quorum(&draft.initial_record, seen)?;
+    for lost in seen.lost_members(&draft.initial_record) {
         draft.preview.warnings.push(format!("the data of {lost} is missing, so it is copied from the other members"));
-        draft.opening.set_state(lost, MemberState::Leaving);
+        draft.initial_record.set_state(lost, MemberState::Leaving);
     }
     if seen.keys().is_none() {
         if seen.is_running() {
@@ -196,7 +197,7 @@ fn installed(settings: &Settings, record: &Record, context: &Context<'_>) -> Res
         return Err(Failure::refused(message).hint(format!("to change them, run: {}", settings.as_upgrade)));
     }
     let problems = health::problems(seen);
-    if problems.is_empty() && !(record.held && settings.resume_controllers) {
+    if problems.is_empty() && !(record.controllers_paused && settings.resume_controllers) {
         return Ok(Draft::nothing(record, seen));
     }
     health::require_quorum(record, seen)?;

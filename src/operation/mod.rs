@@ -34,7 +34,7 @@ use crate::{
     failure::{Failure, Reason},
     format::{Keys, Ordinal, PlaneId, Record},
     observed::{Observed, Volume},
-    spec::{Span, layer::Request},
+    spec::{HumanDuration, layer::Request},
 };
 
 /// Every command that changes something.
@@ -45,14 +45,14 @@ pub enum Operation {
     Upgrade(Settings),
     /// An `upgrade` of only protection, the policy or the helper image, on a plane that is not healthy.
     Amend(Settings),
-    Renew(Option<Span>),
+    Renew(Option<HumanDuration>),
     Defrag,
     Replace(Ordinal, etcd::OldVolume),
     Restore(restore::Restore),
     Recover(Ordinal),
     Deinit(deinit::Deinit),
     /// The unused claims of one plane, if they are this old.
-    Prune(Option<Span>),
+    Prune(Option<HumanDuration>),
     PruneVolumes(Vec<Volume>),
     /// With the volumes that held the members' data last, if the host has any.
     RecoverVolumes(Option<(PlaneId, Vec<Volume>)>),
@@ -84,7 +84,7 @@ pub enum Backups {
 
 /// Randomness comes from outside, and is used only where a plane needs a new identity or new keys.
 #[derive(Clone, Debug)]
-pub struct Fresh {
+pub struct NewIdentity {
     pub id: PlaneId,
     pub keys: Keys,
 }
@@ -95,7 +95,7 @@ struct Context<'a> {
     admission: Admission,
     /// The record to go on from, brought up to date. `None` in an empty namespace.
     record: Option<&'a Record>,
-    fresh: Fresh,
+    new_identity: NewIdentity,
 }
 
 impl Operation {
@@ -137,11 +137,11 @@ impl Operation {
     }
 
     /// All that can be decided without asking the host more.
-    pub fn check(&self, seen: &Observed, fresh: Fresh) -> Result<Checked, Failure> {
+    pub fn check(&self, seen: &Observed, new_identity: NewIdentity) -> Result<Checked, Failure> {
         let operation = self.as_meant(seen)?;
         let admission = admit::admit(&operation, seen)?;
         let record = admit::record_to_go_on_from(&operation, admission, seen);
-        let context = Context { seen, admission, record: record.as_ref(), fresh };
+        let context = Context { seen, admission, record: record.as_ref(), new_identity };
         let draft = match &operation {
             Self::Init(asked) => init::draft(asked, context),
             Self::InitFromBackup(asked) => restore::from_backup(asked, context),

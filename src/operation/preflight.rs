@@ -5,7 +5,7 @@ use crate::{
     format::{Keys, PlaneId, Source},
     observed::{Manifest, Observed},
     reconcile::prefix::Expect,
-    render::{Renderer, Site},
+    render::{RenderContext, Renderer},
     spec::Spec,
 };
 
@@ -35,36 +35,36 @@ pub struct ExternalCheck {
 }
 
 pub fn checks_external_etcd(draft: &Draft) -> bool {
-    draft.target().is_some() && (draft.opening.enters_external_etcd() || draft.expect == Expect::Own)
+    draft.target().is_some() && (draft.initial_record.enters_external_etcd() || draft.expect == Expect::Own)
 }
 
-pub fn of(draft: &Draft, site: &Site, seen: &Observed) -> anyhow::Result<Vec<Preflight>> {
+pub fn of(draft: &Draft, context: &RenderContext, seen: &Observed) -> anyhow::Result<Vec<Preflight>> {
     let Some(spec) = draft.target() else { return Ok(Vec::new()) };
-    let (renderer, mut checks) = (Renderer { spec, record: &draft.opening, site }, Vec::new());
+    let (renderer, mut checks) = (Renderer { spec, record: &draft.initial_record, context }, Vec::new());
     let servers = |spec: &Spec| spec.etcd.external.as_ref().map(|external| external.servers.clone());
     if let Some(wanted) = servers(spec).filter(|_| checks_external_etcd(draft)) {
         checks.push(Preflight::ExternalEtcd(Box::new(ExternalCheck {
             relay: renderer.relay()?,
-            id: draft.opening.id.clone(),
+            id: draft.initial_record.id.clone(),
             servers: wanted,
             keys: draft.keys.clone(),
             prefix: spec.etcd.key_prefix.clone(),
             expect: draft.expect,
-            former: draft.opening.applied.as_ref().and_then(servers).zip(seen.keys().map(Keys::from)),
+            former: draft.initial_record.applied.as_ref().and_then(servers).zip(seen.keys().map(Keys::from)),
         })));
     }
-    let Some(seed) = draft.opening.seed().filter(|seed| !seed.planted) else { return Ok(checks) };
+    let Some(restore) = draft.initial_record.restore().filter(|restore| !restore.loaded) else { return Ok(checks) };
     if seen.is_running() {
-        checks.push(Preflight::Images(renderer.rehearsal()?));
+        checks.push(Preflight::Images(renderer.image_check_pod()?));
     }
     for claim in draft.members_claims(seen).filter(|claim| claim.bound && !claim.terminating) {
         let Some(ordinal) = claim.ordinal else { continue };
         let pod = seen.member_pod(ordinal);
         // Another member's volume may be out of reach, and is then replaced later.
-        let is_known = matches!(seed.source, Source::Snapshot(_)) && pod.is_some_and(|pod| pod.is_up());
-        if ordinal == seed.ordinal || is_known {
+        let is_known = matches!(restore.source, Source::Snapshot(_)) && pod.is_some_and(|pod| pod.is_up());
+        if ordinal == restore.ordinal || is_known {
             let pod =
-                renderer.space_check(seed, draft.snapshot_size, ordinal, pod.and_then(|pod| pod.node.as_deref()))?;
+                renderer.space_check(restore, draft.snapshot_size, ordinal, pod.and_then(|pod| pod.node.as_deref()))?;
             checks.push(Preflight::FreeSpace { claim: claim.name().to_owned(), pod });
         }
     }

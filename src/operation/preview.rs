@@ -42,7 +42,8 @@ pub enum Verb {
     Create,
     Keep,
     Grow,
-    SetAside,
+    #[serde(rename = "setAside")]
+    Detach,
     Delete,
     /// It should go, and cannot.
     Leave,

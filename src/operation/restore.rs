@@ -5,13 +5,13 @@ use crate::{
     failure::{Failure, Reason},
     format::{
         Authority, Backup, Contents, Keys, LastRestore, MemberState, Membership, Ordinal, Origin, Phase, PlaneId,
-        Record, Seed, Source, Task, names,
+        Record, RestoreTask, Source, Task, names,
     },
     observed::{Kind, Observed},
     reconcile::health,
     spec::{
         Etcd, Spec, Storage, StorageMode,
-        skew::{self, Ran},
+        skew::{self, LastRunVersions},
     },
 };
 
@@ -47,26 +47,28 @@ pub enum Unreadable {
 }
 
 /// `revision` is that of the source, as far as it is known.
-fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, ran: Ran) {
-    let record = &mut draft.opening;
+fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, last_run: LastRunVersions) {
+    let record = &mut draft.initial_record;
     // An earlier restore may have leapt far beyond this source.
     record.revision_floor = record.revision_floor.max(revision) + REVISION_LEAP;
-    let (life, bump) = (record.next_life(), record.revision_floor - revision);
+    let (generation, bump) = (record.next_generation(), record.revision_floor - revision);
     // A repeat, or a second try after one that never served, replaces the same data as the first did.
     let earlier = record.history.last_restore.take().filter(|last| last.source == source || !last.verified);
-    let (first, replaced) = earlier.map_or((life, None), |earlier| (earlier.first, earlier.replaced));
+    let (first, replaced) = earlier.map_or((generation, None), |earlier| (earlier.first, earlier.replaced));
     let verified = matches!(source, Source::Folder(_));
     record.history.last_restore = Some(LastRestore { source: source.clone(), first, verified, replaced });
-    record.task = Some(Task::Seed(Seed { source, ordinal, life, bump, ran, planted: false }));
-    record.doomed.clear();
+    record.task = Some(Task::Restore(RestoreTask { source, ordinal, generation, bump, last_run, loaded: false }));
+    record.to_delete.clear();
 }
 
 fn load(draft: &mut Draft, backup: &Backup, unreadable: Unreadable, admission: Admission) {
     let contents = &backup.contents;
     if admission != Admission::Resume {
-        begin(draft, Source::Snapshot(backup.snapshot.clone()), Ordinal(0), contents.revision, contents.ran);
+        begin(draft, Source::Snapshot(backup.snapshot.clone()), Ordinal(0), contents.revision, contents.last_run);
     }
-    if let Some(restore) = draft.opening.history.last_restore.as_mut().filter(|_| unreadable == Unreadable::Allow) {
+    if let Some(restore) =
+        draft.initial_record.history.last_restore.as_mut().filter(|_| unreadable == Unreadable::Allow)
+    {
         (restore.verified, restore.replaced) = (true, None);
     }
     draft.snapshot_size = backup.size;
@@ -74,8 +76,8 @@ fn load(draft: &mut Draft, backup: &Backup, unreadable: Unreadable, admission: A
 
 /// Controllers that start from old data would undo on the member clusters whatever has changed since.
 fn hold(draft: &mut Draft, contents: &Contents) {
-    draft.opening.held |= !contents.joined.is_empty();
-    if draft.opening.held {
+    draft.initial_record.controllers_paused |= !contents.joined.is_empty();
+    if draft.initial_record.controllers_paused {
         draft.preview.notes.push(format!("The backup has joined member clusters: {}.", contents.joined.join(", ")));
     }
 }
@@ -129,17 +131,22 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     let mut spec = record.present_spec().unwrap_or(&contents.spec).clone();
     require_claims(record.spec().unwrap_or(&spec), seen)?;
     require_own(&asked.backup, record, seen)?;
-    spec.take_versions(&contents.spec, contents.ran);
-    let keys = seen.keys().map(Keys::from).unwrap_or_default().with_belongings_of(&contents.keys);
+    spec.take_versions(&contents.spec, contents.last_run);
+    let keys = seen.keys().map(Keys::from).unwrap_or_default().with_missing_files_from(&contents.keys);
     let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, context.admission);
 
     let serves = seen.etcd.has_quorum() || (record.is_retained() && seen.lost_members(record).is_empty());
     let is_sound =
         context.admission != Admission::Resume && serves && record.applied.is_some() && !record.needs_restart;
-    if let Some(restore) = draft.opening.history.last_restore.as_mut().filter(|restore| is_sound && !restore.verified) {
-        let members =
-            Membership { cluster_id: record.cluster_id.clone(), members: record.members.clone(), ran: record.ran };
+    if let Some(restore) =
+        draft.initial_record.history.last_restore.as_mut().filter(|restore| is_sound && !restore.verified)
+    {
+        let members = Membership {
+            cluster_id: record.cluster_id.clone(),
+            members: record.members.clone(),
+            last_run: record.last_run,
+        };
         restore.replaced.get_or_insert(members);
     }
     draft.preview.steps = steps("the backup", &draft, seen);
@@ -169,7 +176,7 @@ pub(super) fn recover(survivor: Ordinal, context: &Context<'_>) -> Result<Draft,
         return Err(failure.hint(format!("run: {}", remedy.unwrap_or_else(|| seen.scope.command("status")))));
     }
     // The folder is at least where the last restore left it.
-    begin(&mut draft, Source::Folder(member.life), survivor, record.revision_floor, record.ran);
+    begin(&mut draft, Source::Folder(member.generation), survivor, record.revision_floor, record.last_run);
     Ok(draft)
 }
 
@@ -190,7 +197,7 @@ pub(super) fn is_loaded(asked: &FromBackup, seen: &Observed) -> Result<bool, Fai
         );
         return Err(failure.hint("leave that flag out, or choose another namespace with -n"));
     }
-    Ok(record.applied.is_some() || record.seed().is_none())
+    Ok(record.applied.is_some() || record.restore().is_none())
 }
 
 /// The record of the stopped plane that is in the namespace, if there is one.
@@ -212,7 +219,7 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
     let predecessor = if begun.is_some() { None } else { predecessor(&context)? };
 
     let mut base = contents.spec.clone();
-    base.take_versions(&contents.spec, contents.ran);
+    base.take_versions(&contents.spec, contents.last_run);
     base.etcd.storage_mode = StorageMode::Pvc;
     let spec = asked.settings.request.resolve(Some(begun.and_then(Record::spec).unwrap_or(&base)))?;
     require_claims(&spec, seen)?;
@@ -224,11 +231,12 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
         (Some(stored), _) => Keys::from(stored),
         (None, Authorities::Same) => contents.keys.clone(),
         (None, Authorities::New) => {
-            context.fresh.keys.with(&asked.settings.supplied).with_belongings_of(&contents.keys)
+            context.new_identity.keys.with(&asked.settings.supplied).with_missing_files_from(&contents.keys)
         }
     };
     let origin = Origin { id: contents.id.clone(), snapshot: asked.backup.snapshot.clone() };
-    let new = Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(context.fresh.id) };
+    let new =
+        Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(context.new_identity.id) };
     let summary = format!("Bring up the backup of {:.0} as a new plane", contents.taken);
     let mut draft = Draft::serve(summary, begun.unwrap_or(&new), spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, context.admission);

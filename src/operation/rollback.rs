@@ -1,16 +1,16 @@
-//! After a change has failed: the way back, and what to tell the user.
+//! After a change has failed: the rollback, and what to tell the user.
 
 use std::collections::BTreeSet;
 
 use super::{Proposal, draft::Draft, rules};
 use crate::{
     failure::{Failure, Reason},
-    format::{Keys, Phase, Record},
+    format::{Keys, Phase},
     observed::{Kind, Observed},
-    reconcile::{Goal, Intent, OnTrouble, health, versions},
+    reconcile::{Goal, Intent, OnPodError, health, versions},
     spec::{
         Component, ETCD, Spec,
-        skew::{self, Ran},
+        skew::{self, LastRunVersions},
     },
 };
 
@@ -20,15 +20,14 @@ pub fn is_possible(failed: &Intent, failure: &Failure) -> bool {
         && !matches!(failure.reason, Reason::HostUnreachable | Reason::LockLost | Reason::Locked)
 }
 
-/// There was no way back.
-pub fn stranded(failure: Failure, seen: &Observed) -> Failure {
-    let message: String =
-        [Some(failure.message), standing(seen)].into_iter().flatten().collect::<Vec<String>>().join("\n");
+/// No rollback was safe.
+pub fn not_rolled_back(failure: Failure, seen: &Observed) -> Failure {
+    let message = [Some(failure.message), standing(seen)].into_iter().flatten().collect::<Vec<String>>().join("\n");
     Failure { message, ..failure }
 }
 
-/// `back` is how the way back ended.
-pub fn retreated(failure: Failure, back: Result<Observed, Failure>, before: &Observed) -> Failure {
+/// `back` is how the rollback ended.
+pub fn rolled_back(failure: Failure, back: Result<Observed, Failure>, before: &Observed) -> Failure {
     match back {
         Ok(seen) => Failure {
             reason: if failure.reason == Reason::CheckFailed { Reason::CheckFailed } else { Reason::RolledBack },
@@ -44,19 +43,19 @@ pub fn retreated(failure: Failure, back: Result<Observed, Failure>, before: &Obs
 
 /// The versions that have the data now.
 fn versions(seen: &Observed) -> String {
-    let ran: Ran = seen.record.as_ref().map(|record| versions::ran(record, seen)).unwrap_or_default();
+    let last_run = seen.record.as_ref().map(|record| versions::last_run(record, seen)).unwrap_or_default();
     let parts = [
-        ran.kubernetes.map(|version| format!("Kubernetes {version}")),
-        ran.etcd.map(|version| format!("etcd {version}")),
+        last_run.kubernetes.map(|version| format!("Kubernetes {version}")),
+        last_run.etcd.map(|version| format!("etcd {version}")),
     ];
     parts.into_iter().flatten().collect::<Vec<String>>().join(" on ")
 }
 
 /// Where a change that failed, and was not taken back, has left the plane.
 fn standing(seen: &Observed) -> Option<String> {
-    let record: &Record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
-    let spec: &Spec = record.spec()?;
-    let state = |component: &Component| -> String {
+    let record = seen.record.as_ref().filter(|record| record.phase == Phase::Changing)?;
+    let spec = record.spec()?;
+    let state = |component: &Component| {
         let ready: BTreeSet<&str> =
             seen.pods_of(component.name).filter(|pod| pod.ready).map(|pod| pod.image.as_str()).collect();
         match ready.into_iter().collect::<Vec<&str>>().join(" and ") {
@@ -64,16 +63,16 @@ fn standing(seen: &Observed) -> Option<String> {
             images => format!("- {} serves from {images}", component.name),
         }
     };
-    let ahead: bool = record
+    let ahead = record
         .applied
         .as_ref()
-        .is_some_and(|applied| !skew::version_problems(versions::ran(record, seen), applied).is_empty());
-    let why: &str = if ahead {
+        .is_some_and(|applied| !skew::version_problems(versions::last_run(record, seen), applied).is_empty());
+    let why = if ahead {
         "It was not rolled back, because a newer version has had the data."
     } else {
         "The change is unfinished."
     };
-    let lines: Vec<String> =
+    let lines: Vec<_> =
         spec.profile.components().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
     Some(format!("{why} Now:\n{}", lines.join("\n")))
 }
@@ -82,39 +81,40 @@ fn standing(seen: &Observed) -> Option<String> {
 pub fn propose(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> Option<Proposal> {
     let Goal::Serve(serving) = &failed.goal else { return None };
     let mut record = seen.record.clone()?;
-    record.ran = versions::ran(&record, seen);
+    record.last_run = versions::last_run(&record, seen);
     let (mut spec, target) = (record.applied.clone()?, record.target.clone()?);
     let keys = keys_before.filter(|_| spec.storage() == target.storage()).unwrap_or_else(|| serving.keys.clone());
     let replaced = record.history.last_restore.as_mut().and_then(|restore| restore.replaced.take());
     let has_api_server = seen.find(Kind::Deployment, spec.profile.api_server().name).is_some();
-    match (record.seed().map(|seed| seed.planted), replaced) {
+    match (record.restore().map(|restore| restore.loaded), replaced) {
         // The restored data could not be read, and the data from before is still in its own folders.
         (Some(true), Some(before)) if has_api_server => {
-            (record.members, record.cluster_id, record.ran) = (before.members, before.cluster_id, before.ran);
+            (record.members, record.cluster_id, record.last_run) = (before.members, before.cluster_id, before.last_run);
             record.needs_restart = true;
-            spec.catch_up(record.ran);
+            spec.catch_up(record.last_run);
         }
         _ if record.phase != Phase::Changing => return None,
-        (Some(false), _) => spec.catch_up(record.ran),
-        (None, _) if record.task.is_none() && serving.on_trouble == OnTrouble::Stop => {
-            spec = as_far_as_the_data_allows(spec, &target, record.ran, seen);
+        (Some(false), _) => spec.catch_up(record.last_run),
+        (None, _) if record.task.is_none() && serving.on_pod_error == OnPodError::Stop => {
+            spec = as_far_as_the_data_allows(spec, &target, record.last_run, seen);
             // Once a removed member's claim is going, the smaller plane is the one that works.
             let is_whole = |uid| seen.claims.iter().any(|claim| claim.uid() == uid && !claim.terminating);
-            if !record.doomed.keys().all(is_whole) || (spec == target && keys == serving.keys) {
+            if !record.to_delete.keys().all(is_whole) || (spec == target && keys == serving.keys) {
                 return None;
             }
         }
         _ => return None,
     }
     health::require_quorum(&record, seen).ok()?;
-    (record.task, record.doomed) = (None, Default::default());
+    (record.task, record.to_delete) = (None, Default::default());
     let draft = Draft::serve("", &record, spec, keys);
     Some(rules::check(draft, None, Some(record), seen).ok()?.continuing(serving))
 }
 
 /// etcd stays if all of it has moved, and so do claims that have grown.
-fn as_far_as_the_data_allows(mut spec: Spec, target: &Spec, ran: Ran, seen: &Observed) -> Spec {
-    if !skew::version_problems(Ran { etcd: ran.etcd, ..Ran::default() }, &spec).is_empty() {
+fn as_far_as_the_data_allows(mut spec: Spec, target: &Spec, last_run: LastRunVersions, seen: &Observed) -> Spec {
+    if !skew::version_problems(LastRunVersions { etcd: last_run.etcd, ..LastRunVersions::default() }, &spec).is_empty()
+    {
         spec.etcd.version = target.etcd.version;
         spec.components.edit(&ETCD).image.clone_from(&target.components.of(&ETCD).image);
     }

@@ -3,14 +3,14 @@
 use super::{
     Context, Settings,
     diff::restarts_etcd,
-    draft::{Aim, Draft},
+    draft::{Draft, Purpose},
 };
 use crate::{
     failure::Failure,
     format::{Keys, Phase, Record},
     observed::Observed,
-    reconcile::{OnTrouble, health},
-    spec::{Release, Span, Spec, layer::differences},
+    reconcile::{OnPodError, health},
+    spec::{HumanDuration, Release, Spec, layer::differences},
 };
 
 /// No pod restarts for these, and a plane that is down may need them changed before it can be mended.
@@ -27,14 +27,14 @@ pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, 
     let resumes = record.phase == Phase::Changing && record.task.is_none() && changed.is_empty();
     Ok(AMENDABLE.iter().any(|path| settings.request.names(path))
         && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()))
-        && !(resumes || settings.names_crds || (settings.resume_controllers && record.held))
+        && !(resumes || settings.names_crds || (settings.resume_controllers && record.controllers_paused))
         && !health::problems(seen).is_empty())
 }
 
 pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft, Failure> {
     let seen = context.seen;
     let spec = settings.request.resolve(seen.spec())?;
-    let opening = seen.record.as_ref().unwrap_or(context.record()?).with(|record| {
+    let initial_record = seen.record.as_ref().unwrap_or(context.record()?).with(|record| {
         for recorded in record.applied.iter_mut().chain(&mut record.target) {
             (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
             recorded.images.helper.clone_from(&spec.images.helper);
@@ -42,9 +42,9 @@ pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft,
         let keeps_scaled_down = spec.etcd.pvc_delete_policy.when_scaled == crate::spec::Retention::Retain;
         let is_surplus =
             |claim: &str| crate::format::Ordinal::from_claim(claim).is_some_and(|ordinal| ordinal.0 >= spec.members());
-        record.doomed.retain(|_, doomed| !(keeps_scaled_down && is_surplus(&doomed.claim)));
+        record.to_delete.retain(|_, to_delete| !(keeps_scaled_down && is_surplus(&to_delete.claim)));
     });
-    let draft = Draft::new(Aim::Amend, "Change the plane's recorded settings, and restart nothing", opening);
+    let draft = Draft::new(Purpose::Amend, "Change the plane's recorded settings, and restart nothing", initial_record);
     Ok(Draft { keys: seen.keys().map(Keys::from).unwrap_or_default(), ..draft })
 }
 
@@ -54,7 +54,7 @@ pub(super) fn draft(settings: &Settings, context: &Context<'_>) -> Result<Draft,
     let spec = settings.request.resolve(record.spec())?;
     let current = record.spec().unwrap_or(&spec);
     require_health(record, &changed_paths(current, &spec), seen)?;
-    (draft.opening.target, draft.on_trouble) = (Some(spec.clone()), OnTrouble::Stop);
+    (draft.initial_record.target, draft.on_pod_error) = (Some(spec.clone()), OnPodError::Stop);
     draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(current), &spec);
     for component in spec.profile.components() {
@@ -69,7 +69,7 @@ pub(super) fn draft(settings: &Settings, context: &Context<'_>) -> Result<Draft,
                 .push(format!("{} does not move to {version}, because its image is named in full", component.name));
         }
     }
-    if draft.opening.enters_external_etcd() {
+    if draft.initial_record.enters_external_etcd() {
         draft
             .preview
             .notes
@@ -92,13 +92,13 @@ fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Resul
     if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
         return Ok(());
     }
-    let hint: String = problem.remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"));
+    let hint = problem.remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"));
     Err(Failure::refused(format!("etcd is not healthy: {}", problem.message)).hint(hint))
 }
 
 fn steps(from: &Spec, to: &Spec) -> Vec<String> {
-    let (had, has): (u32, u32) = (from.members(), to.members());
-    let steps: [(bool, String); 7] = [
+    let (had, has) = (from.members(), to.members());
+    let steps = [
         (has == 0 && had > 0, "stop the API servers, compare the two etcds, and switch if they hold the same".into()),
         (has > 0 && restarts_etcd(from, to), "restart etcd's members one at a time, the leader last".into()),
         (has > had, format!("grow etcd from {had} to {has} members, one learner at a time")),
@@ -120,12 +120,12 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
 }
 
 /// It asks for no healthy etcd, because expired certificates are what it mends.
-pub(super) fn renew(validity: Option<Span>, context: &Context<'_>) -> Result<Draft, Failure> {
-    let mut draft = Draft { on_trouble: OnTrouble::Stop, ..context.in_place("Renew the plane's certificates")? };
-    let Some(spec) = &mut draft.opening.target else { return Ok(draft) };
+pub(super) fn renew(validity: Option<HumanDuration>, context: &Context<'_>) -> Result<Draft, Failure> {
+    let mut draft = Draft { on_pod_error: OnPodError::Stop, ..context.in_place("Renew the plane's certificates")? };
+    let Some(spec) = &mut draft.initial_record.target else { return Ok(draft) };
     spec.certificates.validity = validity.unwrap_or(spec.certificates.validity);
     let validity = spec.certificates.validity;
-    draft.opening.certificate_generation += 1;
+    draft.initial_record.certificate_generation += 1;
     draft.preview.steps = vec![
         format!("issue new certificates for {validity} under the same authorities"),
         "hand them to etcd, which needs no restart".into(),
@@ -146,7 +146,7 @@ mod tests {
     fn no_change_of_version_passes_for_a_repair_of_etcd() {
         let before = Spec::defaults(Profile::Karmada);
         let mut record = Record { target: Some(before.clone()), ..Record::new(PlaneId("model".into())) };
-        record.found(1);
+        record.bootstrap(1);
         record.admit(Ordinal(0), None);
         record.settle();
         let is_allowed = |after: &Spec| {

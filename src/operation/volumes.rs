@@ -6,34 +6,36 @@ use jiff::Timestamp;
 
 use super::{
     ClaimPlan, Context, deinit,
-    draft::{Aim, Draft},
+    draft::{Draft, Purpose},
     init,
 };
 use crate::{
     failure::{Failure, Reason},
-    format::{Doomed, Maker, Ordinal, Phase, PlaneId, Record, Stamp, VolumeMove},
+    format::{ClaimToDelete, Installer, Ordinal, Phase, PlaneId, Record, VolumeMetadata, VolumeMove},
     observed::{Claim, Observed, Volume, is_quorum},
     reconcile::{
         Removal,
         fate::{self, Fate},
         health,
     },
-    spec::{Retention, Span, Storage},
+    spec::{HumanDuration, Retention, Storage},
 };
 
 /// An unknown age never matches.
-fn is_old(since: Option<Timestamp>, older_than: Option<Span>, now: Timestamp) -> bool {
-    older_than
-        .is_none_or(|span| since.is_some_and(|since| now.duration_since(since).as_secs() >= span.0.as_secs() as i64))
+fn is_old(since: Option<Timestamp>, older_than: Option<HumanDuration>, now: Timestamp) -> bool {
+    older_than.is_none_or(|duration| {
+        since.is_some_and(|since| now.duration_since(since).as_secs() >= duration.0.as_secs() as i64)
+    })
 }
 
 /// Whether `volumes prune` might find something in this plane.
-pub fn has_unused(older_than: Option<Span>, seen: &Observed) -> bool {
-    seen.best_record()
-        .is_some_and(|record| !matches!(prune(older_than, &record, seen), Ok(Draft { aim: Aim::Nothing, .. }) | Err(_)))
+pub fn has_unused(older_than: Option<HumanDuration>, seen: &Observed) -> bool {
+    seen.best_record().is_some_and(|record| {
+        !matches!(prune(older_than, &record, seen), Ok(Draft { purpose: Purpose::Nothing, .. }) | Err(_))
+    })
 }
 
-pub(super) fn prune(older_than: Option<Span>, record: &Record, seen: &Observed) -> Result<Draft, Failure> {
+pub(super) fn prune(older_than: Option<HumanDuration>, record: &Record, seen: &Observed) -> Result<Draft, Failure> {
     let may_go = |claim: &Claim| {
         fate::fate(claim, Retention::Delete, seen) == Fate::Delete && is_old(claim.unused_since, older_than, seen.now)
     };
@@ -47,9 +49,9 @@ pub(super) fn prune(older_than: Option<Span>, record: &Record, seen: &Observed) 
     let lives_on = phase == Some(Phase::Ready) || (phase == Some(Phase::Retained) && is_external);
     if let Some(stored) = seen.record.as_ref().filter(|_| lives_on) {
         let spare = seen.claims.iter().filter(|claim| is_unused(claim) && may_go(claim));
-        let opening = stored.with(|record| record.doomed = spare.map(Doomed::entry).collect());
-        if !opening.doomed.is_empty() {
-            return Ok(Draft::new(Aim::Prune, "Delete the claims that the plane no longer uses", opening));
+        let initial_record = stored.with(|record| record.to_delete = spare.map(ClaimToDelete::entry).collect());
+        if !initial_record.to_delete.is_empty() {
+            return Ok(Draft::new(Purpose::Prune, "Delete the claims that the plane no longer uses", initial_record));
         }
     }
     // A prune that was cut off has left the plane purging.
@@ -62,12 +64,16 @@ pub(super) fn prune(older_than: Option<Span>, record: &Record, seen: &Observed) 
         return Ok(Draft::nothing(record, seen));
     }
     let removal = Removal { data: Retention::Delete, purge_namespace: false, backup: None };
-    let opening = deinit::opening(Retention::Delete, record, seen)?;
-    Ok(Draft::new(Aim::Remove(removal), "Delete the retained plane, with its keys and record", opening))
+    let initial_record = deinit::initial_record(Retention::Delete, record, seen)?;
+    Ok(Draft::new(Purpose::Remove(removal), "Delete the retained plane, with its keys and record", initial_record))
 }
 
 pub(super) fn delete(volumes: &[Volume]) -> Draft {
-    Draft::new(Aim::DeleteVolumes(volumes.to_vec()), "Delete the released volumes", Record::new(PlaneId(String::new())))
+    Draft::new(
+        Purpose::DeleteVolumes(volumes.to_vec()),
+        "Delete the released volumes",
+        Record::new(PlaneId(String::new())),
+    )
 }
 
 /// The planes that exist, and the namespaces that hold one which cannot be read.
@@ -77,24 +83,27 @@ pub struct Planes<'a> {
 }
 
 /// Whether a released volume may go with its disk.
-pub fn may_prune(volume: &Volume, older_than: Option<Span>, planes: &Planes<'_>, now: Timestamp) -> bool {
-    let Some(stamp) = volume.stamp.as_ref().filter(|_| volume.released) else { return false };
+pub fn may_prune(volume: &Volume, older_than: Option<HumanDuration>, planes: &Planes<'_>, now: Timestamp) -> bool {
+    let Some(metadata) = volume.metadata.as_ref().filter(|_| volume.released) else { return false };
     let is_its = |seen: &&Observed| {
-        seen.id.as_ref() == Some(&stamp.id)
-            && (stamp.id != PlaneId::karmadactl() || seen.scope.namespace == stamp.namespace)
+        seen.id.as_ref() == Some(&metadata.id)
+            && (metadata.id != PlaneId::karmadactl() || seen.scope.namespace == metadata.namespace)
     };
     let is_needed = |seen: &Observed| match seen.record.as_ref().filter(|record| record.spec().is_some()) {
         Some(record) => {
-            record.moves().any(|moving| moving.volume == volume.handle.name)
-                || record.matches(stamp.ordinal, stamp)
-                || record.members.values().any(|member| member.store.is_some() && member.store == volume.claim)
+            record.moves().any(|moving| moving.volume == volume.object_ref.name)
+                || record.matches(metadata.ordinal, metadata)
+                || record
+                    .members
+                    .values()
+                    .any(|member| member.storage_uid.is_some() && member.storage_uid == volume.claim)
         }
-        None => stamp.current,
+        None => metadata.current,
     };
     let plane = planes.readable.iter().find(is_its);
-    let spared = plane.map_or(stamp.protected, |seen| fate::is_protected(seen) || is_needed(seen));
+    let spared = plane.map_or(metadata.protected, |seen| fate::is_protected(seen) || is_needed(seen));
     !spared
-        && !planes.unreadable.contains(&stamp.namespace)
+        && !planes.unreadable.contains(&metadata.namespace)
         && is_old(volume.unused_since.or(volume.phase_since), older_than, now)
 }
 
@@ -106,21 +115,23 @@ pub fn recoverable(
     seen: &Observed,
 ) -> Result<BTreeMap<PlaneId, Vec<Volume>>, Failure> {
     let is_free = |volume: &Volume| {
-        volume.released || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name))
+        volume.released || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.object_ref.name))
     };
     let is_meant =
-        |stamp: &Stamp| -> bool { named.map_or(stamp.namespace == seen.scope.namespace, |id| *id == stamp.id) };
-    let mut current: Vec<(&Volume, &Stamp)> = volumes
+        |metadata: &VolumeMetadata| named.map_or(metadata.namespace == seen.scope.namespace, |id| *id == metadata.id);
+    let mut current: Vec<_> = volumes
         .iter()
         .filter(|volume| is_free(volume))
-        .filter_map(|volume| Some((volume, volume.stamp.as_ref().filter(|stamp| stamp.current && is_meant(stamp))?)))
+        .filter_map(|volume| {
+            Some((volume, volume.metadata.as_ref().filter(|metadata| metadata.current && is_meant(metadata))?))
+        })
         .collect();
-    current.sort_by_key(|(_, stamp)| std::cmp::Reverse(stamp.life()));
-    let mut planes: BTreeMap<PlaneId, (&Stamp, BTreeMap<Ordinal, Volume>)> = BTreeMap::new();
-    for (volume, stamp) in current {
-        let (newest, members) = planes.entry(stamp.id.clone()).or_insert_with(|| (stamp, BTreeMap::new()));
-        if stamp.cluster_id == newest.cluster_id && stamp.ordinal.0 < newest.members {
-            members.entry(stamp.ordinal).or_insert_with(|| volume.clone());
+    current.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.generation()));
+    let mut planes = BTreeMap::new();
+    for (volume, metadata) in current {
+        let (newest, members) = planes.entry(metadata.id.clone()).or_insert_with(|| (metadata, BTreeMap::new()));
+        if metadata.cluster_id == newest.cluster_id && metadata.ordinal.0 < newest.members {
+            members.entry(metadata.ordinal).or_insert_with(|| volume.clone());
         }
     }
     let planes = planes.into_iter().map(|(id, (_, members))| (id, members.into_values().collect::<Vec<Volume>>()));
@@ -164,10 +175,10 @@ fn can_serve(context: &Context<'_>) -> bool {
     let seen = context.seen;
     let is_ready_to = |record: &Record| {
         record.is_installed()
-            && record.seed().is_none_or(|seed| seed.planted)
+            && record.restore().is_none_or(|restore| restore.loaded)
             && health::require_quorum(record, seen).is_ok()
     };
-    seen.maker() == Maker::Ctl && seen.keys().is_some() && seen.record.as_ref().is_some_and(is_ready_to)
+    seen.installer() == Installer::Ctl && seen.keys().is_some() && seen.record.as_ref().is_some_and(is_ready_to)
 }
 
 /// A deleted claim cannot be taken back, so its volume gets a new one. A plane that cannot be served is stopped.
@@ -178,8 +189,11 @@ fn rescue(record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {
         (context.in_place(SUMMARY)?, "restart each such member in turn, on a new claim for the same volume")
     } else {
         let removal = Removal { data: Retention::Retain, purge_namespace: false, backup: None };
-        let opening = deinit::opening(Retention::Retain, record, seen)?;
-        (Draft::new(Aim::Remove(removal), SUMMARY, opening), "stop the plane, and give each volume a new claim")
+        let initial_record = deinit::initial_record(Retention::Retain, record, seen)?;
+        (
+            Draft::new(Purpose::Remove(removal), SUMMARY, initial_record),
+            "stop the plane, and give each volume a new claim",
+        )
     };
     for claim in health::at_risk(record, seen) {
         let volume = seen.volume_of(claim).ok_or_else(|| {
@@ -190,43 +204,43 @@ fn rescue(record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {
             ))
             .hint(format!("meanwhile, keep its pod running, and take a backup: {backup}"))
         })?;
-        draft.opening.volume_moves.push(VolumeMove::new(claim, volume, claim.name().to_owned()));
+        draft.initial_record.volume_moves.push(VolumeMove::new(claim, volume, claim.name().to_owned()));
     }
     // The StatefulSet makes an empty claim for a pod that stopped too early.
-    for moving in &draft.opening.volume_moves {
-        let is_empty = |claim: &&Claim| claim.stamp.is_none() && claim.volume.as_ref() != Some(&moving.volume);
+    for moving in &draft.initial_record.volume_moves {
+        let is_empty = |claim: &&Claim| claim.metadata.is_none() && claim.volume.as_ref() != Some(&moving.volume);
         let in_the_way = moving.member().and_then(|ordinal| seen.claim(ordinal)).filter(is_empty);
-        draft.opening.doomed.extend(in_the_way.map(Doomed::entry));
+        draft.initial_record.to_delete.extend(in_the_way.map(ClaimToDelete::entry));
     }
     draft.preview.steps =
         ["set their reclaim policy to Retain", stopping, "put the reclaim policy back"].map(String::from).into();
-    let pauses = record.members.len() == 1 && matches!(draft.aim, Aim::Serve);
+    let pauses = record.members.len() == 1 && matches!(draft.purpose, Purpose::Serve);
     draft.preview.warnings.extend(pauses.then(|| "etcd has one member, so the plane pauses meanwhile".to_owned()));
     Ok(draft)
 }
 
 fn rebind(id: &PlaneId, volumes: &[Volume], seen: &Observed) -> Result<Draft, Failure> {
-    let stamps = || volumes.iter().filter_map(|volume| Some((volume, volume.stamp.as_ref()?)));
+    let annotated = || volumes.iter().filter_map(|volume| Some((volume, volume.metadata.as_ref()?)));
     let is_recorded = |claim: &Claim, ordinal: Ordinal| {
         let member = seen.record.as_ref().and_then(|record| record.members.get(&ordinal));
-        seen.is_running() || member.is_none_or(|member| member.store.as_ref() == Some(claim.uid()))
+        seen.is_running() || member.is_none_or(|member| member.storage_uid.as_ref() == Some(claim.uid()))
     };
-    let is_done = |(volume, stamp): (&Volume, &Stamp)| {
+    let is_done = |(volume, metadata): (&Volume, &VolumeMetadata)| {
         !volume.released
-            && seen.claim(stamp.ordinal).is_some_and(|claim| claim.bound && is_recorded(claim, stamp.ordinal))
+            && seen.claim(metadata.ordinal).is_some_and(|claim| claim.bound && is_recorded(claim, metadata.ordinal))
     };
     let mut draft =
-        Draft::new(Aim::Nothing, format!("Bind the released volumes of plane {id} again"), Record::new(id.clone()));
-    if seen.id.as_ref() == Some(id) && stamps().all(is_done) {
+        Draft::new(Purpose::Nothing, format!("Bind the released volumes of plane {id} again"), Record::new(id.clone()));
+    if seen.id.as_ref() == Some(id) && annotated().all(is_done) {
         return Ok(draft);
     }
     let mut problems = Vec::new();
-    let has_claim = |(volume, stamp): (&Volume, &Stamp)| {
-        seen.claim(stamp.ordinal).is_some_and(|claim| claim.volume.as_ref() == Some(&volume.handle.name))
+    let has_claim = |(volume, metadata): (&Volume, &VolumeMetadata)| {
+        seen.claim(metadata.ordinal).is_some_and(|claim| claim.volume.as_ref() == Some(&volume.object_ref.name))
     };
     if seen.id.as_ref().is_some_and(|other| other != id) {
         problems.push(format!("namespace {} holds another plane; remove that first", seen.scope.namespace));
-    } else if seen.is_running() && !stamps().all(has_claim) {
+    } else if seen.is_running() && !annotated().all(has_claim) {
         problems.push(format!(
             "the plane is running; stop it first: {}",
             seen.scope.command("deinit --etcd-pvc-delete-policy=Retain")
@@ -235,29 +249,30 @@ fn rebind(id: &PlaneId, volumes: &[Volume], seen: &Observed) -> Result<Draft, Fa
     if seen.namespace.as_ref().is_some_and(|namespace| namespace.is_terminating()) {
         problems.push(format!("namespace {} is still being deleted; wait until it is gone", seen.scope.namespace));
     }
-    for (volume, stamp) in stamps() {
+    for (volume, metadata) in annotated() {
         let mut holders =
-            seen.claims.iter().chain(&seen.lookalikes).filter(|claim| claim.ordinal == Some(stamp.ordinal));
-        if holders.any(|claim| claim.volume.as_ref() != Some(&volume.handle.name)) {
+            seen.claims.iter().chain(&seen.foreign_claims).filter(|claim| claim.ordinal == Some(metadata.ordinal));
+        if holders.any(|claim| claim.volume.as_ref() != Some(&volume.object_ref.name)) {
             problems.push(format!(
                 "claim {} is in the way, and is for another volume; delete it if it holds nothing of worth",
-                stamp.ordinal.claim()
+                metadata.ordinal.claim()
             ));
         }
     }
     Failure::all_of(Reason::CheckFailed, problems)?;
 
-    let plan = |(volume, stamp): (&Volume, &Stamp)| ClaimPlan {
-        volume: Some(volume.handle.name.clone()),
+    let plan = |(volume, metadata): (&Volume, &VolumeMetadata)| ClaimPlan {
+        volume: Some(volume.object_ref.name.clone()),
         reclaim_policy: Some(volume.reclaim),
-        ..ClaimPlan::create(stamp.ordinal.claim(), volume.size, volume.class.clone())
+        ..ClaimPlan::create(metadata.ordinal.claim(), volume.size, volume.class.clone())
     };
-    draft.preview.claims = stamps().map(plan).collect();
-    if let Some((_, stamp)) = stamps().find(|(_, stamp)| !is_quorum(volumes.len(), stamp.members as usize)) {
+    draft.preview.claims = annotated().map(plan).collect();
+    if let Some((_, metadata)) = annotated().find(|(_, metadata)| !is_quorum(volumes.len(), metadata.members as usize))
+    {
         let warning = format!(
             "only {} of {} members' volumes are left, which is no quorum; afterwards use etcd recover",
             volumes.len(),
-            stamp.members
+            metadata.members
         );
         draft.preview.warnings.push(warning);
     }

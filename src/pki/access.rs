@@ -3,33 +3,33 @@
 use serde_json::{Value, json};
 
 use super::{
-    Pair, Subject,
+    Subject,
     credentials::{LOOPBACK, serving_hosts},
     kubeconfig,
 };
 use crate::{
     failure::Failure,
-    format::{Authority, Keys, Maker, names},
+    format::{Authority, Installer, Keys, names},
     observed::Observed,
-    spec::{Span, file},
+    spec::{HumanDuration, file},
 };
 
 const CONTEXT_PREFIX: &str = "ctl:";
 
 pub fn admin(seen: &Observed) -> Subject {
-    match seen.maker() {
-        Maker::Ctl => Subject::client(names::ADMIN, Some(names::ADMINS)),
+    match seen.installer() {
+        Installer::Ctl => Subject::client(names::ADMIN, Some(names::ADMINS)),
         // It has no binding for ctl's administrators.
-        Maker::Karmadactl => Subject::client("system:admin", Some("system:masters")),
+        Installer::Karmadactl => Subject::client("system:admin", Some("system:masters")),
     }
 }
 
 /// Names the API server for TLS where its certificate lacks the host of `server`.
-pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -> Result<Value, Failure> {
+pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: HumanDuration) -> Result<Value, Failure> {
     let keyless = || Failure::refused("the plane has no keys").hint(seen.scope.see_status());
-    let (keys, namespace): (Keys, &str) = (seen.keys().map(Keys::from).ok_or_else(keyless)?, &seen.scope.namespace);
-    let pair: Pair = keys.issue(Authority::Plane, subject, seen.now, validity)?;
-    let mut config: Value = kubeconfig(
+    let (keys, namespace) = (seen.keys().map(Keys::from).ok_or_else(keyless)?, &seen.scope.namespace);
+    let pair = keys.issue(Authority::Plane, subject, seen.now, validity)?;
+    let mut config = kubeconfig(
         &format!("{CONTEXT_PREFIX}{namespace}"),
         server,
         keys.trust(Authority::Plane)?,
@@ -38,7 +38,7 @@ pub fn issue(seen: &Observed, server: &str, subject: &Subject, validity: Span) -
     );
     if let Some((record, spec)) = seen.record.as_ref().zip(seen.spec()) {
         let url: http::Uri = server.parse().unwrap_or_default();
-        let host: &str = url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         if !LOOPBACK.contains(&host)
             && !serving_hosts(spec.profile.api_server(), spec, record, namespace).iter().any(|name| name == host)
         {

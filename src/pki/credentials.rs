@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Pair, Subject, certificates, kubeconfig};
+use super::{Subject, certificates, kubeconfig};
 use crate::{
     format::{Authority, Keys, Ordinal, PlaneId, Record, names},
     observed::{Manifest, Object, digest, secret_files},
-    spec::{Component, ETCD, Grant, ServiceType, Span, Spec, Storage},
+    spec::{Component, ETCD, Grant, HumanDuration, ServiceType, Spec, Storage},
 };
 
 /// Every serving certificate has these, for tunnels.
@@ -44,13 +44,13 @@ pub struct Credentials {
     pub component: &'static Component,
     id: PlaneId,
     items: Vec<Item>,
-    validity: Span,
+    validity: HumanDuration,
     revision: String,
 }
 
 impl Credentials {
     pub fn new(component: &'static Component, spec: &Spec, record: &Record, namespace: &str, keys: &Keys) -> Self {
-        let items: Vec<Item> =
+        let items: Vec<_> =
             component.grants.iter().flat_map(|grant| items(*grant, component, spec, record, namespace)).collect();
         let source = |item: &Item| -> Option<&String> {
             match item {
@@ -58,9 +58,9 @@ impl Credentials {
                 Item::Signer | Item::Leaf { .. } | Item::Kubeconfig { .. } => None,
             }
         };
-        let sources: Vec<&String> = items.iter().filter_map(source).collect();
-        let validity: Span = spec.certificates.validity;
-        let revision: String = digest(&json!([items, sources, validity, record.certificate_generation]));
+        let sources: Vec<_> = items.iter().filter_map(source).collect();
+        let validity = spec.certificates.validity;
+        let revision = digest(&json!([items, sources, validity, record.certificate_generation]));
         Self { component, id: record.id.clone(), items, validity, revision }
     }
 
@@ -90,7 +90,7 @@ impl Credentials {
     }
 
     pub fn issue(&self, keys: &Keys, now: Timestamp) -> Result<Manifest> {
-        let mut files: BTreeMap<String, String> = BTreeMap::new();
+        let mut files = BTreeMap::new();
         for item in &self.items {
             match item {
                 Item::Copy { file, from } => files.extend([(file.clone(), keys.file(from)?.to_owned())]),
@@ -98,18 +98,17 @@ impl Credentials {
                     files.extend([("signer.crt".into(), pem::encode(&pem::parse(keys.trust(Authority::Plane)?)?))])
                 }
                 Item::Leaf { stem, authority, subject } => {
-                    let pair: Pair = keys.issue(*authority, subject, now, self.validity)?;
+                    let pair = keys.issue(*authority, subject, now, self.validity)?;
                     files.extend([(format!("{stem}.crt"), pair.certificate), (format!("{stem}.key"), pair.key)]);
                 }
                 Item::Kubeconfig { server, subject } => {
-                    let pair: Pair = keys.issue(Authority::Plane, subject, now, self.validity)?;
-                    let config: Value =
-                        kubeconfig("plane", server, keys.trust(Authority::Plane)?, &subject.name, &pair);
+                    let pair = keys.issue(Authority::Plane, subject, now, self.validity)?;
+                    let config = kubeconfig("plane", server, keys.trust(Authority::Plane)?, &subject.name, &pair);
                     files.extend([("kubeconfig".into(), config.to_string()), ("client.crt".into(), pair.certificate)]);
                 }
             }
         }
-        let mut body: Value = secret(&self.secret_name(), self.id.labels(self.component.name), &files);
+        let mut body = secret(&self.secret_name(), self.id.labels(self.component.name), &files);
         body["metadata"]["annotations"][names::REVISION] = json!(self.revision);
         Ok(Manifest::new(body)?)
     }
@@ -135,16 +134,16 @@ fn secret(name: &str, labels: Value, files: &BTreeMap<String, String>) -> Value 
 }
 
 fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<Item> {
-    let rename = |file: &str, from: &str| -> Item { Item::Copy { file: file.to_owned(), from: from.to_owned() } };
-    let copy = |file: &str| -> Item { rename(file, file) };
-    let trust = |authority: Authority| -> Item { copy(&authority.bundle_file()) };
+    let rename = |file: &str, from: &str| Item::Copy { file: file.to_owned(), from: from.to_owned() };
+    let copy = |file: &str| rename(file, file);
+    let trust = |authority: Authority| copy(&authority.bundle_file());
     let client = |stem: &'static str, authority: Authority, name: &str| Item::Leaf {
         stem,
         authority,
         subject: Subject::client(name, None),
     };
-    let server = |authority: Authority, hosts: Vec<String>| -> Item {
-        let hosts: Vec<String> = LOOPBACK.map(str::to_owned).into_iter().chain(hosts).collect();
+    let server = |authority: Authority, hosts: Vec<String>| {
+        let hosts: Vec<_> = LOOPBACK.map(str::to_owned).into_iter().chain(hosts).collect();
         Item::Leaf {
             stem: "tls",
             authority,
@@ -185,7 +184,7 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
 }
 
 pub fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namespace: &str) -> Vec<String> {
-    let name: &str = component.name;
+    let name = component.name;
     let mut hosts: Vec<String> =
         ["", &format!(".{namespace}"), &format!(".{namespace}.svc"), &format!(".{namespace}.svc.cluster.local")]
             .map(|rest| format!("{name}{rest}"))
@@ -196,8 +195,7 @@ pub fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namesp
         );
         let first_service = spec.service_cidr.hosts().find(|address| *address != spec.service_cidr.network());
         hosts.extend(first_service.iter().chain(&spec.certificates.external_ips).map(ToString::to_string));
-        let outside: Option<&String> =
-            record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+        let outside = record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
         let named = spec.certificates.external_dns.iter().chain(&spec.service.advertise_address);
         hosts.extend(named.chain(outside).chain(&record.assigned.cluster_ip).cloned());
     }

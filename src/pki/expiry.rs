@@ -7,7 +7,7 @@ use super::x509::expiry;
 use crate::{
     format::names,
     observed::{Kind, Observed, secret_files},
-    spec::Span,
+    spec::HumanDuration,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -21,19 +21,19 @@ pub struct Expiry {
 
 impl Expiry {
     /// Without a span, whether it has ended.
-    pub fn ends_within(&self, span: Option<Span>, now: Timestamp) -> bool {
-        self.expires.duration_since(now).as_secs() < span.map_or(0, |span| span.0.as_secs().cast_signed())
+    pub fn ends_within(&self, duration: Option<HumanDuration>, now: Timestamp) -> bool {
+        self.expires.duration_since(now).as_secs() < duration.map_or(0, |duration| duration.0.as_secs().cast_signed())
     }
 }
 
 /// Soonest first. A component's copy of a certificate is listed once, with the keys.
 pub fn expiries(seen: &Observed) -> Vec<Expiry> {
-    let originals: Vec<String> = seen.keys().map(secret_files).unwrap_or_default().into_values().collect();
-    let mut found: Vec<Expiry> = Vec::new();
+    let originals: Vec<_> = seen.keys().map(secret_files).unwrap_or_default().into_values().collect();
+    let mut found = Vec::new();
     for secret in seen.of(Kind::Secret) {
-        let renewable: bool = secret.name() == names::certificates_secret(secret.component());
-        let is_listed = |name: &str, text: &str| -> bool {
-            let is_copy: bool = name == "signer.crt" || originals.iter().any(|original| original == text);
+        let renewable = secret.name() == names::certificates_secret(secret.component());
+        let is_listed = |name: &str, text: &str| {
+            let is_copy = name == "signer.crt" || originals.iter().any(|original| original == text);
             name.ends_with(".crt") && (Some(secret) == seen.keys() || (renewable && !is_copy))
         };
         for (name, text) in secret_files(secret).into_iter().filter(|(name, text)| is_listed(name, text)) {

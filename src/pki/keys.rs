@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use jiff::Timestamp;
 use rcgen::{
-    BasicConstraints, Certificate, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyIdMethod, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyPair, KeyUsagePurpose,
 };
 use serde::Serialize;
 use time::OffsetDateTime;
@@ -16,10 +16,10 @@ use super::{names, pkcs8, x509};
 use crate::{
     failure::Failure,
     format::{Authority, Keys},
-    spec::Span,
+    spec::HumanDuration,
 };
 
-const AUTHORITY_LIFETIME: Span = Span::days(3650);
+const AUTHORITY_LIFETIME: HumanDuration = HumanDuration::days(3650);
 /// The host's clocks may be behind the user's.
 const BACKDATE_SECONDS: i64 = 3600;
 
@@ -46,10 +46,10 @@ pub struct Pair {
 
 impl Keys {
     pub fn generate(now: Timestamp) -> Result<Self> {
-        let mut files: BTreeMap<String, String> = BTreeMap::new();
+        let mut files = BTreeMap::new();
         for authority in Authority::ALL {
-            let key: KeyPair = KeyPair::generate()?;
-            let mut params: CertificateParams =
+            let key = KeyPair::generate()?;
+            let mut params =
                 params(&Subject::client(&format!("ctl-{}", authority.stem()), None), now, AUTHORITY_LIFETIME)?;
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             params.key_usages =
@@ -57,7 +57,7 @@ impl Keys {
             files.insert(authority.bundle_file(), params.self_signed(&key)?.pem());
             files.insert(authority.key_file(), key.serialize_pem());
         }
-        let tokens: KeyPair = KeyPair::generate()?;
+        let tokens = KeyPair::generate()?;
         files.insert(Self::TOKEN_KEY.into(), tokens.serialize_pem());
         files.insert(Self::TOKEN_PUBLIC_KEYS.into(), tokens.public_key_pem());
         Ok(Self(files))
@@ -69,7 +69,7 @@ impl Keys {
 
     /// For the plane's authority, when the user has supplied it.
     pub fn check_own_authority(&self, now: Timestamp) -> Result<(), Failure> {
-        let bundle: &str = self.trust(Authority::Plane).unwrap_or_default();
+        let bundle = self.trust(Authority::Plane).unwrap_or_default();
         if !self.signer(Authority::Plane).is_some_and(|key| x509::is_authority_for(bundle, key.public_key_raw())) {
             return Err(Failure::invalid(
                 "--ca-cert-file and --ca-key-file must be an authority's certificate and its own RSA or ECDSA key",
@@ -81,29 +81,35 @@ impl Keys {
         }
     }
 
-    pub fn issue(&self, authority: Authority, subject: &Subject, now: Timestamp, validity: Span) -> Result<Pair> {
+    pub fn issue(
+        &self,
+        authority: Authority,
+        subject: &Subject,
+        now: Timestamp,
+        validity: HumanDuration,
+    ) -> Result<Pair> {
         let damaged = || format!("the plane's {} authority cannot be read", authority.stem());
-        let signer: KeyPair = self.signer(authority).with_context(damaged)?;
-        let marks: x509::Marks = x509::marks(self.trust(authority)?).with_context(damaged)?;
-        let mut unnamed: CertificateParams = CertificateParams::default();
-        unnamed.key_identifier_method = KeyIdMethod::PreSpecified(marks.key_id.clone().unwrap_or_default());
-        let mut params: CertificateParams = params(subject, now, validity)?;
+        let signer = self.signer(authority).with_context(damaged)?;
+        let issuer_id = x509::issuer_id(self.trust(authority)?).with_context(damaged)?;
+        let mut unnamed = CertificateParams::default();
+        unnamed.key_identifier_method = KeyIdMethod::PreSpecified(issuer_id.key_id.clone().unwrap_or_default());
+        let mut params = params(subject, now, validity)?;
         params.is_ca = IsCa::ExplicitNoCa;
-        params.use_authority_key_identifier_extension = marks.key_id.is_some();
+        params.use_authority_key_identifier_extension = issuer_id.key_id.is_some();
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        let serves: bool = !subject.hosts.is_empty();
+        let serves = !subject.hosts.is_empty();
         // etcd's JSON gateway dials its own member with the serving certificate.
-        let dials: bool = !serves || authority == Authority::Etcd;
+        let dials = !serves || authority == Authority::Etcd;
         params.extended_key_usages.extend(serves.then_some(ExtendedKeyUsagePurpose::ServerAuth));
         params.extended_key_usages.extend(dials.then_some(ExtendedKeyUsagePurpose::ClientAuth));
-        let key: KeyPair = KeyPair::generate()?;
-        let draft: Certificate = params.signed_by(&key, &Issuer::new(unnamed, &signer))?;
-        Ok(Pair { certificate: names::sign(&draft, subject, &marks.name, &signer)?, key: key.serialize_pem() })
+        let key = KeyPair::generate()?;
+        let draft = params.signed_by(&key, &Issuer::new(unnamed, &signer))?;
+        Ok(Pair { certificate: names::sign(&draft, subject, &issuer_id.name, &signer)?, key: key.serialize_pem() })
     }
 }
 
-fn params(subject: &Subject, now: Timestamp, validity: Span) -> Result<CertificateParams> {
-    let mut params: CertificateParams = CertificateParams::new(subject.hosts.clone())?;
+fn params(subject: &Subject, now: Timestamp, validity: HumanDuration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(subject.hosts.clone())?;
     params.not_before = OffsetDateTime::from_unix_timestamp(now.as_second() - BACKDATE_SECONDS)?;
     params.not_after = OffsetDateTime::from_unix_timestamp(now.as_second())? + validity.0;
     params.distinguished_name = DistinguishedName::new();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Pair;
 
 pub fn kubeconfig(name: &str, server: &str, trust: &str, user: &str, pair: &Pair) -> Value {
-    let user: String = format!("{user}@{name}");
+    let user = format!("{user}@{name}");
     json!({
         "apiVersion": "v1",
         "kind": "Config",

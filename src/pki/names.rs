@@ -13,17 +13,17 @@ const ORGANIZATION: [u64; 4] = [2, 5, 4, 10];
 
 /// `issuer` is the authority's own name as DER, because verifiers compare the two byte by byte. Gives PEM.
 pub fn sign(draft: &Certificate, subject: &Subject, issuer: &[u8], key: &KeyPair) -> Result<String> {
-    let parts: Vec<Vec<u8>> = elements(draft.der())?;
+    let parts = elements(draft.der())?;
     let [body, algorithm, _] = parts.as_slice() else { bail!("a certificate has three parts") };
-    let mut fields: Vec<Vec<u8>> = elements(body)?;
+    let mut fields = elements(body)?;
     let [_version, _serial, _algorithm, issuer_field, _validity, subject_field, ..] = fields.as_mut_slice() else {
         bail!("a certificate has two names")
     };
     (*issuer_field, *subject_field) = (issuer.to_vec(), name(subject));
-    let body: Vec<u8> = sequence(&fields);
-    let signature: Vec<u8> = key.sign(&body)?;
-    let signature: Vec<u8> = yasna::construct_der(|out| out.write_bitvec_bytes(&signature, signature.len() * 8));
-    let whole: Pem = Pem::new("CERTIFICATE", sequence(&[body, algorithm.clone(), signature]));
+    let body = sequence(&fields);
+    let signature = key.sign(&body)?;
+    let signature = yasna::construct_der(|out| out.write_bitvec_bytes(&signature, signature.len() * 8));
+    let whole = Pem::new("CERTIFICATE", sequence(&[body, algorithm.clone(), signature]));
     Ok(pem::encode_config(&whole, EncodeConfig::new().set_line_ending(LineEnding::LF)))
 }
 

@@ -7,9 +7,9 @@ const ELLIPTIC: &[u64] = &[1, 2, 840, 10_045, 2, 1];
 
 /// The first private key of a PEM text, as PKCS#8.
 pub fn wrap(text: &str) -> Option<Vec<u8>> {
-    let block: pem::Pem = pem::parse_many(text).ok()?.into_iter().find(|block| block.tag().ends_with("PRIVATE KEY"))?;
-    let key: &[u8] = block.contents();
-    let (algorithm, curve): (&[u64], Option<ObjectIdentifier>) = match block.tag() {
+    let block = pem::parse_many(text).ok()?.into_iter().find(|block| block.tag().ends_with("PRIVATE KEY"))?;
+    let key = block.contents();
+    let (algorithm, curve) = match block.tag() {
         "RSA PRIVATE KEY" => (RSA, None),
         "EC PRIVATE KEY" => (ELLIPTIC, Some(curve(key)?)),
         _ => return Some(key.to_vec()),
@@ -38,8 +38,7 @@ fn curve(key: &[u8]) -> Option<ObjectIdentifier> {
         input.read_sequence(|fields| {
             fields.next().read_u8()?;
             fields.next().read_bytes()?;
-            let curve: ObjectIdentifier =
-                fields.next().read_tagged(yasna::Tag::context(0), |curve| curve.read_oid())?;
+            let curve = fields.next().read_tagged(yasna::Tag::context(0), |curve| curve.read_oid())?;
             fields.read_optional(|public| public.read_der()).map(|_| curve)
         })
     });

@@ -10,12 +10,12 @@ use x509_parser::{
 
 /// Each certificate of a PEM bundle, as DER.
 pub fn certificates(bundle: &str) -> Vec<Vec<u8>> {
-    let blocks: Vec<pem::Pem> = pem::parse_many(bundle).unwrap_or_default();
+    let blocks = pem::parse_many(bundle).unwrap_or_default();
     blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect()
 }
 
 fn read_first<T>(bundle: &str, read: impl FnOnce(&X509Certificate<'_>) -> Option<T>) -> Option<T> {
-    let der: Vec<u8> = certificates(bundle).into_iter().next()?;
+    let der = certificates(bundle).into_iter().next()?;
     read(&x509_parser::parse_x509_certificate(&der).ok()?.1)
 }
 
@@ -31,7 +31,7 @@ pub fn hosts(bundle: &str) -> (Vec<String>, Vec<IpAddr>) {
 }
 
 fn by_kind(listed: &[GeneralName<'_>]) -> (Vec<String>, Vec<IpAddr>) {
-    let (mut names, mut addresses): (Vec<String>, Vec<IpAddr>) = (Vec::new(), Vec::new());
+    let (mut names, mut addresses) = (Vec::new(), Vec::new());
     for entry in listed {
         match entry {
             GeneralName::DNSName(name) if !name.is_empty() => names.push((*name).to_owned()),
@@ -45,28 +45,27 @@ fn by_kind(listed: &[GeneralName<'_>]) -> (Vec<String>, Vec<IpAddr>) {
 }
 
 /// How a certificate refers to the authority that signed it.
-pub struct Marks {
+pub struct IssuerId {
     /// As DER.
     pub name: Vec<u8>,
     pub key_id: Option<Vec<u8>>,
 }
 
 /// Those of the first certificate of `bundle`.
-pub fn marks(bundle: &str) -> Option<Marks> {
+pub fn issuer_id(bundle: &str) -> Option<IssuerId> {
     read_first(bundle, |certificate| {
-        let key_id: Option<Vec<u8>> =
-            certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
-                _ => None,
-            });
-        Some(Marks { name: certificate.subject().as_raw().to_vec(), key_id })
+        let key_id = certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+            _ => None,
+        });
+        Some(IssuerId { name: certificate.subject().as_raw().to_vec(), key_id })
     })
 }
 
 /// Whether the first certificate of `bundle` is an authority's, and for this public key.
 pub fn is_authority_for(bundle: &str, public_key: &[u8]) -> bool {
     read_first(bundle, |certificate| {
-        let may_sign: bool = certificate.key_usage().ok()?.is_none_or(|usage| usage.value.key_cert_sign());
+        let may_sign = certificate.key_usage().ok()?.is_none_or(|usage| usage.value.key_cert_sign());
         Some(certificate.is_ca() && may_sign && *certificate.public_key().subject_public_key.data == *public_key)
     })
     .unwrap_or(false)

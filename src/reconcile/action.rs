@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
 use crate::{
-    format::{Destination, Keys, Life, Ordinal, PlaneId, Reclaim, Record, Stamp, Uid, names},
-    observed::{Claim, Deed, Handle, Kind, Leadership, Manifest, MemberId, Object, Volume},
+    format::{DataGeneration, Destination, Keys, Ordinal, PlaneId, Reclaim, Record, Uid, VolumeMetadata, names},
+    observed::{Claim, CompletedStep, Kind, Leadership, Manifest, MemberId, Object, ObjectRef, Volume},
     pki::Credentials,
     spec::{Policy, Size},
 };
@@ -25,26 +25,26 @@ pub enum Action {
     /// Never replaces an object.
     Create(Manifest),
     Issue(Credentials),
-    Patch(Handle, Patch),
-    Delete(Handle, Manner),
+    Patch(ObjectRef, Patch),
+    Delete(ObjectRef, DeleteMode),
     /// An API server puts Kubernetes' own roles back when it starts.
-    RestartApiServer(Handle),
+    RestartApiServer(ObjectRef),
     Etcd {
         via: Ordinal,
         change: EtcdChange,
     },
-    Inside(InsideChange),
+    PlaneApi(PlaneApiChange),
     /// This and the following take many requests, and start over if they are cut off.
     Backup(Destination),
     /// Has a helper pod make a new data folder from old data.
     LoadData {
         pod: Manifest,
-        life: Life,
+        generation: DataGeneration,
     },
     PruneDataDirs {
         pod: Manifest,
         claim: Uid,
-        keep: Vec<Life>,
+        keep: Vec<DataGeneration>,
     },
     /// Checks through a helper pod that the external etcd holds the same data.
     Compare(Manifest),
@@ -66,11 +66,11 @@ pub enum Patch {
     /// Gives a released volume to a claim.
     Bind {
         namespace: String,
-        claim: Handle,
+        claim: ObjectRef,
     },
-    Stamp {
+    Annotate {
         id: PlaneId,
-        stamp: Option<Box<Stamp>>,
+        metadata: Option<Box<VolumeMetadata>>,
         unused_since: Option<Timestamp>,
     },
     /// A changed annotation has the kubelet or the binder look at an object at once.
@@ -88,7 +88,7 @@ pub enum Patch {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum InsideChange {
+pub enum PlaneApiChange {
     SetUp(Setup),
     /// Spares a controller the wait for a Lease whose holder is gone.
     FreeLease {
@@ -111,12 +111,12 @@ pub struct Setup {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
+pub enum DeleteMode {
     /// What it owns goes with it.
     Cascade,
     Orphan,
     /// For a pod that has nobody to hand over to.
-    Promptly,
+    ShortGrace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +132,7 @@ pub enum EtcdChange {
 
 impl Patch {
     /// As a JSON merge patch. One that replaces a list, or that races the host, holds only for the version read.
-    pub fn to_json(&self, target: &Handle) -> Value {
+    pub fn to_json(&self, target: &ObjectRef) -> Value {
         let as_read = json!({"resourceVersion": target.version});
         match self {
             Self::Retention(policy) => {
@@ -151,10 +151,10 @@ impl Patch {
                 json!({"metadata": as_read, "spec": {"claimRef": reference}})
             }
             // Volumes inherit no labels, and are found by this one.
-            Self::Stamp { id, stamp, unused_since } => json!({"metadata": {
+            Self::Annotate { id, metadata, unused_since } => json!({"metadata": {
                 "labels": {names::PLANE_ID: id},
                 "annotations": {
-                    names::STAMP: stamp.as_ref().map(|stamp| json!(stamp).to_string()),
+                    names::VOLUME_METADATA: metadata.as_ref().map(|metadata| json!(metadata).to_string()),
                     names::UNUSED_SINCE: unused_since.map(|time| format!("{time:.0}")),
                 },
             }}),
@@ -177,7 +177,7 @@ impl Patch {
             Self::Grow(_) => "growing",
             Self::Reclaim(_) => "setting the reclaim policy of",
             Self::Bind { .. } => "binding",
-            Self::Stamp { .. } => "annotating",
+            Self::Annotate { .. } => "annotating",
             Self::Refresh(_) => "refreshing",
             Self::Label { .. } => "labelling",
             Self::Keys { .. } => "updating",
@@ -187,20 +187,23 @@ impl Patch {
 
 impl Action {
     pub fn delete(object: &Object) -> Self {
-        Self::Delete(object.handle(), Manner::Cascade)
+        Self::Delete(object.object_ref(), DeleteMode::Cascade)
     }
 
     pub fn set_reclaim(volume: &Volume, reclaim: Reclaim) -> Self {
-        Self::Patch(volume.handle.clone(), Patch::Reclaim(reclaim))
+        Self::Patch(volume.object_ref.clone(), Patch::Reclaim(reclaim))
     }
 
     pub fn bind(volume: &Volume, claim: &Claim, namespace: &str) -> Self {
-        Self::Patch(volume.handle.clone(), Patch::Bind { namespace: namespace.to_owned(), claim: claim.handle.clone() })
+        Self::Patch(
+            volume.object_ref.clone(),
+            Patch::Bind { namespace: namespace.to_owned(), claim: claim.object_ref.clone() },
+        )
     }
 
     pub fn set_keys(secret: &Object, id: &PlaneId, keys: &Keys) -> Self {
         let dropped = Keys::from(secret).0.into_keys().filter(|name| !keys.0.contains_key(name)).collect();
-        Self::Patch(secret.handle(), Patch::Keys { id: id.clone(), keys: keys.clone(), dropped })
+        Self::Patch(secret.object_ref(), Patch::Keys { id: id.clone(), keys: keys.clone(), dropped })
     }
 
     /// The kind of object on the host that it writes.
@@ -213,7 +216,7 @@ impl Action {
             Self::LoadData { .. } | Self::PruneDataDirs { .. } | Self::Compare(_) | Self::MarkPrefix(_) => {
                 Some(Kind::Pod)
             }
-            Self::Etcd { .. } | Self::Inside(_) | Self::Backup(_) => None,
+            Self::Etcd { .. } | Self::PlaneApi(_) | Self::Backup(_) => None,
         }
     }
 
@@ -224,10 +227,10 @@ impl Action {
             Self::Patch(_, Patch::Retention(_) | Patch::Owners { .. } | Patch::Reclaim(_) | Patch::Bind { .. }) => true,
             Self::Patch(
                 _,
-                Patch::Grow(_) | Patch::Stamp { .. } | Patch::Refresh(_) | Patch::Label { .. } | Patch::Keys { .. },
+                Patch::Grow(_) | Patch::Annotate { .. } | Patch::Refresh(_) | Patch::Label { .. } | Patch::Keys { .. },
             ) => false,
             Self::Etcd { change, .. } => matches!(change, EtcdChange::Remove(..)),
-            Self::Inside(change) => matches!(change, InsideChange::FreeLease { .. }),
+            Self::PlaneApi(change) => matches!(change, PlaneApiChange::FreeLease { .. }),
             Self::ApplyEtcdSet { .. }
             | Self::Delete(..)
             | Self::RestartApiServer(_)
@@ -240,20 +243,20 @@ impl Action {
     }
 
     /// What its success leaves to remember, where it leaves nothing to observe.
-    pub fn deed(&self) -> Option<Deed> {
+    pub fn completed_step(&self) -> Option<CompletedStep> {
         match self {
             Self::Apply(manifest) | Self::ApplyEtcdSet { manifest, .. } => {
-                Some(Deed::Applied(manifest.kind, manifest.name.clone()))
+                Some(CompletedStep::Applied(manifest.kind, manifest.name.clone()))
             }
-            Self::RestartApiServer(_) => Some(Deed::RestartedApiServer),
-            Self::Etcd { change: EtcdChange::Compact, .. } => Some(Deed::Compacted),
-            Self::Etcd { change: EtcdChange::Defragment(ordinal), .. } => Some(Deed::Defragmented(*ordinal)),
-            Self::Inside(InsideChange::SetUp(_)) => Some(Deed::SetUp),
-            Self::Inside(InsideChange::ReadAll(_)) => Some(Deed::ReadRestoredData),
-            Self::LoadData { .. } => Some(Deed::Planted),
-            Self::PruneDataDirs { claim, .. } => Some(Deed::Tidied(claim.clone())),
-            Self::Compare(_) => Some(Deed::Compared),
-            Self::MarkPrefix(_) => Some(Deed::MarkedPrefix),
+            Self::RestartApiServer(_) => Some(CompletedStep::RestartedApiServer),
+            Self::Etcd { change: EtcdChange::Compact, .. } => Some(CompletedStep::Compacted),
+            Self::Etcd { change: EtcdChange::Defragment(ordinal), .. } => Some(CompletedStep::Defragmented(*ordinal)),
+            Self::PlaneApi(PlaneApiChange::SetUp(_)) => Some(CompletedStep::SetUp),
+            Self::PlaneApi(PlaneApiChange::ReadAll(_)) => Some(CompletedStep::ReadRestoredData),
+            Self::LoadData { .. } => Some(CompletedStep::LoadedData),
+            Self::PruneDataDirs { claim, .. } => Some(CompletedStep::PrunedDataDirs(claim.clone())),
+            Self::Compare(_) => Some(CompletedStep::Compared),
+            Self::MarkPrefix(_) => Some(CompletedStep::MarkedPrefix),
             _ => None,
         }
     }
@@ -262,13 +265,13 @@ impl Action {
     pub fn is_notable(&self) -> bool {
         match self {
             Self::Apply(manifest) => manifest.kind == Kind::Deployment,
-            Self::Delete(target, manner) => match target.kind {
+            Self::Delete(target, mode) => match target.kind {
                 Kind::Deployment | Kind::StatefulSet | Kind::Claim | Kind::Namespace => true,
-                Kind::Pod => *manner != Manner::Promptly,
+                Kind::Pod => *mode != DeleteMode::ShortGrace,
                 _ => false,
             },
             Self::Patch(_, patch) => matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. }),
-            Self::Inside(change) => matches!(change, InsideChange::ReadAll(_)),
+            Self::PlaneApi(change) => matches!(change, PlaneApiChange::ReadAll(_)),
             Self::SaveRecord(_) | Self::Create(_) | Self::Issue(_) => false,
             _ => true,
         }
@@ -286,10 +289,10 @@ impl fmt::Display for Action {
             Self::Delete(target, _) => write!(out, "deleting {target}"),
             Self::RestartApiServer(pod) => write!(out, "restarting {pod}, which puts Kubernetes' own roles back"),
             Self::Etcd { change, .. } => change.fmt(out),
-            Self::Inside(InsideChange::SetUp(_)) => out.write_str("setting up the plane's own objects"),
-            Self::Inside(InsideChange::FreeLease { name, .. }) => write!(out, "freeing the Lease of {name}"),
-            Self::Inside(InsideChange::ResetTrust(_)) => out.write_str("ending the trust in other authorities"),
-            Self::Inside(InsideChange::ReadAll(_)) => out.write_str("reading the restored data"),
+            Self::PlaneApi(PlaneApiChange::SetUp(_)) => out.write_str("setting up the plane's own objects"),
+            Self::PlaneApi(PlaneApiChange::FreeLease { name, .. }) => write!(out, "freeing the Lease of {name}"),
+            Self::PlaneApi(PlaneApiChange::ResetTrust(_)) => out.write_str("ending the trust in other authorities"),
+            Self::PlaneApi(PlaneApiChange::ReadAll(_)) => out.write_str("reading the restored data"),
             Self::Backup(_) => out.write_str("taking the backup"),
             Self::LoadData { .. } => out.write_str("making etcd's new data folder"),
             Self::PruneDataDirs { .. } => out.write_str("removing old data folders"),

@@ -9,13 +9,13 @@ use super::{
 };
 use crate::{
     format::{Contents, Destination, Keys},
-    observed::{Deed, Observed},
+    observed::{CompletedStep, Observed},
 };
 
 /// Gives the snapshot's SHA-256. A member without a quorum may lack acknowledged writes.
 pub fn take<'a>(to: &Destination, seen: &'a Observed) -> Stage<&'a str> {
-    let taken = seen.deeds.iter().find_map(|deed| match deed {
-        Deed::BackedUp(snapshot) => Some(snapshot.as_str()),
+    let taken = seen.completed.iter().find_map(|completed_step| match completed_step {
+        CompletedStep::BackedUp(snapshot) => Some(snapshot.as_str()),
         _ => None,
     });
     if let Some(snapshot) = taken {
@@ -35,7 +35,7 @@ pub fn contents(seen: &Observed, revision: u64, joined: Vec<String>) -> Result<C
         namespace: seen.scope.namespace.clone(),
         taken: seen.now,
         revision,
-        ran: versions::may_have_run(record, seen),
+        last_run: versions::may_have_run(record, seen),
         spec: record.present_spec().context("the plane has no settings")?.clone(),
         joined,
         keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,

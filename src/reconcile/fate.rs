@@ -1,7 +1,5 @@
 //! What becomes of a claim. `deinit`, scale-down and `prune` all ask here.
 
-use serde::Serialize;
-
 use crate::{
     format::{Phase, Record, names},
     observed::{Claim, Object, Observed},
@@ -9,15 +7,14 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum RetentionTrigger {
     Removal,
     ScaleDown,
 }
 
 /// Why the data stays or goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Ground {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetentionSource {
     Flag,
     Policy,
     /// An earlier `deinit` was confirmed, and did not finish.
@@ -28,9 +25,9 @@ pub enum Ground {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ruling {
+pub struct RetentionDecision {
     pub retention: Retention,
-    pub ground: Ground,
+    pub source: RetentionSource,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +40,7 @@ pub enum Fate {
     Delete,
 }
 
-impl Occasion {
+impl RetentionTrigger {
     pub fn of(self, policy: Policy) -> Retention {
         match self {
             Self::Removal => policy.when_deleted,
@@ -60,19 +57,21 @@ impl Occasion {
 }
 
 /// `flag` is what this very command says.
-pub fn ruling(occasion: Occasion, flag: Option<Policy>, seen: &Observed) -> Ruling {
-    let ruled = |retention: Retention, ground: Ground| -> Ruling { Ruling { retention, ground } };
+pub fn decide(trigger: RetentionTrigger, flag: Option<Policy>, seen: &Observed) -> RetentionDecision {
+    let decided = |retention: Retention, source: RetentionSource| -> RetentionDecision {
+        RetentionDecision { retention, source }
+    };
     if let Some(policy) = flag {
-        return ruled(occasion.of(policy), Ground::Flag);
+        return decided(trigger.of(policy), RetentionSource::Flag);
     }
-    let Some(record) = &seen.record else { return ruled(Retention::Retain, Ground::NoRecord) };
-    match (occasion, record.phase) {
-        (Occasion::Removal, Phase::Purging) => ruled(Retention::Delete, Ground::Confirmed),
-        (Occasion::Removal, Phase::Retaining) => ruled(Retention::Retain, Ground::Confirmed),
-        (Occasion::Removal, Phase::Retained) => ruled(Retention::Retain, Ground::RetainedEarlier),
-        _ if recorded(occasion, record) == Retention::Retain => ruled(Retention::Retain, Ground::Policy),
-        _ if is_retained_by_hand(occasion, seen) => ruled(Retention::Retain, Ground::SetByHand),
-        _ => ruled(Retention::Delete, Ground::Policy),
+    let Some(record) = &seen.record else { return decided(Retention::Retain, RetentionSource::NoRecord) };
+    match (trigger, record.phase) {
+        (RetentionTrigger::Removal, Phase::Purging) => decided(Retention::Delete, RetentionSource::Confirmed),
+        (RetentionTrigger::Removal, Phase::Retaining) => decided(Retention::Retain, RetentionSource::Confirmed),
+        (RetentionTrigger::Removal, Phase::Retained) => decided(Retention::Retain, RetentionSource::RetainedEarlier),
+        _ if recorded(trigger, record) == Retention::Retain => decided(Retention::Retain, RetentionSource::Policy),
+        _ if is_retained_by_hand(trigger, seen) => decided(Retention::Retain, RetentionSource::SetByHand),
+        _ => decided(Retention::Delete, RetentionSource::Policy),
     }
 }
 
@@ -86,28 +85,29 @@ pub fn fate(claim: &Claim, retention: Retention, seen: &Observed) -> Fate {
 }
 
 /// While a change of policy is unfinished, Retain on either side of it wins.
-fn recorded(occasion: Occasion, record: &Record) -> Retention {
+fn recorded(trigger: RetentionTrigger, record: &Record) -> Retention {
     let mut specs = record.applied.iter().chain(&record.target).peekable();
-    let deletes: bool =
-        specs.peek().is_some() && specs.all(|spec| occasion.of(spec.etcd.pvc_delete_policy) == Retention::Delete);
+    let deletes =
+        specs.peek().is_some() && specs.all(|spec| trigger.of(spec.etcd.pvc_delete_policy) == Retention::Delete);
     if deletes { Retention::Delete } else { Retention::Retain }
 }
 
 /// A host that has passed 1.27 reads an absent field as Retain, owned by nobody. That is nobody's wish.
-pub fn is_retained_by_hand(occasion: Occasion, seen: &Observed) -> bool {
+pub fn is_retained_by_hand(trigger: RetentionTrigger, seen: &Observed) -> bool {
     let Some(set) = seen.set() else { return false };
-    let field: String = format!("/f:spec/f:persistentVolumeClaimRetentionPolicy/f:{}", occasion.field());
+    let field = format!("/f:spec/f:persistentVolumeClaimRetentionPolicy/f:{}", trigger.field());
     let mut others =
         set.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() != Some(names::MANAGER));
-    live(occasion, set) == Some(Retention::Retain)
+    live(trigger, set) == Some(Retention::Retain)
         && others.any(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(&field).is_some()))
 }
 
 /// The policy with each Retain that someone set on the StatefulSet.
 pub fn with_retain_set_by_hand(policy: Policy, seen: &Observed) -> Policy {
-    let of =
-        |occasion: Occasion| if is_retained_by_hand(occasion, seen) { Retention::Retain } else { occasion.of(policy) };
-    Policy { when_deleted: of(Occasion::Removal), when_scaled: of(Occasion::ScaleDown) }
+    let of = |trigger: RetentionTrigger| {
+        if is_retained_by_hand(trigger, seen) { Retention::Retain } else { trigger.of(policy) }
+    };
+    Policy { when_deleted: of(RetentionTrigger::Removal), when_scaled: of(RetentionTrigger::ScaleDown) }
 }
 
 /// In the applied settings too, so that neither a rollback nor the end of the StatefulSet forgets it.
@@ -130,35 +130,35 @@ pub fn has_policy_of_ours(set: &Object) -> bool {
 }
 
 /// What the StatefulSet says, if the host has the field.
-pub fn live(occasion: Occasion, set: &Object) -> Option<Retention> {
-    set.part(&format!("/spec/persistentVolumeClaimRetentionPolicy/{}", occasion.field()))
+pub fn live(trigger: RetentionTrigger, set: &Object) -> Option<Retention> {
+    set.part(&format!("/spec/persistentVolumeClaimRetentionPolicy/{}", trigger.field()))
 }
 
 /// The claims remember protection, so deleting the record does not lift it.
 pub fn is_protected(seen: &Observed) -> bool {
     match seen.record.as_ref().filter(|record| record.spec().is_some()) {
         Some(record) => record.is_protected(),
-        None => seen.claims.iter().any(|claim| claim.stamp.as_ref().is_some_and(|stamp| stamp.protected)),
+        None => seen.claims.iter().any(|claim| claim.metadata.as_ref().is_some_and(|metadata| metadata.protected)),
     }
 }
 
 /// Whether the plane's data lives in its etcd pods alone, and goes with them.
 pub fn is_in_pods(seen: &Observed) -> bool {
-    let recorded: Option<Storage> = seen.record.as_ref().and_then(Record::spec).map(|spec| spec.storage());
-    let unclaimed: bool =
+    let recorded = seen.record.as_ref().and_then(Record::spec).map(|spec| spec.storage());
+    let unclaimed =
         seen.set().is_some_and(|set| set.items("/spec/volumeClaimTemplates").is_empty()) && seen.host_path().is_none();
     unclaimed || (recorded == Some(Storage::EmptyDir) && seen.pods.iter().any(|pod| pod.ordinal.is_some()))
 }
 
-/// Whether deleting the StatefulSet has the garbage collector take the doomed claims, and no others.
+/// Whether deleting the StatefulSet has the garbage collector take the claims that are to go, and no others.
 pub fn may_cascade(record: &Record, seen: &Observed) -> bool {
     record.phase == Phase::Purging
         && record.volume_moves.is_empty()
-        && seen.claims.iter().all(|claim| record.dooms(claim))
-        && seen.lookalikes.is_empty()
+        && seen.claims.iter().all(|claim| record.is_to_delete(claim))
+        && seen.foreign_claims.is_empty()
 }
 
-impl std::fmt::Display for Ground {
+impl std::fmt::Display for RetentionSource {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(match self {
             Self::Flag => "as this command says",

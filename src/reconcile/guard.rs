@@ -5,14 +5,14 @@
 //! No match here has a catch-all arm, so a new kind of write does not compile until it is judged.
 
 use super::{
-    Action, EtcdChange, Goal, InsideChange, Intent, Manner, Patch,
-    fate::{self, Occasion},
+    Action, DeleteMode, EtcdChange, Goal, Intent, Patch, PlaneApiChange,
+    fate::{self, RetentionTrigger},
     health,
 };
 use crate::{
     failure::Failure,
-    format::{Life, Ordinal, Phase, Reclaim, Record, Uid, names},
-    observed::{Claim, Handle, Kind, MemberId, Object, Observed, is_quorum},
+    format::{DataGeneration, Ordinal, Phase, Reclaim, Record, Uid, names},
+    observed::{Claim, Kind, MemberId, Object, ObjectRef, Observed, is_quorum},
     spec::{Policy, Retention, Tier},
 };
 
@@ -23,7 +23,7 @@ fn require(holds: bool, otherwise: &'static str) -> Check {
 }
 
 pub fn check(intent: &Intent, seen: &Observed, action: &Action) -> Result<(), Failure> {
-    let guard = Guard { intent, seen, record: seen.record.as_ref().unwrap_or(&intent.opening) };
+    let guard = Guard { intent, seen, record: seen.record.as_ref().unwrap_or(&intent.initial_record) };
     guard.keeps_terminating_claims(action)?;
     guard.action(action).map_err(|why| Failure::stuck(format!("stopped before {action}, because {why}")))
 }
@@ -47,8 +47,8 @@ impl Guard<'_> {
                 policy.map_or(Ok(()), |policy| self.policy(policy, *replicas))
             }
             Action::Patch(target, patch) => self.patch(target, patch),
-            Action::Delete(target, manner) => self.delete(target, *manner),
-            Action::RestartApiServer(pod) => self.delete(pod, Manner::Cascade),
+            Action::Delete(target, mode) => self.delete(target, *mode),
+            Action::RestartApiServer(pod) => self.delete(pod, DeleteMode::Cascade),
             Action::Etcd { change, .. } => match change {
                 EtcdChange::Remove(_, member) => self.remove(*member),
                 EtcdChange::Defragment(ordinal) => self.take_down(*ordinal),
@@ -59,26 +59,27 @@ impl Guard<'_> {
                 | EtcdChange::ClearSpaceAlarm => Ok(()),
             },
             Action::Backup(_) => require(self.seen.etcd.has_quorum(), "etcd has no quorum"),
-            Action::LoadData { life, .. } => {
-                require(self.record.members.values().all(|member| member.life != *life), "a member has that folder")
-            }
+            Action::LoadData { generation, .. } => require(
+                self.record.members.values().all(|member| member.generation != *generation),
+                "a member has that folder",
+            ),
             Action::PruneDataDirs { claim, keep, .. } => self.prune_data_dirs(claim, keep),
             // None of these replaces or removes any of the plane's data.
             Action::Create(_)
             | Action::Issue(_)
             | Action::Compare(_)
             | Action::MarkPrefix(_)
-            | Action::Inside(
-                InsideChange::SetUp(_)
-                | InsideChange::FreeLease { .. }
-                | InsideChange::ResetTrust(_)
-                | InsideChange::ReadAll(_),
+            | Action::PlaneApi(
+                PlaneApiChange::SetUp(_)
+                | PlaneApiChange::FreeLease { .. }
+                | PlaneApiChange::ResetTrust(_)
+                | PlaneApiChange::ReadAll(_),
             ) => Ok(()),
         }
     }
 
     fn keeps_terminating_claims(&self, action: &Action) -> Result<(), Failure> {
-        let Action::Delete(pod @ Handle { kind: Kind::Pod, .. }, _) = action else { return Ok(()) };
+        let Action::Delete(pod @ ObjectRef { kind: Kind::Pod, .. }, _) = action else { return Ok(()) };
         let mut at_risk = self.seen.terminating_claims(self.record).filter(|claim| !self.is_safe_to_move(claim.uid()));
         match at_risk.find(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.name() == pod.name)) {
             Some(claim) => Err(health::terminating(claim, self.record, self.seen).into()),
@@ -92,21 +93,21 @@ impl Guard<'_> {
     }
 
     fn save(&self, record: &Record) -> Check {
-        let confirmed = &self.intent.opening;
-        let is_named = |uid: &Uid| confirmed.doomed.contains_key(uid) || self.record.doomed.contains_key(uid);
+        let confirmed = &self.intent.initial_record;
+        let is_named = |uid: &Uid| confirmed.to_delete.contains_key(uid) || self.record.to_delete.contains_key(uid);
         let purges = record.phase == Phase::Purging && ![confirmed.phase, self.record.phase].contains(&Phase::Purging);
-        require(record.doomed.keys().all(is_named) && !purges, "that adds to what may be deleted")
+        require(record.to_delete.keys().all(is_named) && !purges, "that adds to what may be deleted")
     }
 
     fn policy(&self, policy: Policy, replicas: u32) -> Check {
         let is_protected = self.record.spec().is_some_and(|spec| spec.protect);
         require(!is_protected || policy == Policy::RETAIN, "the plane is protected")?;
-        let takes_kept = condemned(self.seen, replicas).any(|claim| !self.intent.dooms(claim));
+        let takes_kept = deleted_by_scale_down(self.seen, replicas).any(|claim| !self.intent.is_to_delete(claim));
         require(policy.when_scaled == Retention::Retain || !takes_kept, "that would delete a claim that is to stay")
     }
 
-    fn patch(&self, target: &Handle, patch: &Patch) -> Check {
-        let named = self.intent.volumes().iter().find(|volume| volume.handle.uid == target.uid);
+    fn patch(&self, target: &ObjectRef, patch: &Patch) -> Check {
+        let named = self.intent.volumes().iter().find(|volume| volume.object_ref.uid == target.uid);
         let volume = self.seen.volume(&target.name);
         match patch {
             Patch::Retention(policy) => {
@@ -133,15 +134,15 @@ impl Guard<'_> {
             Patch::Owners { set: None, .. }
             | Patch::Reclaim(Reclaim::Retain)
             | Patch::Grow(_)
-            | Patch::Stamp { .. }
+            | Patch::Annotate { .. }
             | Patch::Refresh(_)
             | Patch::Label { .. } => Ok(()),
         }
     }
 
-    fn delete(&self, target: &Handle, manner: Manner) -> Check {
+    fn delete(&self, target: &ObjectRef, mode: DeleteMode) -> Check {
         let (intent, seen) = (self.intent, self.seen);
-        let emptied = intent.opening.phase == Phase::Purging && seen.claims.is_empty();
+        let emptied = intent.initial_record.phase == Phase::Purging && seen.claims.is_empty();
         let is_own = seen.objects.iter().any(|object| object.uid() == target.uid);
         require(is_own || target.kind == Kind::Namespace, "it is not the plane's")?;
         match target.kind {
@@ -152,15 +153,17 @@ impl Guard<'_> {
             Kind::Claim if self.record.moves().any(|moving| moving.from == target.uid) => {
                 require(self.is_safe_to_move(&target.uid), "its volume is to stay, and would go with it")
             }
-            Kind::Claim => {
-                require(intent.opening.doomed.contains_key(&target.uid), "the confirmed plan does not name it")
-            }
+            Kind::Claim => require(
+                intent.initial_record.to_delete.contains_key(&target.uid),
+                "the confirmed plan does not name it",
+            ),
             Kind::StatefulSet => require(
-                target.name != names::ETCD_SET || manner == Manner::Orphan || fate::may_cascade(self.record, seen),
+                target.name != names::ETCD_SET || mode == DeleteMode::Orphan || fate::may_cascade(self.record, seen),
                 "that could take a claim with it that is to stay",
             ),
             Kind::Pod => {
-                let mut kept = seen.claims.iter().filter(|claim| !intent.dooms(claim)).chain(&seen.lookalikes);
+                let mut kept =
+                    seen.claims.iter().filter(|claim| !intent.is_to_delete(claim)).chain(&seen.foreign_claims);
                 require(!kept.any(|claim| claim.is_owned_by(&target.uid)), "it owns a claim that is to stay")?;
                 Ordinal::from_name(&target.name).map_or(Ok(()), |ordinal| self.take_down(ordinal))
             }
@@ -190,7 +193,7 @@ impl Guard<'_> {
 
     /// As a quorum confirmed them.
     fn voters(&self) -> impl Iterator<Item = Ordinal> {
-        self.seen.etcd.roster.iter().flatten().filter(|peer| !peer.learner).filter_map(|peer| peer.ordinal)
+        self.seen.etcd.member_list.iter().flatten().filter(|peer| !peer.learner).filter_map(|peer| peer.ordinal)
     }
 
     /// A lone member has to restart some time, and once the API servers are gone all of etcd may stop.
@@ -205,30 +208,31 @@ impl Guard<'_> {
     }
 
     fn remove(&self, member: MemberId) -> Check {
-        let staying = || self.seen.etcd.roster.iter().flatten().filter(|peer| !peer.learner && peer.id != member);
+        let staying = || self.seen.etcd.member_list.iter().flatten().filter(|peer| !peer.learner && peer.id != member);
         let healthy = staying().filter_map(|peer| peer.ordinal).filter(|voter| self.seen.etcd.is_healthy(*voter));
         require(is_quorum(healthy.count(), staying().count()), "the others would be no quorum")
     }
 
-    fn prune_data_dirs(&self, claim: &Uid, keep: &[Life]) -> Check {
+    fn prune_data_dirs(&self, claim: &Uid, keep: &[DataGeneration]) -> Check {
         let claim = self.seen.claims.iter().find(|found| found.uid() == claim && self.record.has_data_on(found));
-        let stamp = claim.and_then(|claim| claim.stamp.as_ref()).ok_or("it is not known what that volume holds")?;
-        let current = self.record.members.get(&stamp.ordinal).map(|member| &member.life);
-        let mut last = stamp.lives.iter().rev().take(2).chain(current);
-        require(last.all(|life| keep.contains(life)), "the last two data folders are to stay")
+        let metadata =
+            claim.and_then(|claim| claim.metadata.as_ref()).ok_or("it is not known what that volume holds")?;
+        let current = self.record.members.get(&metadata.ordinal).map(|member| &member.generation);
+        let mut last = metadata.generations.iter().rev().take(2).chain(current);
+        require(last.all(|generation| keep.contains(generation)), "the last two data folders are to stay")
     }
 }
 
 /// The claims that `whenScaled: Delete` would take if the StatefulSet had `replicas`.
-pub fn condemned(seen: &Observed, replicas: u32) -> impl Iterator<Item = &Claim> {
+pub fn deleted_by_scale_down(seen: &Observed, replicas: u32) -> impl Iterator<Item = &Claim> {
     // Until the controller has caught up with a scale-down under Retain, it may have pods that were not seen yet.
     let lags =
-        |set: &Object| -> bool { !set.is_synced() && fate::live(Occasion::ScaleDown, set) == Some(Retention::Retain) };
-    let reach: u32 = seen.set().map_or(0, |set| if lags(set) { u32::MAX } else { set.count("/spec/replicas") });
-    let is_condemned = move |claim: &&Claim| -> bool {
+        |set: &Object| !set.is_synced() && fate::live(RetentionTrigger::ScaleDown, set) == Some(Retention::Retain);
+    let reach = seen.set().map_or(0, |set| if lags(set) { u32::MAX } else { set.count("/spec/replicas") });
+    let is_deleted = move |claim: &&Claim| {
         claim
             .ordinal
             .is_some_and(|ordinal| ordinal.0 >= replicas && (ordinal.0 < reach || seen.member_pod(ordinal).is_some()))
     };
-    seen.claims.iter().chain(&seen.lookalikes).filter(is_condemned)
+    seen.claims.iter().chain(&seen.foreign_claims).filter(is_deleted)
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     failure::Failure,
-    format::{Authority, Keys, Maker, MemberState, Ordinal, Phase, Record, Source, Task, names},
+    format::{Authority, Installer, Keys, MemberState, Ordinal, Phase, Record, Source, Task, names},
     observed::{Alarm, Claim, Damage, Kind, Object, Observed, Pod, is_quorum},
     pki::{self, Credentials},
     spec::{Component, Spec, Storage},
@@ -58,13 +58,13 @@ pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
 }
 
 fn others(seen: &Observed) -> Vec<Problem> {
-    match seen.maker() {
-        Maker::Ctl => all(seen),
-        Maker::Karmadactl if !seen.is_running() => {
+    match seen.installer() {
+        Installer::Ctl => all(seen),
+        Installer::Karmadactl if !seen.is_running() => {
             vec![problem("the install is gone, and has left its data", None, seen)]
         }
         // The remedies are for ctl's own planes.
-        Maker::Karmadactl => all(seen).into_iter().map(|found| Problem { remedy: None, ..found }).collect(),
+        Installer::Karmadactl => all(seen).into_iter().map(|found| Problem { remedy: None, ..found }).collect(),
     }
 }
 
@@ -72,19 +72,19 @@ fn all(seen: &Observed) -> Vec<Problem> {
     let (Some(record), Some(spec)) = (&seen.record, seen.spec()) else {
         return vec![problem("the plane has no record; init makes one again from its claims", Some("init"), seen)];
     };
-    let unfinished: Option<Problem> = unfinished(record, seen);
+    let unfinished = unfinished(record, seen);
     if !record.is_installed() {
         return unfinished.into_iter().collect();
     }
-    let keyless: Option<Problem> = seen.keys().is_none().then(|| {
+    let keyless = seen.keys().is_none().then(|| {
         problem(
             "the plane's keys are missing; stop it with Retain, and init makes new ones",
             Some("deinit --etcd-pvc-delete-policy=Retain"),
             seen,
         )
     });
-    let etcd: Vec<Problem> = of_etcd(record, seen);
-    let clients: Vec<Problem> = of_clients(record, spec, seen);
+    let etcd = of_etcd(record, seen);
+    let clients = of_clients(record, spec, seen);
     // Clients fail along with etcd, and have no remedy of their own then.
     let clients = clients
         .into_iter()
@@ -95,24 +95,24 @@ fn all(seen: &Observed) -> Vec<Problem> {
 
 /// The command that was cut off, if one was.
 pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
-    let (message, remedy): (&str, String) = match (record.phase, &record.task) {
+    let (message, remedy) = match (record.phase, &record.task) {
         _ if record.volume_moves.iter().any(|moving| moving.member().is_some()) => {
             ("the rescue of a volume did not finish", "volumes recover".into())
         }
         (Phase::Ready, _) => return None,
         (Phase::Retained, _) => ("the plane is stopped, and its data is retained", "init".into()),
         (Phase::Retaining | Phase::Purging, _) => ("a deinit did not finish", "deinit".into()),
-        (_, Some(Task::Replace { ordinal, aside })) => (
+        (_, Some(Task::Replace { ordinal, detach })) => (
             "a member's replacement did not finish",
             format!(
                 "etcd replace {}{}",
                 ordinal.0,
-                if aside.is_some() || record.is_protected() { " --keep-pvc" } else { "" }
+                if detach.is_some() || record.is_protected() { " --keep-pvc" } else { "" }
             ),
         ),
-        (_, Some(Task::Seed(seed))) => match seed.source {
+        (_, Some(Task::Restore(restore))) => match restore.source {
             Source::Folder(_) => {
-                ("a recovery did not finish", format!("etcd recover --from-member {}", seed.ordinal.0))
+                ("a recovery did not finish", format!("etcd recover --from-member {}", restore.ordinal.0))
             }
             Source::Snapshot(_) if record.applied.is_none() => {
                 ("an install from a backup did not finish", "init --from-backup FILE".into())
@@ -144,29 +144,29 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
         return vec![problem(message, Some("volumes recover"), seen)];
     }
-    let voters: Vec<Ordinal> = record.in_state(MemberState::Voting).collect();
-    let lost: Vec<Ordinal> = seen.lost_members(record);
+    let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
+    let lost = seen.lost_members(record);
     let is_ours = |ordinal: &Ordinal| {
         seen.etcd
             .reports
             .get(ordinal)
             .is_some_and(|report| record.cluster_id.as_ref().is_none_or(|id| *id == report.cluster_id))
     };
-    let ailing: Vec<Ordinal> =
+    let unhealthy: Vec<_> =
         voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
-    let has_quorum: bool = voters.is_empty() || is_quorum(voters.len() - ailing.len(), voters.len());
-    let mut found: Vec<Problem> = Vec::new();
+    let has_quorum = voters.is_empty() || is_quorum(voters.len() - unhealthy.len(), voters.len());
+    let mut found = Vec::new();
     // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
     if !has_quorum
         && !voters.iter().any(|ordinal| {
-            seen.etcd.silent.contains_key(ordinal) && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
+            seen.etcd.errors.contains_key(ordinal) && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
         })
     {
         found.push(lost_quorum(&voters, &lost, seen));
     }
-    for ordinal in ailing {
-        let replace: String = format!("etcd replace {}", ordinal.0);
-        let pod: Option<&Pod> = seen.member_pod(ordinal);
+    for ordinal in unhealthy {
+        let replace = format!("etcd replace {}", ordinal.0);
+        let pod = seen.member_pod(ordinal);
         let (message, remedy): (String, Option<&str>) = match pod {
             _ if lost.contains(&ordinal) => (format!("{ordinal} has lost its volume"), Some(&replace)),
             _ if seen.etcd.is_healthy(ordinal) => {
@@ -177,8 +177,8 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
                 (format!("{ordinal} keeps crashing; its data may be lost or damaged"), Some(&replace))
             }
             Some(pod) => (
-                pod.complaint()
-                    .or(seen.etcd.silent.get(&ordinal).cloned())
+                pod.message()
+                    .or(seen.etcd.errors.get(&ordinal).cloned())
                     .unwrap_or_else(|| format!("{ordinal} does not serve")),
                 None,
             ),
@@ -193,7 +193,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
 }
 
 fn under_another_authority(seen: &Observed) -> Option<&Object> {
-    let keys = seen.keys().filter(|_| seen.maker() == Maker::Ctl).map(Keys::from)?;
+    let keys = seen.keys().filter(|_| seen.installer() == Installer::Ctl).map(Keys::from)?;
     let mut issued =
         seen.of(Kind::Secret).filter(|secret| secret.name() == names::certificates_secret(secret.component()));
     issued.find(|secret| Authority::ALL.into_iter().any(|each| Credentials::has_other_authority(secret, &keys, each)))
@@ -208,7 +208,7 @@ pub fn require_quorum(record: &Record, seen: &Observed) -> Result<(), Failure> {
     let describe = |ordinal: &Ordinal| match seen
         .claims
         .iter()
-        .chain(&seen.lookalikes)
+        .chain(&seen.foreign_claims)
         .any(|claim| claim.ordinal == Some(*ordinal))
     {
         true => format!("claim {} is not the recorded one", ordinal.claim()),
@@ -234,15 +234,14 @@ fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem
         .filter(|ordinal| !lost.contains(ordinal))
         .filter_map(|ordinal| seen.member_pod(*ordinal))
         .filter(|pod| pod.running);
-    let survivor: Option<Ordinal> =
-        running.min_by_key(|pod| pod.restarts).and_then(|pod| pod.ordinal).filter(|_| voters.len() > 1);
-    let stopped: bool = seen.set().is_none_or(|set| (set.count("/spec/replicas") as usize) < voters.len());
-    let on_claims: bool = seen.spec().is_some_and(|spec| spec.storage() == Storage::Claims);
+    let survivor = running.min_by_key(|pod| pod.restarts).and_then(|pod| pod.ordinal).filter(|_| voters.len() > 1);
+    let stopped = seen.set().is_none_or(|set| (set.count("/spec/replicas") as usize) < voters.len());
+    let on_claims = seen.spec().is_some_and(|spec| spec.storage() == Storage::Claims);
     match survivor {
         _ if stopped && lost.is_empty() => problem("etcd's StatefulSet was deleted or scaled down", Some("init"), seen),
         _ if !on_claims => problem("etcd has no quorum", None, seen),
         Some(survivor) => {
-            let message: String =
+            let message =
                 format!("etcd has no quorum; if the others do not come back, {survivor} has data to rebuild from");
             problem(message, Some(&format!("etcd recover --from-member {}", survivor.0)), seen)
         }
@@ -256,17 +255,16 @@ fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem
 
 fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
     let of = |component: &Component| -> Option<Problem> {
-        let (name, wanted): (&str, u32) = (component.name, record.replicas(spec, component));
-        let ready: usize = seen.pods_of(name).filter(|pod| pod.ready).count();
-        let inside = seen.inside.as_ref().and_then(|inside| inside.as_ref().ok());
-        let leaderless: bool = component.lease.zip(inside).is_some_and(|(lease, inside)| {
-            !inside.leases.get(lease).is_some_and(|held| seen.pods_of(name).any(|pod| pod.name() == held.holder))
+        let (name, wanted) = (component.name, record.replicas(spec, component));
+        let ready = seen.pods_of(name).filter(|pod| pod.ready).count();
+        let plane_api = seen.plane_api.as_ref().and_then(|plane_api| plane_api.as_ref().ok());
+        let leaderless = component.lease.zip(plane_api).is_some_and(|(lease, plane_api)| {
+            !plane_api.leases.get(lease).is_some_and(|held| seen.pods_of(name).any(|pod| pod.name() == held.holder))
         });
         match seen.find(Kind::Deployment, name) {
             None => Some(problem(format!("Deployment {name} is missing"), Some("init"), seen)),
             Some(live) if ready < wanted as usize => {
-                let why: String =
-                    seen.pods_of(name).find_map(Pod::complaint).map(|why| format!(": {why}")).unwrap_or_default();
+                let why = seen.pods_of(name).find_map(Pod::message).map(|why| format!(": {why}")).unwrap_or_default();
                 Some(problem(
                     format!("{name} has {ready} of {wanted} pods ready{why}"),
                     (live.count("/spec/replicas") < wanted).then_some("init"),
@@ -278,17 +276,17 @@ fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
             }
         }
     };
-    let mut found: Vec<Problem> = spec.profile.deployments().filter_map(of).collect();
+    let mut found: Vec<_> = spec.profile.deployments().filter_map(of).collect();
     if seen.find(Kind::Service, spec.profile.api_server().name).is_none() {
         found.push(problem(format!("Service {} is missing", spec.profile.api_server().name), Some("init"), seen));
     }
-    match &seen.inside {
+    match &seen.plane_api {
         Some(Err(cause)) => found.push(problem(format!("the plane does not answer: {cause}"), None, seen)),
-        Some(Ok(inside)) => {
-            let lacking =
-                inside.lacking.iter().map(|(proof, answer)| format!("still waiting for {}: {answer}", proof.what));
-            found.extend(lacking.map(|message| problem(message, None, seen)));
-            found.extend(describe(&inside.damage).map(|message| problem(message, Some("init"), seen)));
+        Some(Ok(plane_api)) => {
+            let missing =
+                plane_api.missing.iter().map(|(check, answer)| format!("still waiting for {}: {answer}", check.what));
+            found.extend(missing.map(|message| problem(message, None, seen)));
+            found.extend(describe(&plane_api.damage).map(|message| problem(message, Some("init"), seen)));
         }
         None => {}
     }
@@ -303,11 +301,11 @@ fn describe(damage: &Damage) -> impl Iterator<Item = String> {
     missing.chain(denied).chain(trust)
 }
 
-/// Whether something that should answer did not, so that one more look may show less trouble than this `nth`.
+/// Whether something that should answer did not, so that one more observation may show fewer problems than this `nth`.
 pub fn is_in_doubt(seen: &Observed, nth: u32) -> bool {
     // On a busy host a sound member can miss its readiness probe and one answer.
-    let should_answer = |pod: &&Pod| -> bool { pod.ready || (pod.running && pod.restarts == 0 && nth < 3) };
+    let should_answer = |pod: &&Pod| pod.ready || (pod.running && pod.restarts == 0 && nth < 3);
     let mut members = seen.pods.iter().filter(should_answer).filter_map(|pod| pod.ordinal);
-    let were_asked: bool = !seen.etcd.reports.is_empty() || !seen.etcd.silent.is_empty();
-    (were_asked && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.inside, Some(Err(_)))
+    let were_asked = !seen.etcd.reports.is_empty() || !seen.etcd.errors.is_empty();
+    (were_asked && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.plane_api, Some(Err(_)))
 }

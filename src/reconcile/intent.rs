@@ -6,7 +6,7 @@ use super::prefix::Expect;
 use crate::{
     format::{Destination, Keys, PlaneId, Record},
     observed::{Claim, Depth, Kind, Volume},
-    render::Site,
+    render::RenderContext,
     spec::Retention,
 };
 
@@ -14,7 +14,7 @@ use crate::{
 pub struct Intent {
     pub goal: Goal,
     /// The first write. It names the claims that may be destroyed, and lets a later run carry on.
-    pub opening: Record,
+    pub initial_record: Record,
     /// Whether this very command names the policy, and so overrules a Retain that was set by hand.
     pub names_policy: bool,
 }
@@ -32,7 +32,7 @@ pub enum Goal {
         start: Option<Serving>,
     },
     Remove(Removal),
-    /// Delete the doomed claims of a plane that lives on.
+    /// Delete the unused claims of a plane that lives on.
     Prune,
     /// Bind these released volumes to members' claims again.
     Rebind(Vec<Volume>),
@@ -44,18 +44,18 @@ pub enum Goal {
 
 #[derive(Clone, Debug)]
 pub struct Serving {
-    pub site: Site,
+    pub context: RenderContext,
     pub keys: Keys,
     /// Objects that were edited by hand, and are applied again although their digest matches.
     pub overwrite: BTreeSet<(Kind, String)>,
-    pub on_trouble: OnTrouble,
+    pub on_pod_error: OnPodError,
     /// What an external etcd may hold under the plane's key prefix.
     pub expect: Expect,
 }
 
 /// What to do when a new pod crashes or cannot be pulled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnTrouble {
+pub enum OnPodError {
     /// Nothing serves yet, and someone may fix the cause meanwhile.
     KeepWaiting,
     Stop,
@@ -70,7 +70,7 @@ pub struct Removal {
 
 impl Intent {
     pub fn id(&self) -> &PlaneId {
-        &self.opening.id
+        &self.initial_record.id
     }
 
     pub fn serving(&self) -> Option<&Serving> {
@@ -111,7 +111,7 @@ impl Intent {
         }
     }
 
-    pub fn dooms(&self, claim: &Claim) -> bool {
-        self.opening.dooms(claim)
+    pub fn is_to_delete(&self, claim: &Claim) -> bool {
+        self.initial_record.is_to_delete(claim)
     }
 }

@@ -19,11 +19,11 @@ pub mod versions;
 
 use self::step::{Stage, save};
 pub use self::{
-    action::{Action, EtcdChange, InsideChange, Manner, Patch, Setup},
+    action::{Action, DeleteMode, EtcdChange, Patch, PlaneApiChange, Setup},
     backup::contents as backup_contents,
-    intent::{Goal, Intent, OnTrouble, Removal, Serving},
+    intent::{Goal, Intent, OnPodError, Removal, Serving},
     step::{Step, Wait},
-    stop::PROMPT_SECONDS,
+    stop::SHORT_GRACE_SECONDS,
 };
 use crate::observed::Observed;
 

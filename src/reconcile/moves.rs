@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{PlaneId, Reclaim, Record, Stamp, VolumeMove, names},
+    format::{PlaneId, Reclaim, Record, VolumeMetadata, VolumeMove, names},
     observed::{Claim, Kind, Observed, Volume},
     render,
     spec::Size,
@@ -25,21 +25,21 @@ fn new_claim<'a>(moving: &VolumeMove, seen: &'a Observed) -> Option<&'a Claim> {
     seen.claims.iter().filter(is_new).find(|claim| claim.name() == moving.to)
 }
 
-/// A claim that only `volume` can satisfy, with its stamp.
-pub fn create_claim(id: &PlaneId, name: &str, volume: &Volume, stamp: Option<Stamp>) -> Stage<Action> {
+/// A claim that only `volume` can satisfy, with its metadata.
+pub fn create_claim(id: &PlaneId, name: &str, volume: &Volume, metadata: Option<VolumeMetadata>) -> Stage<Action> {
     let annotations = json!({
-        names::STAMP: stamp.as_ref().map(|stamp| json!(stamp).to_string()).unwrap_or_default(),
+        names::VOLUME_METADATA: metadata.as_ref().map(|metadata| json!(metadata).to_string()).unwrap_or_default(),
     });
     let mut claim = render::claim(
         id,
         name,
         volume.size.unwrap_or(Size::gibibytes(1)),
         volume.class.as_deref(),
-        Some(&volume.handle.name),
+        Some(&volume.object_ref.name),
         annotations,
     )?;
-    if let Some(stamp) = stamp.filter(|stamp| stamp.ordinal.claim() != name) {
-        claim.body["metadata"]["annotations"][names::DETACHED] = json!(stamp.ordinal.name());
+    if let Some(metadata) = metadata.filter(|metadata| metadata.ordinal.claim() != name) {
+        claim.body["metadata"]["annotations"][names::DETACHED] = json!(metadata.ordinal.name());
     }
     Ok(Action::Create(claim))
 }
@@ -51,8 +51,8 @@ pub fn retain_volumes(record: &Record, seen: &Observed) -> Stage {
     for (moving, volume) in record.moves().filter_map(|moving| Some((moving, seen.volume(&moving.volume)?))) {
         let is_old = volume.claim.as_ref() == Some(&moving.from);
         if is_old && moving.member().is_none() && new_claim(moving, seen).is_none() {
-            let stamp = volume.stamp.clone().map(|stamp| Stamp { current: false, ..stamp });
-            actions.push(create_claim(&record.id, &moving.to, volume, stamp)?);
+            let metadata = volume.metadata.clone().map(|metadata| VolumeMetadata { current: false, ..metadata });
+            actions.push(create_claim(&record.id, &moving.to, volume, metadata)?);
         } else if is_old && volume.reclaim == Reclaim::Delete {
             actions.push(Action::set_reclaim(volume, Reclaim::Retain));
         }
@@ -66,9 +66,9 @@ pub fn bind(moving: &VolumeMove, seen: &Observed) -> Stage {
     let Some(claim) = new_claim(moving, seen) else { return Ok(()) };
     let is_old = volume.claim.as_ref() == Some(&moving.from);
     perform(is_old.then(|| Action::bind(volume, claim, &seen.scope.namespace)))?;
-    perform(claims::nudge(claim, seen).filter(|_| !claim.bound))?;
+    perform(claims::requeue(claim, seen).filter(|_| !claim.bound))?;
     until(claim.bound && volume.claim.as_ref() == Some(claim.uid()), || {
-        Wait::new(format!("{} to be bound", claim.handle)).on([claim.handle.clone(), volume.handle.clone()])
+        Wait::new(format!("{} to be bound", claim.object_ref)).on([claim.object_ref.clone(), volume.object_ref.clone()])
     })?;
     perform((volume.reclaim != moving.reclaim).then(|| Action::set_reclaim(volume, moving.reclaim)))
 }
@@ -78,7 +78,7 @@ pub fn finish(record: &Record, moving: &VolumeMove, seen: &Observed) -> Stage {
     let (volume, new) = (volume(moving, seen)?, new_claim(moving, seen));
     let is_in_the_way = |claim: &&Claim| *claim.uid() == moving.from || (claim.name() == moving.to && new.is_none());
     let in_the_way = seen.claims.iter().find(is_in_the_way);
-    if in_the_way.is_some_and(|claim| *claim.uid() != moving.from && !record.dooms(claim)) {
+    if in_the_way.is_some_and(|claim| *claim.uid() != moving.from && !record.is_to_delete(claim)) {
         let failure = Failure::stuck(format!("claim {} is in the way, and is for another volume", moving.to));
         return Err(failure.hint(format!("run: {}", seen.scope.command("volumes recover"))).into());
     }
@@ -91,12 +91,14 @@ pub fn finish(record: &Record, moving: &VolumeMove, seen: &Observed) -> Stage {
         stop::delete_all(pod.into_iter(), "the member to stop")?;
         stop::delete_all(seen.find(Kind::Claim, claim.name()).into_iter(), "the old claim to go")?;
     }
-    let Some(new) = new else { return perform([create_claim(&record.id, &moving.to, volume, volume.stamp.clone())?]) };
+    let Some(new) = new else {
+        return perform([create_claim(&record.id, &moving.to, volume, volume.metadata.clone())?]);
+    };
     bind(moving, seen)?;
     save(record, |record| {
         record.volume_moves.retain(|other| other != moving);
         if let Some(member) = moving.member().and_then(|ordinal| record.members.get_mut(&ordinal)) {
-            member.store = Some(new.uid().clone());
+            member.storage_uid = Some(new.uid().clone());
         }
     })
 }

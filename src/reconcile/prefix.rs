@@ -12,7 +12,7 @@ pub fn folder(prefix: &str) -> String {
 }
 
 #[derive(Debug, Default)]
-pub struct Tenants {
+pub struct PrefixUsers {
     /// By `folder`.
     pub marked: BTreeMap<String, PlaneId>,
     /// Whether there are keys in the folder that was asked about.
@@ -31,22 +31,22 @@ pub enum Expect {
     Own,
 }
 
-pub fn admit(id: &PlaneId, prefix: &str, tenants: &Tenants, expect: Expect) -> Result<(), Failure> {
-    let own: String = folder(prefix);
-    let is_marked = tenants.marked.get(&own) == Some(id);
-    if expect == Expect::Own && !(is_marked && tenants.holds_keys) {
+pub fn admit(id: &PlaneId, prefix: &str, prefix_users: &PrefixUsers, expect: Expect) -> Result<(), Failure> {
+    let own = folder(prefix);
+    let is_marked = prefix_users.marked.get(&own) == Some(id);
+    if expect == Expect::Own && !(is_marked && prefix_users.holds_keys) {
         let failure = Failure::refused(format!("the external etcd does not hold this plane's data under {own}"));
         return Err(failure.hint("name servers of the cluster that holds it, and the plane's own key prefix"));
     }
     if is_marked {
         return Ok(());
     }
-    let is_rival = |(other, _): &(&String, &PlaneId)| {
+    let conflicts = |(other, _): &(&String, &PlaneId)| {
         if **other == own { expect != Expect::Anything } else { other.starts_with(&own) || own.starts_with(*other) }
     };
-    let message: String = match tenants.marked.iter().find(is_rival) {
+    let message = match prefix_users.marked.iter().find(conflicts) {
         Some((other, plane)) => format!("the external etcd's key prefix {other} is used by plane {plane}"),
-        None if tenants.holds_keys && expect == Expect::Nothing => {
+        None if prefix_users.holds_keys && expect == Expect::Nothing => {
             format!("the external etcd already has keys under {own}, which another plane may be using")
         }
         None => return Ok(()),
@@ -62,8 +62,8 @@ mod tests {
     fn a_prefix_has_one_user() {
         let id = |name: &str| PlaneId(name.into());
         let admits = |plane, prefix, holds_keys, expect| {
-            let tenants = Tenants { marked: [("/a/b/".to_owned(), id("old"))].into(), holds_keys };
-            admit(&id(plane), prefix, &tenants, expect).is_ok()
+            let prefix_users = PrefixUsers { marked: [("/a/b/".to_owned(), id("old"))].into(), holds_keys };
+            admit(&id(plane), prefix, &prefix_users, expect).is_ok()
         };
         assert!(admits("old", "a/b", true, Nothing));
         assert!(admits("new", "/a/bc", false, Nothing));

@@ -17,10 +17,10 @@ use crate::{
 };
 
 /// A disk can take long to go, and `ctl` cannot hurry it. One that is still there is reported.
-const VOLUME_PATIENCE: Duration = Duration::from_secs(15);
+const VOLUME_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
-    let record = seen.record.as_ref().unwrap_or(&intent.opening);
+    let record = seen.record.as_ref().unwrap_or(&intent.initial_record);
     label(seen)?;
     stop::clients(seen)?;
     // No client is left, so this holds the last write.
@@ -28,13 +28,13 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
         let snapshot = backup::take(to, seen)?;
         save(record, |record| (record.task, record.history.final_backup) = (None, Some(snapshot.to_owned())))?;
     }
-    claims::stamp(record, seen)?;
+    claims::annotate(record, seen)?;
     if fate::may_cascade(record, seen) {
         stop::cascade_set(seen)?;
     }
     stop::etcd(record, seen)?;
     record.volume_moves.iter().try_for_each(|moving| moves::finish(record, moving, seen))?;
-    doomed_claims(record, seen)?;
+    delete_claims(record, seen)?;
     let rest =
         seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
     stop::delete_all(rest, "the plane's other objects to go")?;
@@ -55,7 +55,7 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
 fn label(seen: &Observed) -> Stage {
     let label = |object: &Object| {
         Action::Patch(
-            object.handle(),
+            object.object_ref(),
             Patch::Label { id: PlaneId::karmadactl(), component: object.component().to_owned() },
         )
     };
@@ -63,22 +63,22 @@ fn label(seen: &Observed) -> Stage {
 }
 
 pub fn prune(intent: &Intent, seen: &Observed) -> Stage {
-    doomed_claims(&intent.opening, seen)?;
-    volumes(seen, |volume| volume.claim.as_ref().is_some_and(|uid| intent.opening.doomed.contains_key(uid)))?;
-    seen.record.as_ref().map_or(Ok(()), |record| save(record, |record| record.doomed.clear()))
+    delete_claims(&intent.initial_record, seen)?;
+    volumes(seen, |volume| volume.claim.as_ref().is_some_and(|uid| intent.initial_record.to_delete.contains_key(uid)))?;
+    seen.record.as_ref().map_or(Ok(()), |record| save(record, |record| record.to_delete.clear()))
 }
 
 /// Deletes whatever the garbage collector has not: references can be missing on any host.
-pub fn doomed_claims(record: &Record, seen: &Observed) -> Stage {
+pub fn delete_claims(record: &Record, seen: &Observed) -> Stage {
     let going = seen
         .claims
         .iter()
-        .filter(|claim| record.dooms(claim) && fate::fate(claim, Retention::Delete, seen) == Fate::Delete);
+        .filter(|claim| record.is_to_delete(claim) && fate::fate(claim, Retention::Delete, seen) == Fate::Delete);
     stop::delete_all(going.filter_map(|claim| seen.find(Kind::Claim, claim.name())), "the claims to go")
 }
 
 fn no_claim_is_left(seen: &Observed) -> Stage {
-    let reasons: Vec<String> = seen
+    let reasons: Vec<_> = seen
         .claims
         .iter()
         .map(|claim| match fate::fate(claim, Retention::Delete, seen) {
@@ -89,7 +89,7 @@ fn no_claim_is_left(seen: &Observed) -> Stage {
     if reasons.is_empty() {
         return Ok(());
     }
-    let message: String = format!("{}; the keys and the record stay with the data", reasons.join("; "));
+    let message = format!("{}; the keys and the record stay with the data", reasons.join("; "));
     Err(Failure::stuck(message)
         .hint(format!("take any other owner off the claim, then run: {}", seen.scope.purge_command()))
         .into())
@@ -101,14 +101,14 @@ fn volumes(seen: &Observed, chosen: impl Fn(&Volume) -> bool) -> Stage {
         .iter()
         .flatten()
         .filter(|volume| chosen(volume) && volume.reclaim == Reclaim::Delete && volume.failure.is_none());
-    Wait::new("the volumes to go").on(going.map(|volume| volume.handle.clone())).for_at_most(VOLUME_PATIENCE, seen)
+    Wait::new("the volumes to go").on(going.map(|volume| volume.object_ref.clone())).for_at_most(VOLUME_TIMEOUT, seen)
 }
 
 pub fn namespace(seen: &Observed) -> Stage {
-    let namespace: Option<&Object> = seen.namespace.as_ref();
+    let namespace = seen.namespace.as_ref();
     perform(namespace.filter(|namespace| !namespace.is_terminating()).map(Action::delete))?;
     until_gone("the namespace to go", namespace).map_err(|step| match step {
-        super::Step::Wait(wait) => wait.because(namespace.into_iter().flat_map(Object::complaints)).into(),
+        super::Step::Wait(wait) => wait.because(namespace.into_iter().flat_map(Object::condition_messages)).into(),
         other => other,
     })
 }

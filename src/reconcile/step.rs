@@ -6,7 +6,7 @@ use super::Action;
 use crate::{
     failure::Failure,
     format::Record,
-    observed::{Deed, Handle, Kind, Object, Observed, Pod},
+    observed::{CompletedStep, Kind, Object, ObjectRef, Observed, Pod},
 };
 
 #[derive(Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub enum Step {
     Stuck(Failure),
 }
 
-/// `Ok` once this part of the work is behind us. Stages are chained with `?`, from the top on every look.
+/// `Ok` once this part of the work is behind us. Stages are chained with `?`, from the top on every observation.
 pub type Stage<T = ()> = Result<T, Step>;
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,11 +28,11 @@ pub struct Wait {
     /// What is known to be wrong.
     pub causes: Vec<String>,
     /// Objects whose events, logs or users may say more.
-    pub suspects: Vec<Handle>,
+    pub objects: Vec<ObjectRef>,
     /// Set if the outcome does not depend on it: the run goes on after this long.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// More waiting will not help.
-    pub hopeless: bool,
+    pub is_fatal: bool,
     /// It is for an API server or a controller, so asking etcd again would only add load.
     pub above_etcd: bool,
 }
@@ -49,9 +49,8 @@ impl Step {
 
     /// Whether etcd's answers from before this step are as good after it.
     pub fn leaves_etcd_alone(&self) -> bool {
-        let is_aside = |action: &Action| -> bool {
-            !action.needs_fresh_read() && action.touches().is_some_and(|kind| kind != Kind::Pod)
-        };
+        let is_aside =
+            |action: &Action| !action.needs_fresh_read() && action.touches().is_some_and(|kind| kind != Kind::Pod);
         match self {
             Self::Do(actions) => actions.iter().all(is_aside),
             Self::Wait(wait) => wait.above_etcd,
@@ -65,15 +64,15 @@ impl Wait {
         Self { what: what.into(), ..Self::default() }
     }
 
-    pub fn on(mut self, suspects: impl IntoIterator<Item = Handle>) -> Self {
-        self.suspects.extend(suspects);
+    pub fn on(mut self, objects: impl IntoIterator<Item = ObjectRef>) -> Self {
+        self.objects.extend(objects);
         self
     }
 
-    /// Waits while there are suspects, but goes on without them once the patience is spent.
-    pub fn for_at_most(self, patience: Duration, seen: &Observed) -> Stage {
-        let is_over: bool = self.suspects.is_empty() || seen.deeds.contains(&Deed::GaveUp(self.what.clone()));
-        until(is_over, || Self { patience: Some(patience), ..self })
+    /// Waits while there are objects to wait for, but goes on after the timeout.
+    pub fn for_at_most(self, timeout: Duration, seen: &Observed) -> Stage {
+        let is_over = self.objects.is_empty() || seen.completed.contains(&CompletedStep::TimedOut(self.what.clone()));
+        until(is_over, || Self { timeout: Some(timeout), ..self })
     }
 
     pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
@@ -82,7 +81,7 @@ impl Wait {
     }
 
     pub fn on_pods<'a>(self, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
-        pods.into_iter().fold(self, |wait, pod| wait.on([pod.handle.clone()]).because(pod.complaint()))
+        pods.into_iter().fold(self, |wait, pod| wait.on([pod.object_ref.clone()]).because(pod.message()))
     }
 }
 
@@ -106,12 +105,12 @@ impl From<anyhow::Error> for Step {
 
 /// A stage that is behind us once it has no action left.
 pub fn perform(actions: impl IntoIterator<Item = Action>) -> Stage {
-    let actions: Vec<Action> = actions.into_iter().collect();
+    let actions: Vec<_> = actions.into_iter().collect();
     if actions.is_empty() { Ok(()) } else { Err(Step::Do(actions)) }
 }
 
 pub fn save(record: &Record, change: impl FnOnce(&mut Record)) -> Stage {
-    let changed: Record = record.with(change);
+    let changed = record.with(change);
     perform((changed != *record).then(|| Action::SaveRecord(Box::new(changed))))
 }
 
@@ -121,13 +120,13 @@ pub fn until(holds: bool, wait: impl FnOnce() -> Wait) -> Stage {
 
 /// Waits until none of `objects` is left, naming the finalizers that are not Kubernetes' own.
 pub fn until_gone<'a>(what: &str, objects: impl IntoIterator<Item = &'a Object>) -> Stage {
-    let left: Vec<&Object> = objects.into_iter().collect();
+    let left: Vec<_> = objects.into_iter().collect();
     let held = left.iter().filter(|object| object.is_terminating()).flat_map(|object| {
         let foreign = object
             .finalizers()
             .iter()
             .filter(|name| !["kubernetes.io/pvc-protection", "orphan"].contains(&name.as_str()));
-        foreign.map(|finalizer| format!("{} is held by the finalizer {finalizer}", object.handle()))
+        foreign.map(|finalizer| format!("{} is held by the finalizer {finalizer}", object.object_ref()))
     });
-    until(left.is_empty(), || Wait::new(what).because(held).on(left.iter().map(|object| object.handle())))
+    until(left.is_empty(), || Wait::new(what).because(held).on(left.iter().map(|object| object.object_ref())))
 }

@@ -1,17 +1,17 @@
 //! Stopping a plane's pods, clients before servers, without harm to its claims.
 
 use super::{
-    Action, Manner, claims,
+    Action, DeleteMode, claims,
     step::{Stage, perform, until_gone},
 };
 use crate::{
     format::{Record, names},
-    observed::{Deed, Kind, Object, Observed},
+    observed::{CompletedStep, Kind, Object, Observed},
     render,
     spec::Tier,
 };
 
-pub const PROMPT_SECONDS: i64 = 1;
+pub const SHORT_GRACE_SECONDS: i64 = 1;
 
 /// A helper that a killed run left would block its claim's deletion.
 pub fn helpers(seen: &Observed) -> Stage {
@@ -39,12 +39,12 @@ pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) 
     // Owners go first, or they would replace what is deleted. They leave the pods to `ctl`, because a
     // grace period that the garbage collector has begun cannot be cut short.
     for kind in [Kind::Deployment, Kind::ReplicaSet] {
-        let owners: Vec<&Object> = seen.of(kind).filter(|object| chosen(object)).collect();
+        let owners: Vec<_> = seen.of(kind).filter(|object| chosen(object)).collect();
         perform(
             owners
                 .iter()
                 .filter(|owner| !owner.is_terminating())
-                .map(|owner| Action::Delete(owner.handle(), Manner::Orphan)),
+                .map(|owner| Action::Delete(owner.object_ref(), DeleteMode::Orphan)),
         )?;
         until_gone(what, owners)?;
     }
@@ -53,7 +53,9 @@ pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) 
 
 /// Deletes the StatefulSet and leaves its pods running. No claim that is to stay is then tied to anything.
 pub fn release_set(record: &Record, seen: &Observed) -> Stage {
-    perform(seen.set().filter(|set| !set.is_terminating()).map(|set| Action::Delete(set.handle(), Manner::Orphan)))?;
+    perform(
+        seen.set().filter(|set| !set.is_terminating()).map(|set| Action::Delete(set.object_ref(), DeleteMode::Orphan)),
+    )?;
     until_gone("the StatefulSet to let go of its pods and claims", seen.set())?;
     claims::release(record, seen)
 }
@@ -61,21 +63,21 @@ pub fn release_set(record: &Record, seen: &Observed) -> Stage {
 /// Has the garbage collector take the claims. The pods are told first, so that their grace is short.
 pub fn cascade_set(seen: &Observed) -> Stage {
     let Some(set) = seen.set() else { return Ok(()) };
-    hurry(&seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Store).collect::<Vec<&Object>>())?;
+    shorten_grace(&seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Etcd).collect::<Vec<&Object>>())?;
     delete_all([set].into_iter(), "the StatefulSet to go")
 }
 
 /// Never by scaling to zero, which destroys the data under `whenScaled: Delete`.
 pub fn etcd(record: &Record, seen: &Observed) -> Stage {
     release_set(record, seen)?;
-    pods(seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Store), "etcd to stop")?;
+    pods(seen.of(Kind::Pod).filter(|pod| Tier::of(pod.component()) == Tier::Etcd), "etcd to stop")?;
     revisions(record, seen)
 }
 
 /// A namespace's admin may not delete these, but may have the garbage collector do it.
 fn revisions(record: &Record, seen: &Observed) -> Stage {
     const WHAT: &str = "etcd's revisions to go";
-    if !seen.deeds.contains(&Deed::DeniedRevisions) {
+    if !seen.completed.contains(&CompletedStep::DeniedRevisions) {
         return delete_all(seen.of(Kind::ControllerRevision), WHAT);
     }
     if seen.of(Kind::ControllerRevision).any(|revision| revision.owners().is_empty())
@@ -87,20 +89,21 @@ fn revisions(record: &Record, seen: &Observed) -> Stage {
 }
 
 pub fn delete_all<'a>(objects: impl Iterator<Item = &'a Object>, what: &str) -> Stage {
-    let objects: Vec<&Object> = objects.collect();
+    let objects: Vec<_> = objects.collect();
     perform(objects.iter().filter(|object| !object.is_terminating()).map(|object| Action::delete(object)))?;
     until_gone(what, objects)
 }
 
 /// With all of a kind going, waiting for a hand-over or for a Service to drain would help nobody.
 fn pods<'a>(pods: impl Iterator<Item = &'a Object>, what: &str) -> Stage {
-    let pods: Vec<&Object> = pods.collect();
-    hurry(&pods)?;
+    let pods: Vec<_> = pods.collect();
+    shorten_grace(&pods)?;
     until_gone(what, pods)
 }
 
-fn hurry(pods: &[&Object]) -> Stage {
-    let unhurried =
-        pods.iter().filter(|pod| pod.meta.deletion_grace_period_seconds.is_none_or(|grace| grace > PROMPT_SECONDS));
-    perform(unhurried.map(|pod| Action::Delete(pod.handle(), Manner::Promptly)))
+fn shorten_grace(pods: &[&Object]) -> Stage {
+    let slow = pods
+        .iter()
+        .filter(|pod| pod.meta.deletion_grace_period_seconds.is_none_or(|grace| grace > SHORT_GRACE_SECONDS));
+    perform(slow.map(|pod| Action::Delete(pod.object_ref(), DeleteMode::ShortGrace)))
 }

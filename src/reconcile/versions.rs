@@ -4,9 +4,9 @@
 //! image's tag counts only where it says more, as after `kubectl set image`.
 
 use crate::{
-    format::{Maker, MemberState, Ordinal, Phase, Record, names},
+    format::{Installer, MemberState, Ordinal, Phase, Record, names},
     observed::{Kind, Object, Observed, Pod},
-    spec::{Component, ETCD, Release, Version, skew::Ran},
+    spec::{Component, ETCD, Release, Version, skew::LastRunVersions},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,24 +18,24 @@ enum Evidence {
 }
 
 /// The versions that have had the data by now.
-pub fn ran(record: &Record, seen: &Observed) -> Ran {
+pub fn last_run(record: &Record, seen: &Observed) -> LastRunVersions {
     find(record, seen, Evidence::Started)
 }
 
 /// Also those that a run which was cut off has applied, and that nothing keeps from starting.
-pub fn may_have_run(record: &Record, seen: &Observed) -> Ran {
+pub fn may_have_run(record: &Record, seen: &Observed) -> LastRunVersions {
     find(record, seen, if record.has_served() { Evidence::Applied } else { Evidence::Started })
 }
 
-fn find(record: &Record, seen: &Observed, evidence: Evidence) -> Ran {
-    let Some(spec) = record.spec().filter(|_| !record.needs_restart) else { return record.ran };
+fn find(record: &Record, seen: &Observed, evidence: Evidence) -> LastRunVersions {
+    let Some(spec) = record.spec().filter(|_| !record.needs_restart) else { return record.last_run };
     let before = recorded(record);
     let of = |component: &Component| of_deployment(component, record, seen, evidence);
     let karmada = spec.profile.components().filter(|component| component.release == Release::Karmada);
     let karmada = karmada.filter(|component| record.replicas(spec, component) > 0).map(of);
     let members = record.in_state(MemberState::Voting).map(|ordinal| of_member(ordinal, seen, evidence));
     // `None` is the least, so one that is not known leaves the recorded version.
-    Ran {
+    LastRunVersions {
         etcd: never_back(before.etcd, members.min().flatten()),
         kubernetes: never_back(before.kubernetes, of(spec.profile.api_server())),
         karmada: never_back(before.karmada, karmada.min().flatten()),
@@ -47,14 +47,18 @@ fn never_back(recorded: Option<Version>, seen: Option<Version>) -> Option<Versio
 }
 
 /// The first release noted the setting, whatever image ran, and nothing where the host rewrote the image's name.
-fn recorded(record: &Record) -> Ran {
-    let served = record.applied.as_ref().filter(|_| record.target.is_none() && record.maker == Maker::Ctl);
-    let Some(served) = served else { return record.ran };
-    let correct = |release: Release| match record.ran.of(release) {
-        Some(ran) if ran != served.version(release) && ran.line >= served.running_version(release).line => Some(ran),
+fn recorded(record: &Record) -> LastRunVersions {
+    let served = record.applied.as_ref().filter(|_| record.target.is_none() && record.installer == Installer::Ctl);
+    let Some(served) = served else { return record.last_run };
+    let correct = |release: Release| match record.last_run.of(release) {
+        Some(last_run)
+            if last_run != served.version(release) && last_run.line >= served.running_version(release).line =>
+        {
+            Some(last_run)
+        }
         _ => served.profile.runs(release).then(|| served.running_version(release)),
     };
-    Ran { kubernetes: correct(Release::Kubernetes), karmada: correct(Release::Karmada), ..record.ran }
+    LastRunVersions { kubernetes: correct(Release::Kubernetes), karmada: correct(Release::Karmada), ..record.last_run }
 }
 
 fn of_workload(workload: &Object) -> Option<Version> {
@@ -74,7 +78,7 @@ fn of_pod(pod: &Pod, workload: Option<&Object>) -> Option<Version> {
 }
 
 fn is_kept_from_starting(pod: &Pod) -> bool {
-    !pod.has_started() && pod.trouble.is_some()
+    !pod.has_started() && pod.error.is_some()
 }
 
 fn of_deployment(component: &Component, record: &Record, seen: &Observed, evidence: Evidence) -> Option<Version> {

@@ -24,7 +24,7 @@ pub struct Crds {
 impl Crds {
     pub fn unpack(archive: &[u8]) -> Result<Self> {
         ensure!(archive.len() as u64 <= LARGEST, "it is larger than {} KiB", LARGEST >> 10);
-        let mut crds: Self = Self { bases: Vec::new(), patches: Vec::new() };
+        let mut crds = Self { bases: Vec::new(), patches: Vec::new() };
         let mut tar = tar::Archive::new(GzDecoder::new(archive).take(2 * LARGEST_UNPACKED));
         let mut unpacked: u64 = 0;
         for entry in tar.entries()? {
@@ -44,16 +44,16 @@ impl Crds {
             ensure!(kind.is_file() || kind.is_dir(), "{} is a link or a device, and not a file", path.display());
             unpacked = unpacked.saturating_add(entry.size()).saturating_add(512);
             ensure!(unpacked <= LARGEST_UNPACKED, "it unpacks to more than {} MiB", LARGEST_UNPACKED >> 20);
-            let is_manifest: bool = path.extension().is_some_and(|end| end == "yaml")
+            let is_manifest = path.extension().is_some_and(|end| end == "yaml")
                 && path.file_name().is_some_and(|name| !name.to_string_lossy().starts_with('.'));
-            let shelf: &mut Vec<(PathBuf, String)> = match is_manifest {
+            let texts = match is_manifest {
                 true if path.starts_with("crds/bases") => &mut crds.bases,
                 true if path.starts_with("crds/patches") => &mut crds.patches,
                 _ => continue,
             };
-            let mut text: String = String::new();
+            let mut text = String::new();
             entry.read_to_string(&mut text).with_context(|| format!("{} cannot be read", path.display()))?;
-            shelf.push((path, text));
+            texts.push((path, text));
         }
         ensure!(!crds.bases.is_empty(), "it has no CRDs under crds/bases/");
         Ok(crds)
@@ -61,7 +61,7 @@ impl Crds {
 
     /// Refuses an archive that could not be installed. `source` names it.
     pub fn check(archive: &[u8], source: &str) -> Result<(), Failure> {
-        let checked: Result<()> = Self::unpack(archive)
+        let checked = Self::unpack(archive)
             .and_then(|crds| crds.objects("namespace", "bundle")?.try_for_each(|object| object.map(drop)));
         checked.map_err(|error| {
             Failure::invalid(format!("{source} cannot be used for Karmada's CRDs: {error:#}"))
@@ -79,8 +79,8 @@ impl Crds {
         let patches: Vec<Value> =
             self.patches.iter().map(|(path, text)| parse(path, &fill(text))).collect::<Result<_>>()?;
         Ok(self.bases.iter().map(move |(path, text)| {
-            let mut crd: Value = parse(path, text)?;
-            let name: Value = crd["metadata"]["name"].clone();
+            let mut crd = parse(path, text)?;
+            let name = crd["metadata"]["name"].clone();
             patches
                 .iter()
                 .filter(|patch| patch["metadata"]["name"] == name)
@@ -94,7 +94,7 @@ impl Crds {
 fn parse(path: &std::path::Path, text: &str) -> Result<Value> {
     file::check_depth(text, file::DEEPEST_READABLE).map_err(|problem| anyhow!("{}: {problem}", path.display()))?;
     let object: Value = serde_yaml::from_str(text).with_context(|| format!("{} is not YAML", path.display()))?;
-    let is_name = |name: &str| -> bool { name.split('.').all(crate::spec::validate::is_dns_label) };
+    let is_name = |name: &str| name.split('.').all(crate::spec::validate::is_dns_label);
     if object["apiVersion"] != "apiextensions.k8s.io/v1"
         || object["kind"] != "CustomResourceDefinition"
         || !object["metadata"]["name"].as_str().is_some_and(is_name)

@@ -18,10 +18,8 @@ fn sources() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 static ENGINE: LazyLock<TeraResult<Tera>> = LazyLock::new(|| {
-    let mut tera: Tera = Tera::new();
-    tera.register_filter("json", |value: &tera::Value, _: Kwargs, _: &State| -> String {
-        quote(&serde_json::json!(value))
-    });
+    let mut tera = Tera::new();
+    tera.register_filter("json", |value: &tera::Value, _: Kwargs, _: &State| quote(&serde_json::json!(value)));
     tera.register_filter("flag", |value: &tera::Value, arguments: Kwargs, _: &State| -> TeraResult<String> {
         Ok(quote(&Value::from(format!("--{}={value}", arguments.must_get::<&str>("name")?))))
     });
@@ -42,8 +40,8 @@ pub fn quote(value: &Value) -> String {
 }
 
 pub fn documents(template: &str, values: &Value) -> Result<Vec<Value>> {
-    let tera: &Tera = ENGINE.as_ref().map_err(|error| anyhow!("a built-in template is broken: {error}"))?;
-    let text: String = tera.render(template, &Context::from_serialize(values)?)?;
+    let tera = ENGINE.as_ref().map_err(|error| anyhow!("a built-in template is broken: {error}"))?;
+    let text = tera.render(template, &Context::from_serialize(values)?)?;
     let documents = serde_yaml::Deserializer::from_str(&text).map(Value::deserialize);
     documents.collect::<Result<_, _>>().with_context(|| format!("the template {template} did not give valid YAML"))
 }

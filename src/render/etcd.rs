@@ -7,20 +7,20 @@ use serde_json::{Value, json};
 
 use super::{Renderer, engine};
 use crate::{
-    format::{Life, Member, MemberState, Ordinal, PlaneId, names},
+    format::{DataGeneration, Member, MemberState, Ordinal, PlaneId, names},
     observed::Manifest,
     spec::{ETCD, Minor, Policy, Size, Storage, etcd_args},
 };
 
 pub const MOUNT: &str = "/var/lib/etcd";
 
-pub fn data_folder(id: &PlaneId, life: Life) -> String {
-    format!("{MOUNT}/{id}/{}", life.0)
+pub fn data_folder(id: &PlaneId, generation: DataGeneration) -> String {
+    format!("{MOUNT}/{id}/{}", generation.0)
 }
 
 impl Renderer<'_> {
     pub fn etcd_services(&self) -> Result<Vec<Manifest>> {
-        let members: Vec<String> =
+        let members: Vec<_> =
             Ordinal::first(self.record.set_size().max(self.spec.members())).map(Ordinal::name).collect();
         self.manifests("etcd/services.yaml", &ETCD, json!({"members": members}))
     }
@@ -35,50 +35,48 @@ impl Renderer<'_> {
     }
 
     pub fn etcd_set(&self, replicas: u32, policy: Option<Policy>) -> Result<Manifest> {
-        let fields = |policy: Policy| -> Value {
-            json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled})
-        };
-        let values: Value = json!({"replicas": replicas, "policy": policy.map(fields)});
-        let mut set: Value = self.workload(&ETCD, values)?;
+        let fields = |policy: Policy| json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled});
+        let values = json!({"replicas": replicas, "policy": policy.map(fields)});
+        let mut set = self.workload(&ETCD, values)?;
         // Certificates are not part of this: etcd reads them at every handshake, and needs no restart.
         Self::mark_pods(
             &mut set,
-            json!([self.record.founded, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]),
+            json!([self.record.bootstrap_generation, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]),
         );
         Ok(Manifest::new(set)?)
     }
 
     /// The policy that the StatefulSet carries. On 1.21, applying the field at all would fail.
     pub fn set_policy(&self) -> Option<Policy> {
-        (self.site.native_retention && self.spec.storage() == Storage::Claims).then(|| self.spec.enforced_policy())
+        (self.context.native_retention && self.spec.storage() == Storage::Claims).then(|| self.spec.enforced_policy())
     }
 
     fn member_file(&self, ordinal: Ordinal, member: &Member) -> Result<String> {
-        let namespace: &str = &self.site.namespace;
+        let namespace: &str = &self.context.namespace;
         let in_etcd =
             self.record.members.iter().filter(|(_, other)| other.state != MemberState::Vacant).map(|(other, _)| *other);
-        let lone_and_fleeting: bool = self.spec.storage() == Storage::EmptyDir && self.record.members.len() == 1;
+        let is_lone_on_empty_dir = self.spec.storage() == Storage::EmptyDir && self.record.members.len() == 1;
         let (state, peers): (&str, Vec<Ordinal>) = match member.state {
-            MemberState::Founding => ("new", in_etcd.collect()),
+            MemberState::Bootstrapping => ("new", in_etcd.collect()),
             MemberState::Joining => ("existing", in_etcd.collect()),
-            _ if lone_and_fleeting => ("new", vec![ordinal]),
+            _ if is_lone_on_empty_dir => ("new", vec![ordinal]),
             // With data, etcd ignores both. Without, it finds nobody to join and exits: a lost volume
             // comes back neither as an empty plane nor as a voter that has forgotten its votes.
             _ => ("existing", vec![ordinal]),
         };
-        let peers: Vec<String> = peers.into_iter().map(|peer| format!("{peer}={}", peer.peer_url(namespace))).collect();
-        let values: Value = json!({
+        let peers: Vec<_> = peers.into_iter().map(|peer| format!("{peer}={}", peer.peer_url(namespace))).collect();
+        let values = json!({
             "member": ordinal.name(),
-            "folder": data_folder(&self.record.id, member.life),
+            "folder": data_folder(&self.record.id, member.generation),
             "initial_cluster": peers.join(","),
             "initial_state": state,
-            "token": format!("{}-{}", self.record.id, member.life.0),
+            "token": format!("{}-{}", self.record.id, member.generation.0),
             "peer_url": ordinal.peer_url(namespace),
             "client_url": ordinal.client_url(namespace),
             "quota": self.spec.etcd.quota.0,
             "feature_gates": self.spec.etcd.version.line >= Minor(3, 6),
         });
-        let mut file: Value = engine::document("etcd/member.yaml", &values)?;
+        let mut file = engine::document("etcd/member.yaml", &values)?;
         for (key, value) in &self.spec.components.of(&ETCD).extra_args {
             file[key] = etcd_args::to_config(key, value).map_err(|problem| anyhow!(problem))?;
         }
@@ -96,8 +94,8 @@ pub fn claim(
     annotations: Value,
 ) -> Result<Manifest> {
     // Without a class, a claim for a classless volume would be given the host's default one.
-    let class: Option<&str> = class.or(volume.map(|_| ""));
-    let values: Value = json!({"name": name, "labels": id.labels(ETCD.name), "annotations": annotations, "size": size, "class": class, "volume": volume});
+    let class = class.or(volume.map(|_| ""));
+    let values = json!({"name": name, "labels": id.labels(ETCD.name), "annotations": annotations, "size": size, "class": class, "volume": volume});
     Ok(Manifest::new(engine::document("etcd/claim.yaml", &values)?)?)
 }
 

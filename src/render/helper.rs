@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Renderer, engine,
@@ -11,9 +11,9 @@ use super::{
     images,
 };
 use crate::{
-    format::{Life, Ordinal, PlaneId, Seed, Source, names},
+    format::{DataGeneration, Ordinal, PlaneId, RestoreTask, Source, names},
     observed::Manifest,
-    spec::{ETCD, Settings},
+    spec::ETCD,
 };
 
 #[derive(Serialize)]
@@ -23,7 +23,7 @@ struct Step {
     command: Vec<String>,
 }
 
-/// How a snapshot gets into the pod that plants it.
+/// How a snapshot gets into the pod that loads it.
 pub struct Upload;
 
 impl Upload {
@@ -31,7 +31,7 @@ impl Upload {
 
     /// Reads a known length, because hosts before 1.30 cannot close a command's input.
     pub fn command(id: &PlaneId, size: u64) -> Vec<String> {
-        let script: &str = r#"until [ -e "$1/open" ]; do sleep 0.1; done
+        let script = r#"until [ -e "$1/open" ]; do sleep 0.1; done
             dd of="$1/snapshot.db" bs=1048576 count="$2" iflag=count_bytes,fullblock conv=fsync 2>/dev/null
             [ "$(stat -c %s "$1/snapshot.db")" = "$2" ]; echo received; touch "$1/received""#;
         shell(script, [workspace(id), size.to_string()])
@@ -53,10 +53,10 @@ fn shell(script: &str, arguments: impl IntoIterator<Item = String>) -> Vec<Strin
 
 impl Renderer<'_> {
     /// The folder gets its name last, so a cut-off attempt leaves nothing that etcd would start from.
-    pub fn planter(&self, seed: &Seed) -> Result<Manifest> {
-        let (id, member): (&PlaneId, String) = (&self.record.id, seed.ordinal.name());
-        let (work, peer): (String, String) = (workspace(id), seed.ordinal.peer_url(&self.site.namespace));
-        let mut restore: Vec<String> = vec![
+    pub fn data_loader(&self, restore: &RestoreTask) -> Result<Manifest> {
+        let (id, member) = (&self.record.id, restore.ordinal.name());
+        let (work, peer) = (workspace(id), restore.ordinal.peer_url(&self.context.namespace));
+        let mut tool = vec![
             images::restore_tool(self.spec).to_owned(),
             "snapshot".into(),
             "restore".into(),
@@ -65,60 +65,69 @@ impl Renderer<'_> {
             format!("--name={member}"),
             format!("--initial-cluster={member}={peer}"),
             format!("--initial-advertise-peer-urls={peer}"),
-            format!("--initial-cluster-token={id}-{}", seed.life.0),
-            format!("--bump-revision={}", seed.bump),
+            format!("--initial-cluster-token={id}-{}", restore.generation.0),
+            format!("--bump-revision={}", restore.bump),
             "--mark-compacted".into(),
         ];
-        let receive: Vec<String> = match seed.source {
+        let receive = match restore.source {
             Source::Snapshot(_) => shell(
                 r#"rm -rf "$1"; mkdir -p "$1"; touch "$1/open"; until [ -e "$1/received" ]; do sleep 0.1; done"#,
                 [work.clone()],
             ),
-            Source::Folder(life) => {
-                restore.push("--skip-hash-check".into());
+            Source::Folder(generation) => {
+                tool.push("--skip-hash-check".into());
                 shell(
                     r#"rm -rf "$1"; mkdir -p "$1"; cp "$2/member/snap/db" "$1/snapshot.db""#,
-                    [work.clone(), data_folder(id, life)],
+                    [work.clone(), data_folder(id, generation)],
                 )
             }
         };
-        let finish: Vec<String> =
-            shell(r#"rm -rf "$2"; mv "$1/data" "$2"; rm -rf "$1"; sync "$2/..""#, [work, data_folder(id, seed.life)]);
-        let steps: [Step; 3] = [
+        let finish = shell(
+            r#"rm -rf "$2"; mv "$1/data" "$2"; rm -rf "$1"; sync "$2/..""#,
+            [work, data_folder(id, restore.generation)],
+        );
+        let steps = [
             self.in_helper(Upload::CONTAINER, receive),
-            self.in_etcd("restore", restore),
+            self.in_etcd("restore", tool),
             self.in_helper("finish", finish),
         ];
-        self.helper(&steps, Some(&seed.ordinal.claim()), None)
+        self.helper(&steps, Some(&restore.ordinal.claim()), None)
     }
 
     /// A volume that is in use can be mounted again only on the same `node`.
-    pub fn tidier(&self, claim: &str, node: &str, keep: &[Life]) -> Result<Manifest> {
-        let script: &str = r#"cd "$1"; shift; for kept; do [ -d "$kept" ] && found=1; done; [ "$found" ]
+    pub fn data_dir_pruner(&self, claim: &str, node: &str, keep: &[DataGeneration]) -> Result<Manifest> {
+        let script = r#"cd "$1"; shift; for kept; do [ -d "$kept" ] && found=1; done; [ "$found" ]
             for folder in *; do case " $* " in *" $folder "*) ;; *) rm -rf "./$folder" ;; esac; done"#;
-        let arguments =
-            [format!("{MOUNT}/{}", self.record.id)].into_iter().chain(keep.iter().map(|life| life.0.to_string()));
-        self.helper(&[self.in_helper("tidy", shell(script, arguments))], Some(claim), Some(node))
+        let arguments = [format!("{MOUNT}/{}", self.record.id)]
+            .into_iter()
+            .chain(keep.iter().map(|generation| generation.0.to_string()));
+        self.helper(&[self.in_helper("prune", shell(script, arguments))], Some(claim), Some(node))
     }
 
-    /// Ends well only if the host can run both images that `planter` needs.
-    pub fn rehearsal(&self) -> Result<Manifest> {
-        let version: Vec<String> = vec![images::restore_tool(self.spec).to_owned(), "version".into()];
+    /// Ends well only if the host can run both images that `data_loader` needs.
+    pub fn image_check_pod(&self) -> Result<Manifest> {
+        let version = vec![images::restore_tool(self.spec).to_owned(), "version".into()];
         self.helper(&[self.in_helper("shell", shell("true", [])), self.in_etcd("tool", version)], None, None)
     }
 
-    /// Ends well only if the volume has room for the database that `seed` starts from: the volume that it
+    /// Ends well only if the volume has room for the database that `restore` starts from: the volume that it
     /// is loaded on for two copies, and any other for one. `size` is that of a backup's snapshot.
-    pub fn space_check(&self, seed: &Seed, size: u64, ordinal: Ordinal, node: Option<&str>) -> Result<Manifest> {
+    pub fn space_check(
+        &self,
+        restore: &RestoreTask,
+        size: u64,
+        ordinal: Ordinal,
+        node: Option<&str>,
+    ) -> Result<Manifest> {
         let script = r#"size=$3; [ ! -e "$2" ] || size=$(stat -c %s "$2")
             left=0; [ ! -d "$1" ] || left=$(du -sk "$1" | cut -f1)
             free=$(($(stat -fc '%a * %S' "$7") / 1024 + left)); need=$((size * $4 / 1024 + $5))
             [ "$free" -ge "$need" ] || { echo "$((free / 1024)) MiB are free, and $((need / 1024)) MiB are needed"; exit "$6"; }"#;
-        let database = match seed.source {
-            Source::Folder(life) => format!("{}/member/snap/db", data_folder(&self.record.id, life)),
+        let database = match restore.source {
+            Source::Folder(generation) => format!("{}/member/snap/db", data_folder(&self.record.id, generation)),
             Source::Snapshot(_) => String::new(),
         };
-        let copies = if ordinal == seed.ordinal { 2 } else { 1 };
+        let copies = if ordinal == restore.ordinal { 2 } else { 1 };
         let numbers = [size, copies, WAL_KIBIBYTES, NO_SPACE as u64].map(|number| number.to_string());
         let arguments = [workspace(&self.record.id), database].into_iter().chain(numbers).chain([MOUNT.to_owned()]);
         self.helper(&[self.in_helper("space", shell(script, arguments))], Some(&ordinal.claim()), node)
@@ -139,9 +148,9 @@ impl Renderer<'_> {
 
     /// It is placed and sized like etcd, so it runs wherever a member may, and a new volume is made there.
     fn helper(&self, steps: &[Step], claim: Option<&str>, node: Option<&str>) -> Result<Manifest> {
-        let etcd: &Settings = self.spec.components.of(&ETCD);
-        let limits: Value = json!(etcd.resources.as_ref().and_then(|resources| resources.limits.as_ref()));
-        let values: Value = json!({
+        let etcd = self.spec.components.of(&ETCD);
+        let limits = json!(etcd.resources.as_ref().and_then(|resources| resources.limits.as_ref()));
+        let values = json!({
             "labels": self.record.id.labels(names::HELPER),
             "steps": steps,
             "claim": claim,

@@ -7,11 +7,11 @@ const HELPER: &str = "busybox:1.35.0";
 const FIRST_OWN_ETCD_IMAGE: Version = Version::new(3, 5, 23);
 
 pub fn of(component: &Component, spec: &Spec) -> String {
-    let tag: String = match component.release {
+    let tag = match component.release {
         Release::Etcd if spec.etcd.version < FIRST_OWN_ETCD_IMAGE => format!("{}-0", spec.etcd.version),
         release => format!("v{}", spec.version(release)),
     };
-    let kube: Option<&String> = spec.images.kube_registry.as_ref().filter(|_| component.release != Release::Karmada);
+    let kube = spec.images.kube_registry.as_ref().filter(|_| component.release != Release::Karmada);
     spec.components
         .of(component)
         .image
@@ -25,13 +25,13 @@ pub fn helper(spec: &Spec) -> String {
 
 /// Not every 3.5 image has `etcdutl`, but its `etcdctl` can restore too.
 pub fn restore_tool(spec: &Spec) -> &'static str {
-    let upstream: bool = spec.components.of(&ETCD).image.is_none() && spec.etcd.version >= FIRST_OWN_ETCD_IMAGE;
+    let upstream = spec.components.of(&ETCD).image.is_none() && spec.etcd.version >= FIRST_OWN_ETCD_IMAGE;
     if upstream || spec.etcd.version.line >= Minor(3, 6) { "etcdutl" } else { "etcdctl" }
 }
 
 /// Every image that the plane may need.
 pub fn all(spec: &Spec) -> Vec<String> {
-    let running = spec.profile.components().filter(|component| component.tier != Tier::Store || spec.members() > 0);
+    let running = spec.profile.components().filter(|component| component.tier != Tier::Etcd || spec.members() > 0);
     running.map(|component| of(component, spec)).chain([helper(spec)]).collect()
 }
 

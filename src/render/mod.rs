@@ -28,7 +28,7 @@ use crate::{
 
 /// What the manifests depend on besides the spec.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Site {
+pub struct RenderContext {
     pub namespace: String,
     /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.
     pub native_retention: bool,
@@ -38,7 +38,7 @@ pub struct Site {
     pub node_address: Option<String>,
 }
 
-impl Site {
+impl RenderContext {
     /// The `nonroot` user of distroless images.
     pub const DEFAULT_IDS: (u32, u32) = (65532, 65532);
 }
@@ -47,15 +47,14 @@ impl Site {
 pub struct Renderer<'a> {
     pub spec: &'a Spec,
     pub record: &'a Record,
-    pub site: &'a Site,
+    pub context: &'a RenderContext,
 }
 
 impl Renderer<'_> {
     /// Services, and disruption budgets for what is replicated: everything that no pod has to wait for.
-    pub fn surroundings(&self) -> Result<Vec<Manifest>> {
-        let values: Value = json!({"service_port": self.spec.service_port(), "node_port": self.record.node_port()});
-        let mut all: Vec<Manifest> =
-            self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
+    pub fn services_and_budgets(&self) -> Result<Vec<Manifest>> {
+        let values = json!({"service_port": self.spec.service_port(), "node_port": self.record.node_port()});
+        let mut all = self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
         if self.runs_etcd() {
             all.extend(self.etcd_services()?);
         }
@@ -73,10 +72,10 @@ impl Renderer<'_> {
         let servers: Vec<String> = match &self.spec.etcd.external {
             Some(external) => external.servers.clone(),
             None => {
-                Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.site.namespace)).collect()
+                Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.context.namespace)).collect()
             }
         };
-        let mut deployment: Value = self.workload(component, json!({"etcd_servers": servers.join(",")}))?;
+        let mut deployment = self.workload(component, json!({"etcd_servers": servers.join(",")}))?;
         overlay::arguments(&mut deployment, &self.spec.components.of(component).extra_args);
         Self::mark_pods(&mut deployment, json!(credentials));
         Ok(Manifest::new(deployment)?)
@@ -84,18 +83,18 @@ impl Renderer<'_> {
 
     /// The objects to make inside the plane.
     pub fn setup(&self, trust: &str) -> Result<Vec<Value>> {
-        let bundle: String = BASE64_STANDARD.encode(trust);
-        let server: String = self.record.outside_url().unwrap_or_else(|| self.spec.inside_url(&self.site.namespace));
-        let cluster: Value = json!({"name": "", "cluster": {"server": server, "certificate-authority-data": bundle}});
-        let cluster_info: String = yaml(&json!({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]}));
-        let values: Value = json!({"admins": names::ADMINS, "admin": names::ADMIN, "namespace": self.site.namespace, "bundle": bundle, "cluster_info": cluster_info});
+        let bundle = BASE64_STANDARD.encode(trust);
+        let server = self.record.outside_url().unwrap_or_else(|| self.spec.inside_url(&self.context.namespace));
+        let cluster = json!({"name": "", "cluster": {"server": server, "certificate-authority-data": bundle}});
+        let cluster_info = yaml(&json!({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]}));
+        let values = json!({"admins": names::ADMINS, "admin": names::ADMIN, "namespace": self.context.namespace, "bundle": bundle, "cluster_info": cluster_info});
         let templates = self.spec.profile.setup().iter().map(|template| engine::documents(template, &values));
         Ok(templates.collect::<Result<Vec<Vec<Value>>>>()?.concat())
     }
 
     /// Every object on the host but the keys and the record.
     pub fn everything(&self, credentials: impl Fn(&'static Component) -> String) -> Result<Vec<Manifest>> {
-        let mut all: Vec<Manifest> = self.surroundings()?;
+        let mut all = self.services_and_budgets()?;
         if self.runs_etcd() {
             all.extend([self.etcd_config()?, self.etcd_set(self.record.set_size(), self.set_policy())?]);
         }
@@ -114,18 +113,18 @@ impl Renderer<'_> {
     }
 
     fn values(&self, component: &Component, extra: Value) -> Value {
-        let mut values: Value = json!({
+        let mut values = json!({
             "spec": self.spec,
             "id": self.record.id,
-            "namespace": self.site.namespace,
+            "namespace": self.context.namespace,
             "name": component.name,
             "port": component.port,
             "labels": self.record.id.labels(component.name),
             "image": images::of(component, self.spec),
             "replicas": self.record.replicas(self.spec, component),
             "certificates": names::certificates_secret(component.name),
-            "user": self.spec.security.run_as_user.or(self.site.ids.map(|ids| ids.0)),
-            "group": self.spec.security.fs_group.or(self.site.ids.map(|ids| ids.1)),
+            "user": self.spec.security.run_as_user.or(self.context.ids.map(|ids| ids.0)),
+            "group": self.spec.security.fs_group.or(self.context.ids.map(|ids| ids.1)),
         });
         for (key, value) in extra.as_object().into_iter().flatten() {
             values[key] = value.clone();
@@ -134,7 +133,7 @@ impl Renderer<'_> {
     }
 
     fn manifests(&self, template: &str, component: &Component, extra: Value) -> Result<Vec<Manifest>> {
-        let documents: Vec<Value> = engine::documents(template, &self.values(component, extra))?;
+        let documents = engine::documents(template, &self.values(component, extra))?;
         documents
             .into_iter()
             .map(|document| Manifest::new(document).with_context(|| format!("reading {template}")))
@@ -142,14 +141,14 @@ impl Renderer<'_> {
     }
 
     fn workload(&self, component: &Component, extra: Value) -> Result<Value> {
-        let mut workload: Value = engine::document(component.template, &self.values(component, extra))?;
+        let mut workload = engine::document(component.template, &self.values(component, extra))?;
         overlay::apply(&mut workload, self.spec.components.of(component));
         Ok(workload)
     }
 
     /// Marks the pod template with a digest of itself and of whatever else the pods read at start.
     fn mark_pods(workload: &mut Value, also: Value) {
-        let template: &mut Value = &mut workload["spec"]["template"];
+        let template = &mut workload["spec"]["template"];
         template["metadata"]["annotations"][names::REVISION] = json!(digest(&json!([template, also])));
     }
 }

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use crate::spec::Settings;
 
 pub fn apply(workload: &mut Value, settings: &Settings) {
-    let metadata: Value = json!({"labels": settings.labels, "annotations": settings.annotations});
+    let metadata = json!({"labels": settings.labels, "annotations": settings.annotations});
     json_patch::merge(&mut workload["metadata"], &metadata);
     json_patch::merge(&mut workload["spec"]["template"]["metadata"], &metadata);
-    let pod: &mut Value = &mut workload["spec"]["template"]["spec"];
-    let given: Value = json!(settings);
+    let pod = &mut workload["spec"]["template"]["spec"];
+    let given = json!(settings);
     for key in ["nodeSelector", "tolerations", "topologySpreadConstraints", "priorityClassName"] {
         if let Some(value) = given.get(key) {
             pod[key] = value.clone();
@@ -24,8 +24,8 @@ pub fn apply(workload: &mut Value, settings: &Settings) {
         pod["containers"][0]["resources"] = resources.clone();
     }
     for (index, mount) in settings.extra_mounts.iter().enumerate() {
-        let name: String = format!("extra-{index}");
-        let volume: Value = match &mount.secret {
+        let name = format!("extra-{index}");
+        let volume = match &mount.secret {
             Some(secret) => json!({"name": name, "secret": {"secretName": secret}}),
             None => json!({"name": name, "configMap": {"name": mount.config_map}}),
         };

@@ -7,18 +7,18 @@ use crate::{
     spec::{Policy, Profile, Retention},
 };
 
-fn site(native_retention: bool) -> Site {
-    Site { namespace: "plane".into(), native_retention, ..Site::default() }
+fn context(native_retention: bool) -> RenderContext {
+    RenderContext { namespace: "plane".into(), native_retention, ..RenderContext::default() }
 }
 
 fn record(spec: &Spec) -> Record {
     let mut record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("id".into())) };
-    record.found(spec.members());
+    record.bootstrap(spec.members());
     record
 }
 
 fn rendered(spec: &Spec, native: bool) -> Vec<Manifest> {
-    Renderer { spec, record: &record(spec), site: &site(native) }.everything(|_| String::new()).unwrap()
+    Renderer { spec, record: &record(spec), context: &context(native) }.everything(|_| String::new()).unwrap()
 }
 
 fn with_text_everywhere(text: &str) -> Vec<Value> {
@@ -75,7 +75,7 @@ fn a_member_that_has_served_never_founds_a_cluster_and_its_file_suits_its_versio
         let mut spec = Spec::defaults(Profile::Kubernetes);
         spec.etcd.version = version.parse().unwrap();
         let record = record(&spec).with(|record| record.set_state(Ordinal(0), MemberState::Voting));
-        let config = Renderer { spec: &spec, record: &record, site: &site(true) }.etcd_config().unwrap();
+        let config = Renderer { spec: &spec, record: &record, context: &context(true) }.etcd_config().unwrap();
         let file = config.body["data"]["etcd-0"].as_str().unwrap();
         assert!(file.contains("initial-cluster-state: existing"));
         assert_eq!(file.contains("experimental-"), experimental, "{version}");
@@ -85,7 +85,7 @@ fn a_member_that_has_served_never_founds_a_cluster_and_its_file_suits_its_versio
 #[test]
 fn karmada_gets_each_of_its_hooks_at_its_path() {
     let spec = Spec::defaults(Profile::Karmada);
-    let setup = Renderer { spec: &spec, record: &record(&spec), site: &site(true) }.setup("trust").unwrap();
+    let setup = Renderer { spec: &spec, record: &record(&spec), context: &context(true) }.setup("trust").unwrap();
     let hooks = |kind: &str| {
         let all = setup
             .iter()
@@ -136,8 +136,8 @@ fn pods_on_openshift_name_no_user_and_no_group() {
     for profile in Profile::ALL {
         let spec = Spec::defaults(profile);
         let pods = |ids| {
-            let site = Site { ids, ..site(true) };
-            let all = Renderer { spec: &spec, record: &record(&spec), site: &site }.everything(|_| String::new());
+            let context = RenderContext { ids, ..context(true) };
+            let all = Renderer { spec: &spec, record: &record(&spec), context: &context }.everything(|_| String::new());
             let workloads = all.unwrap().into_iter().filter(|manifest| manifest.pod_revision().is_some());
             workloads.map(|workload| workload.body["spec"]["template"]["spec"].clone()).collect::<Vec<_>>()
         };

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 /// serde_yaml writes YAML 1.2 and kubectl reads 1.1, where these bare strings are booleans or numbers.
 fn is_misread(text: &str) -> bool {
-    let numeric: bool = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
+    let numeric = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
         && text.contains(['_', ':'])
         && text.chars().all(|c| c.is_ascii_hexdigit() || "+-._:xo".contains(c));
     numeric || ["y", "n", "yes", "no", "on", "off", "<<"].contains(&text.to_ascii_lowercase().as_str())

@@ -1,20 +1,20 @@
 //! What commands report, as plain data. The field names are those of `-o json`, and scripts depend on them.
 
-mod holding;
 mod status;
+mod volumes;
 
 use serde::Serialize;
 
 pub use self::{
-    holding::{Holding, Outliving, Usage, outliving},
     status::{Status, Summary},
+    volumes::{LeftoverVolume, Usage, VolumeReport, leftover_volumes},
 };
 
 pub const FORMAT_VERSION: u32 = 1;
 
 /// The ways a command can end without failing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Verdict {
+pub enum SuccessReason {
     Planned,
     Unchanged,
     Installed,
@@ -37,7 +37,7 @@ pub enum Verdict {
     Issued,
 }
 
-impl Verdict {
+impl SuccessReason {
     pub fn exit_code(self) -> u8 {
         if matches!(self, Self::Unhealthy | Self::Expiring) { 6 } else { 0 }
     }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Holding;
+use super::VolumeReport;
 use crate::{
-    format::{Maker, MemberState, Phase, PlaneId, Record},
-    observed::{Alarm, Observed, Report},
+    format::{Installer, MemberState, Phase, PlaneId},
+    observed::{Alarm, Observed},
     pki,
     reconcile::{
         fate,
@@ -23,7 +23,8 @@ use crate::{
 pub struct Summary {
     pub namespace: String,
     pub id: Option<PlaneId>,
-    pub maker: Maker,
+    #[serde(rename = "maker")]
+    pub installer: Installer,
     pub profile: Option<Profile>,
     /// `None` without a record.
     pub phase: Option<Phase>,
@@ -51,7 +52,7 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     pub components: Vec<ComponentStatus>,
     pub certificates_expire: Option<Timestamp>,
-    pub claims: Vec<Holding>,
+    pub claims: Vec<VolumeReport>,
     pub skipped_checks: Vec<String>,
 }
 
@@ -77,20 +78,22 @@ pub struct ComponentStatus {
 
 impl Summary {
     pub fn of(seen: &Observed) -> Self {
-        let record: Option<&Record> = seen.record.as_ref();
-        let spec: Option<&Spec> = record.and_then(|record| record.present_spec());
-        let own: Option<&Spec> = spec.filter(|spec| spec.members() > 0);
+        let record = seen.record.as_ref();
+        let spec = record.and_then(|record| record.present_spec());
+        let own = spec.filter(|spec| spec.members() > 0);
         Self {
             namespace: seen.scope.namespace.clone(),
             id: seen.id.clone(),
-            maker: seen.maker(),
-            profile: spec.map(|spec| spec.profile).or((seen.maker() == Maker::Karmadactl).then_some(Profile::Karmada)),
+            installer: seen.installer(),
+            profile: spec
+                .map(|spec| spec.profile)
+                .or((seen.installer() == Installer::Karmadactl).then_some(Profile::Karmada)),
             karmada_version: spec.and_then(|spec| Some(spec.karmada.as_ref()?.version)),
             phase: record.map(|record| record.phase),
             kubernetes_version: record
-                .and_then(|record| record.ran.kubernetes)
+                .and_then(|record| record.last_run.kubernetes)
                 .or(spec.map(|spec| spec.kubernetes_version)),
-            etcd_version: own.map(|spec| record.and_then(|record| record.ran.etcd).unwrap_or(spec.etcd.version)),
+            etcd_version: own.map(|spec| record.and_then(|record| record.last_run.etcd).unwrap_or(spec.etcd.version)),
             etcd_replicas: spec.map(Spec::members),
             storage: spec.map(Spec::storage),
             policy: spec.map(|spec| spec.etcd.pvc_delete_policy),
@@ -102,10 +105,10 @@ impl Summary {
 
 impl Status {
     pub fn of(seen: &Observed) -> Self {
-        let problems: Vec<Problem> = health::problems(seen);
-        let running: Option<&Record> = seen.record.as_ref().filter(|record| record.phase != Phase::Retained);
-        let member = |(ordinal, member): (&crate::format::Ordinal, &crate::format::Member)| -> MemberStatus {
-            let report: Option<&Report> = seen.etcd.reports.get(ordinal);
+        let problems = health::problems(seen);
+        let running = seen.record.as_ref().filter(|record| record.phase != Phase::Retained);
+        let member = |(ordinal, member): (&crate::format::Ordinal, &crate::format::Member)| {
+            let report = seen.etcd.reports.get(ordinal);
             MemberStatus {
                 name: ordinal.name(),
                 state: member.state,
@@ -128,14 +131,14 @@ impl Status {
             summary: Summary::of(seen),
             healthy: problems.is_empty(),
             problems,
-            controllers_held: running.is_some_and(|record| record.held),
+            controllers_held: running.is_some_and(|record| record.controllers_paused),
             address: seen.address(),
             quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),
             alarms: seen.etcd.alarms(),
             members: running.into_iter().flat_map(|record| &record.members).map(member).collect(),
             components: components.collect(),
             certificates_expire: pki::expiries(seen).first().map(|soonest| soonest.expires),
-            claims: Holding::of_plane(seen),
+            claims: VolumeReport::of_plane(seen),
             skipped_checks: seen
                 .volumes
                 .is_none()

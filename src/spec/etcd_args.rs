@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::Span;
+use super::HumanDuration;
 
 #[derive(Clone, Copy)]
 enum Type {
@@ -49,10 +49,10 @@ const TUNABLE: [(&str, Type); 29] = [
 
 pub fn to_config(key: &str, value: &str) -> Result<Value, String> {
     let Some((_, kind)) = TUNABLE.iter().find(|(known, _)| *known == key) else {
-        let known: Vec<&str> = TUNABLE.iter().map(|(known, _)| *known).collect();
+        let known: Vec<_> = TUNABLE.iter().map(|(known, _)| *known).collect();
         return Err(format!("{key:?} is not an etcd argument that can be changed; these are: {}", known.join(", ")));
     };
-    let wrong = |wanted: &str| -> String { format!("etcd's {key} cannot be {value:?}; give {wanted}") };
+    let wrong = |wanted: &str| format!("etcd's {key} cannot be {value:?}; give {wanted}");
     match kind {
         Type::Text => Ok(json!(value)),
         Type::List => Ok(json!(value.split(',').collect::<Vec<&str>>())),
@@ -60,8 +60,8 @@ pub fn to_config(key: &str, value: &str) -> Result<Value, String> {
         Type::Switch if value.is_empty() => Ok(json!(true)),
         Type::Switch => value.to_ascii_lowercase().parse::<bool>().map(Value::from).map_err(|_| wrong("true or false")),
         Type::Duration => value
-            .parse::<Span>()
-            .map(|span| json!(span.0.as_nanos() as u64))
+            .parse::<HumanDuration>()
+            .map(|duration| json!(duration.0.as_nanos() as u64))
             .map_err(|_| wrong("a duration such as 5s")),
     }
 }

@@ -15,7 +15,7 @@ pub const DEEPEST_READABLE: usize = 128;
 
 /// The spec as a file that gives the same spec again.
 pub fn document(spec: &Spec) -> Value {
-    let mut whole: Value = json!(spec);
+    let mut whole = json!(spec);
     (whole["apiVersion"], whole["kind"]) = (json!(API_VERSION), json!(KIND));
     whole
 }
@@ -26,15 +26,15 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         return Err(format!("it is larger than {} KiB", LARGEST >> 10));
     }
     let wide = |read: fn([u8; 2]) -> u16| -> Option<String> {
-        let (pairs, rest): (&[[u8; 2]], &[u8]) = bytes.as_chunks();
+        let (pairs, rest) = bytes.as_chunks();
         String::from_utf16(&pairs.iter().copied().map(read).collect::<Vec<u16>>()).ok().filter(|_| rest.is_empty())
     };
-    let text: Option<String> = match bytes {
+    let text = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
         _ => String::from_utf8(bytes.to_vec()).ok(),
     };
-    let text: String = text.ok_or("it is not text in UTF-8 or UTF-16; save it as UTF-8")?;
+    let text = text.ok_or("it is not text in UTF-8 or UTF-16; save it as UTF-8")?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -100,7 +100,7 @@ fn only<'a>(text: &'a str) -> Result<(Heading, serde_yaml::Deserializer<'a>), St
             return Err("it has more than one document; keep one".into());
         }
     }
-    let (heading, index): (Heading, usize) = found.ok_or("it is empty")?;
+    let (heading, index) = found.ok_or("it is empty")?;
     Ok((heading, serde_yaml::Deserializer::from_str(text).nth(index).ok_or("it is empty")?))
 }
 
@@ -109,14 +109,13 @@ pub fn heading(text: &str) -> Result<Heading, String> {
 }
 
 pub fn parse(text: &str) -> Result<Layer, String> {
-    let heading: Heading = heading(text)?;
-    let is = |found: &Option<String>, wanted: &str| -> bool {
-        found.as_ref().is_some_and(|found| found.eq_ignore_ascii_case(wanted))
-    };
+    let heading = heading(text)?;
+    let is =
+        |found: &Option<String>, wanted: &str| found.as_ref().is_some_and(|found| found.eq_ignore_ascii_case(wanted));
     if !is(&heading.api_version, API_VERSION) || !is(&heading.kind, KIND) {
         return Err(format!("it must say apiVersion: {API_VERSION} and kind: {KIND}"));
     }
-    let mut settings: Value = read(text, &schema())?;
+    let mut settings = read(text, &schema())?;
     settings
         .as_object_mut()
         .into_iter()

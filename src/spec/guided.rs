@@ -13,7 +13,7 @@ const MOST_VALUES: u32 = 20_000;
 const MOST_TEXT: usize = 1 << 20;
 
 pub fn read<'de, D: Deserializer<'de>>(input: D, schema: &Value) -> Result<Value, D::Error> {
-    let budget: Budget = Budget { values: Cell::new(MOST_VALUES), text: Cell::new(MOST_TEXT) };
+    let budget = Budget { values: Cell::new(MOST_VALUES), text: Cell::new(MOST_TEXT) };
     Node { root: schema, schema, budget: &budget }.deserialize(input)
 }
 
@@ -35,14 +35,13 @@ impl<'a> Node<'a> {
     }
 
     fn kind(self) -> &'a str {
-        let named: &Value = &self.schema["type"];
+        let named = &self.schema["type"];
         named.as_str().or(named[0].as_str()).unwrap_or("string")
     }
 
     fn spend<E: de::Error>(self, text: usize) -> Result<(), E> {
-        let left: Option<(u32, usize)> =
-            self.budget.values.get().checked_sub(1).zip(self.budget.text.get().checked_sub(text));
-        let (values, text): (u32, usize) = left.ok_or_else(|| {
+        let left = self.budget.values.get().checked_sub(1).zip(self.budget.text.get().checked_sub(text));
+        let (values, text) = left.ok_or_else(|| {
             E::custom(format!(
                 "with its aliases expanded, the file has more than {MOST_VALUES} values or 1 MiB of text"
             ))
@@ -104,9 +103,9 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let (mut own, mut merged): (Map<String, Value>, Map<String, Value>) = (Map::new(), Map::new());
+        let (mut own, mut merged) = (Map::new(), Map::new());
         while let Some(key) = entries.next_key_seed(Key { of: self, taken: &own })? {
-            let schema: &Value = self.schema["properties"].get(&key).unwrap_or(&self.schema["additionalProperties"]);
+            let schema = self.schema["properties"].get(&key).unwrap_or(&self.schema["additionalProperties"]);
             match key.as_str() {
                 "<<" => merged = entries.next_value_seed(Merge(self))?,
                 _ if schema.is_object() => drop(own.insert(key, entries.next_value_seed(self.child(schema))?)),
@@ -141,7 +140,7 @@ impl Visitor<'_> for Key<'_> {
 
     fn visit_str<E: de::Error>(self, key: &str) -> Result<String, E> {
         self.of.spend(key.len())?;
-        let known: Option<&Map<String, Value>> = self.of.schema["properties"].as_object();
+        let known = self.of.schema["properties"].as_object();
         let likeness =
             |name: &&String| (strsim::jaro_winkler(&name.to_lowercase(), &key.to_lowercase()) * 1000.0) as u32;
         // As in Compose files, `x-` keys are a place for anchors.
@@ -180,7 +179,7 @@ impl<'de> Visitor<'de> for Merge<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let mut all: Self::Value = Map::new();
+        let mut all = Map::new();
         while let Some(mut next) = items.next_element_seed(Merge(self.0))? {
             next.extend(all);
             all = next;

@@ -25,9 +25,9 @@ impl Layer {
 
     /// Takes out a setting that is for this command alone, and not for the record.
     pub fn take_text(&mut self, path: &str) -> Option<String> {
-        let (parent, key): (&str, &str) = path.rsplit_once('.')?;
-        let parent: &mut Value = parent.split('.').try_fold(&mut self.0, |node, key| node.get_mut(key))?;
-        let taken: Option<String> = parent.as_object_mut()?.remove(key)?.as_str().map(str::to_owned);
+        let (parent, key) = path.rsplit_once('.')?;
+        let parent = parent.split('.').try_fold(&mut self.0, |node, key| node.get_mut(key))?;
+        let taken = parent.as_object_mut()?.remove(key)?.as_str().map(str::to_owned);
         taken.filter(|text| !text.is_empty())
     }
 
@@ -74,12 +74,12 @@ impl Request {
 
     /// The spec that results from this request on top of `recorded`.
     pub fn resolve(&self, recorded: Option<&Spec>) -> Result<Spec, Failure> {
-        let spec: Spec = match recorded.filter(|_| self.unnamed == Unnamed::Defaults) {
+        let spec = match recorded.filter(|_| self.unnamed == Unnamed::Defaults) {
             Some(recorded) => self.reset(recorded)?,
             None => self.merge(recorded)?,
         };
-        let mut problems: Vec<String> = validate::problems(&spec);
-        let never_had_claims: bool = spec.storage() != Storage::Claims && recorded.is_none();
+        let mut problems = validate::problems(&spec);
+        let never_had_claims = spec.storage() != Storage::Claims && recorded.is_none();
         if never_had_claims && self.flags.get("etcd.pvcDeletePolicy").is_some() {
             problems.push(format!(
                 "--etcd-pvc-delete-policy={} has no claims to act on with emptyDir storage or an external etcd; leave it out",
@@ -91,8 +91,8 @@ impl Request {
 
     /// The spec of this request alone. What is fixed at install has no other value to go back to.
     fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
-        let mut alone: Self = self.clone();
-        let whole: Layer = Layer(json!(recorded));
+        let mut alone = self.clone();
+        let whole = Layer(json!(recorded));
         for path in ["profile", "serviceCidr", "tokenIssuer", "etcd.keyPrefix", "etcd.storageClass", "etcd.storageMode"]
         {
             alone.file.set(path, whole.get(path).filter(|_| !self.names(path)));
@@ -106,12 +106,12 @@ impl Request {
     }
 
     pub fn merge(&self, recorded: Option<&Spec>) -> Result<Spec, Failure> {
-        let profile: Profile = self.profile().or(recorded.map(|spec| spec.profile)).unwrap_or(Profile::Kubernetes);
-        let mut chosen: Value = recorded.map_or_else(|| json!({}), |spec| json!(spec));
+        let profile = self.profile().or(recorded.map(|spec| spec.profile)).unwrap_or(Profile::Kubernetes);
+        let mut chosen = recorded.map_or_else(|| json!({}), |spec| json!(spec));
         for layer in [&self.implied(recorded), &self.file, &self.flags] {
             json_patch::merge(&mut chosen, &layer.0);
         }
-        let mut whole: Value = json!(Spec::defaults(profile));
+        let mut whole = json!(Spec::defaults(profile));
         json_patch::merge(&mut whole, &self.environment.0);
         // The record leaves out what is unset. That is a choice too, and the environment must not fill it in.
         if recorded.is_some() && !self.names("images.registry") {
@@ -130,16 +130,16 @@ impl Request {
     /// An image's tag implies its version, a port implies NodePort, and a port chosen for one type of
     /// Service means nothing to another.
     fn implied(&self, recorded: Option<&Spec>) -> Layer {
-        let current: Option<ServiceType> = recorded.map(|spec| spec.service.kind);
+        let current = recorded.map(|spec| spec.service.kind);
         let asked: Option<ServiceType> = self.named("service.type").and_then(|kind| kind.as_str()?.parse().ok());
-        let names_port: bool = self.named("service.port").is_some_and(|port| !port.is_null());
-        let mut implied: Layer = Layer::default();
+        let names_port = self.named("service.port").is_some_and(|port| !port.is_null());
+        let mut implied = Layer::default();
         for (component, setting) in [
             ("etcd", "etcd.version"),
             ("apiserver", "kubernetesVersion"),
             ("karmada-controller-manager", "karmada.version"),
         ] {
-            let tagged: Option<Version> = self
+            let tagged = self
                 .named(&format!("components.{component}.image"))
                 .and_then(|image| Version::of_image(image.as_str()?));
             implied.set(setting, tagged.map(Version::supported_etcd));
@@ -177,7 +177,7 @@ pub fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
             walk(format!("{path}.{key}").trim_start_matches('.'), &from[key], &to[key], found);
         }
     }
-    let mut found: Vec<Difference> = Vec::new();
+    let mut found = Vec::new();
     walk("", &json!(from), &json!(to), &mut found);
     found
 }

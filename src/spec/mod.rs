@@ -25,8 +25,8 @@ use self::keyword::keywords;
 
 pub use self::{
     policy::{Policy, Retention},
-    profile::{Component, ETCD, Grant, Milestone, Profile, Proof, Release, Test, Tier},
-    units::{Port, Size, Span, quantity},
+    profile::{Component, ETCD, Grant, Milestone, Profile, ReadinessCheck, Release, Test, Tier},
+    units::{HumanDuration, Port, Size, quantity},
     version::{Minor, Version},
     workload::{Components, Mount, Settings},
 };
@@ -125,7 +125,7 @@ pub struct Certificates {
     pub external_dns: Vec<String>,
     #[schemars(with = "Vec<String>")]
     pub external_ips: Vec<IpAddr>,
-    pub validity: Span,
+    pub validity: HumanDuration,
     /// An authority of your own for a new plane. The two files are kept with its keys, and their paths are not recorded.
     pub ca_cert_file: Option<String>,
     pub ca_key_file: Option<String>,
@@ -167,7 +167,7 @@ pub enum Storage {
 
 impl Spec {
     pub fn defaults(profile: Profile) -> Self {
-        let (kind, port): (ServiceType, Port) = match profile.default_node_port() {
+        let (kind, port) = match profile.default_node_port() {
             Some(number) => (ServiceType::NodePort, Port::Number(number)),
             None => (ServiceType::ClusterIp, Port::Auto),
         };
@@ -199,7 +199,7 @@ impl Spec {
             certificates: Certificates {
                 external_dns: Vec::new(),
                 external_ips: Vec::new(),
-                validity: Span::days(365),
+                validity: HumanDuration::days(365),
                 ca_cert_file: None,
                 ca_key_file: None,
             },
@@ -258,7 +258,7 @@ impl Spec {
     }
 
     /// Goes back to the versions that wrote some data, and to the images that they came in.
-    pub fn take_versions(&mut self, of: &Self, ran: skew::Ran) {
+    pub fn take_versions(&mut self, of: &Self, last_run: skew::LastRunVersions) {
         for component in self.profile.components() {
             self.set_version(component.release, of.version(component.release));
             let (own, other) = (self.components.edit(component), of.components.of(component));
@@ -266,17 +266,19 @@ impl Spec {
             own.extra_args.remove(EMULATED_VERSION);
             own.extra_args.extend(other.extra_args.clone().into_iter().filter(|(name, _)| name == EMULATED_VERSION));
         }
-        self.follow(ran, |ran, own| ran != own);
+        self.follow(last_run, |last_run, own| last_run != own);
     }
 
     /// Moves on to each minor that has had the data already, as after an upgrade that was cut off.
-    pub fn catch_up(&mut self, ran: skew::Ran) {
-        self.follow(ran, |ran, own| ran.line > own.line);
+    pub fn catch_up(&mut self, last_run: skew::LastRunVersions) {
+        self.follow(last_run, |last_run, own| last_run.line > own.line);
     }
 
-    fn follow(&mut self, ran: skew::Ran, is_due: fn(Version, Version) -> bool) {
+    fn follow(&mut self, last_run: skew::LastRunVersions, is_due: fn(Version, Version) -> bool) {
         for release in Release::ALL {
-            let Some(version) = ran.of(release).filter(|ran| is_due(*ran, self.running_version(release))) else {
+            let Some(version) =
+                last_run.of(release).filter(|last_run| is_due(*last_run, self.running_version(release)))
+            else {
                 continue;
             };
             self.set_version(release, version);
@@ -307,7 +309,7 @@ impl Spec {
 
     /// The port of the API server's Service.
     pub fn service_port(&self) -> u16 {
-        let chosen: Option<u16> = self.service.port.number().filter(|_| self.service.kind != ServiceType::NodePort);
+        let chosen = self.service.port.number().filter(|_| self.service.kind != ServiceType::NodePort);
         chosen.unwrap_or(self.profile.api_server().port)
     }
 

@@ -40,7 +40,7 @@ impl FromStr for Policy {
 
     /// A field that is not named is Retain.
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |problem: String| -> String {
+        let wrong = |problem: String| {
             format!("{problem}; use Delete, Retain, or a pair such as whenDeleted=Delete,whenScaled=Retain")
         };
         let retention = |word: &str| -> Result<Retention, String> {
@@ -49,11 +49,10 @@ impl FromStr for Policy {
         if !text.contains('=') {
             return retention(text).map(Self::both);
         }
-        let (mut when_deleted, mut when_scaled): (Option<Retention>, Option<Retention>) = (None, None);
+        let (mut when_deleted, mut when_scaled) = (None, None);
         for pair in text.split(',') {
-            let (key, value): (&str, &str) =
-                pair.split_once('=').ok_or_else(|| wrong(format!("{pair:?} names no field")))?;
-            let field: &mut Option<Retention> = match key.trim().to_ascii_lowercase().as_str() {
+            let (key, value) = pair.split_once('=').ok_or_else(|| wrong(format!("{pair:?} names no field")))?;
+            let field = match key.trim().to_ascii_lowercase().as_str() {
                 "whendeleted" => &mut when_deleted,
                 "whenscaled" => &mut when_scaled,
                 _ => return Err(wrong(format!("{key:?} is not a field of the policy"))),

@@ -9,7 +9,7 @@ keywords!(Profile, "a profile": Kubernetes = "kubernetes", Karmada = "karmada");
 /// A component is changed after the tiers before it, and stops before they do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
-    Store,
+    Etcd,
     ApiServer,
     /// Serves part of the API: an aggregated server or a webhook.
     Extension,
@@ -20,7 +20,7 @@ pub enum Tier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Milestone {
     Keys,
-    Store,
+    Etcd,
     ApiServer,
     /// The set-up inside the plane, and every extension.
     WholeApi,
@@ -28,7 +28,7 @@ pub enum Milestone {
 
 /// A request to the plane that succeeds only once a tier does its work.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Proof {
+pub struct ReadinessCheck {
     pub of: Tier,
     pub path: &'static str,
     pub test: Test,
@@ -91,13 +91,13 @@ pub struct Component {
     /// The Lease inside the plane that its leader holds.
     pub lease: Option<&'static str>,
     /// Whether it acts on member clusters, and so must not run in a copy of the plane unasked.
-    pub reaches_out: bool,
+    pub acts_on_member_clusters: bool,
 }
 
 pub const ETCD: Component = Component {
     name: "etcd",
     key: "etcd",
-    tier: Tier::Store,
+    tier: Tier::Etcd,
     starts_after: Milestone::Keys,
     template: "etcd/statefulset.yaml",
     repository: "registry.k8s.io/etcd",
@@ -105,21 +105,21 @@ pub const ETCD: Component = Component {
     port: 2379,
     grants: &[Grant::EtcdMember],
     lease: None,
-    reaches_out: false,
+    acts_on_member_clusters: false,
 };
 
 const API_SERVER: Component = Component {
     name: "kube-apiserver",
     key: "apiserver",
     tier: Tier::ApiServer,
-    starts_after: Milestone::Store,
+    starts_after: Milestone::Etcd,
     template: "kubernetes/apiserver.yaml",
     repository: "registry.k8s.io/kube-apiserver",
     release: Release::Kubernetes,
     port: 6443,
     grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::FrontProxy, Grant::Tokens],
     lease: None,
-    reaches_out: false,
+    acts_on_member_clusters: false,
 };
 
 const CONTROLLER_MANAGER: Component = Component {
@@ -134,7 +134,7 @@ const CONTROLLER_MANAGER: Component = Component {
     port: 10257,
     grants: &[Grant::Trust, Grant::Serving, Grant::Tokens, Grant::Signing, Grant::Kubeconfig { group: None }],
     lease: Some("kube-controller-manager"),
-    reaches_out: false,
+    acts_on_member_clusters: false,
 };
 
 struct Definition {
@@ -146,7 +146,7 @@ struct Definition {
     clients: &'static [Component],
     /// Templates of the objects to make inside the plane.
     setup: &'static [&'static str],
-    proofs: &'static [Proof],
+    readiness_checks: &'static [ReadinessCheck],
     /// Where in etcd, under the key prefix, the member clusters are.
     member_clusters: Option<&'static str>,
 }
@@ -157,7 +157,7 @@ const KUBERNETES: Definition = Definition {
     api_server: &API_SERVER,
     clients: &[CONTROLLER_MANAGER],
     setup: &["common/admins.yaml"],
-    proofs: &[Proof {
+    readiness_checks: &[ReadinessCheck {
         of: Tier::Controller,
         path: "/api/v1/namespaces/default/serviceaccounts/default",
         test: Test::Exists,
@@ -177,7 +177,7 @@ const KARMADA_CONTROLLER: Component = Component {
     port: 10357,
     grants: &[KARMADA_KUBECONFIG],
     lease: Some("karmada-controller-manager"),
-    reaches_out: true,
+    acts_on_member_clusters: true,
 };
 
 /// Karmada's components read and write every kind, and some start before any RBAC is set up.
@@ -199,7 +199,7 @@ const KARMADA: Definition = Definition {
             port: 8443,
             grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::ProxyTrust, KARMADA_KUBECONFIG],
             lease: None,
-            reaches_out: false,
+            acts_on_member_clusters: false,
         },
         Component {
             name: "karmada-webhook",
@@ -212,7 +212,7 @@ const KARMADA: Definition = Definition {
             port: 8443,
             grants: &[Grant::Serving, KARMADA_KUBECONFIG],
             lease: None,
-            reaches_out: false,
+            acts_on_member_clusters: false,
         },
         Component { template: "karmada/kube-controller-manager.yaml", ..CONTROLLER_MANAGER },
         KARMADA_CONTROLLER,
@@ -228,14 +228,14 @@ const KARMADA: Definition = Definition {
         },
     ],
     setup: &["common/admins.yaml", "karmada/api.yaml", "karmada/admission.yaml", "karmada/access.yaml"],
-    proofs: &[
-        Proof {
+    readiness_checks: &[
+        ReadinessCheck {
             of: Tier::Extension,
             path: "/apis/cluster.karmada.io/v1alpha1/clusters?limit=1",
             test: Test::Exists,
             what: "the Cluster API to be available",
         },
-        Proof {
+        ReadinessCheck {
             of: Tier::Extension,
             path: "/apis/policy.karmada.io/v1alpha1/namespaces/default/propagationpolicies",
             test: Test::Admits(
@@ -282,8 +282,8 @@ impl Profile {
         self.definition().member_clusters
     }
 
-    pub fn proofs(self) -> &'static [Proof] {
-        self.definition().proofs
+    pub fn readiness_checks(self) -> &'static [ReadinessCheck] {
+        self.definition().readiness_checks
     }
 
     /// The components that run as Deployments, in starting order.

@@ -17,13 +17,12 @@ pub fn schema() -> Value {
         for property in
             schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut)
         {
-            let description: Option<Value> =
-                property.as_object_mut().and_then(|property| property.remove("description"));
+            let description = property.as_object_mut().and_then(|property| property.remove("description"));
             *property = json!({"anyOf": [property.take(), {"type": "null"}]});
             description.into_iter().for_each(|description| property["description"] = description);
         }
     }
-    let mut root: Value = schemars::schema_for!(Spec).to_value();
+    let mut root = schemars::schema_for!(Spec).to_value();
     loosen(&mut root);
     let definitions = root["$defs"].as_object_mut().into_iter().flatten();
     definitions.filter(|(name, _)| !name.starts_with("io.k8s.")).for_each(|(_, definition)| loosen(definition));
@@ -41,6 +40,6 @@ pub fn schema_at<'a>(root: &'a Value, path: &str) -> Option<&'a Value> {
 
 /// Follows references, and passes over the alternative of being `null`.
 pub fn resolved<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
-    let referred: Option<&Value> = schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?));
+    let referred = schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?));
     referred.or(schema["anyOf"].get(0)).map_or(schema, |schema| resolved(root, schema))
 }

@@ -8,7 +8,7 @@ use super::{Minor, Release, Spec, Storage, Version};
 /// The versions that have had the data in their hands. A failed upgrade can leave these ahead of the spec.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ran {
+pub struct LastRunVersions {
     /// The oldest version among the members.
     pub etcd: Option<Version>,
     /// The newest API server that has started.
@@ -17,7 +17,7 @@ pub struct Ran {
     pub karmada: Option<Version>,
 }
 
-impl Ran {
+impl LastRunVersions {
     pub fn of(self, release: Release) -> Option<Version> {
         match release {
             Release::Etcd => self.etcd,
@@ -28,15 +28,15 @@ impl Ran {
 }
 
 /// The patch that every member must run before etcd leaves a release line.
-fn stepping_stone(line: Minor) -> Option<Version> {
-    [Version::new(3, 5, 32), Version::new(3, 6, 11)].into_iter().find(|stone| stone.line == line)
+fn required_patch(line: Minor) -> Option<Version> {
+    [Version::new(3, 5, 32), Version::new(3, 6, 11)].into_iter().find(|required| required.line == line)
 }
 
-/// Why `target` may not run on data that `ran` has used, each with the way to get there.
-pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
-    let etcd: Option<Version> = ran.etcd.filter(|_| target.storage() != Storage::External);
+/// Why `target` may not run on data that `last_run` has used, each with the way to get there.
+pub fn version_problems(last_run: LastRunVersions, target: &Spec) -> Vec<String> {
+    let etcd = last_run.etcd.filter(|_| target.storage() != Storage::External);
     [
-        ran.kubernetes.and_then(|from| {
+        last_run.kubernetes.and_then(|from| {
             step_problem(
                 "Kubernetes",
                 "--kubernetes-version",
@@ -45,11 +45,11 @@ pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
                 |_| None,
             )
         }),
-        ran.karmada.and_then(|from| {
+        last_run.karmada.and_then(|from| {
             step_problem("Karmada", "--karmada-version", from, target.running_version(Release::Karmada), |_| None)
         }),
         etcd.and_then(|from| {
-            step_problem("etcd", "--etcd-version", from, target.running_version(Release::Etcd), stepping_stone)
+            step_problem("etcd", "--etcd-version", from, target.running_version(Release::Etcd), required_patch)
         }),
     ]
     .into_iter()
@@ -58,7 +58,7 @@ pub fn version_problems(ran: Ran, target: &Spec) -> Vec<String> {
 }
 
 /// Why the components of `target` do not suit each other. What `served` already is not held against it.
-pub fn component_problems(served: &Spec, ran: Ran, target: &Spec) -> Vec<String> {
+pub fn component_problems(served: &Spec, last_run: LastRunVersions, target: &Spec) -> Vec<String> {
     let versions = |spec: &Spec, component| (spec.version_of(component), spec.running_version(component.release));
     let changed = target.profile.deployments().filter(|each| versions(served, each) != versions(target, each));
     let apart = changed.filter_map(|component| {
@@ -71,12 +71,12 @@ pub fn component_problems(served: &Spec, ran: Ran, target: &Spec) -> Vec<String>
         Some(format!("{name} {own} would be {how} the {leading} that holds the data; name another image for it"))
     });
     // A minor that was only begun is no step on the way to the next.
-    let begun = ran.kubernetes.filter(|ran| {
-        served.running_version(Release::Kubernetes).line < ran.line
-            && ran.line < target.running_version(Release::Kubernetes).line
+    let begun = last_run.kubernetes.filter(|last_run| {
+        served.running_version(Release::Kubernetes).line < last_run.line
+            && last_run.line < target.running_version(Release::Kubernetes).line
     });
     let unfinished =
-        begun.map(|ran| format!("the upgrade to Kubernetes {} has not finished; finish it first", ran.line));
+        begun.map(|last_run| format!("the upgrade to Kubernetes {} has not finished; finish it first", last_run.line));
     apart.chain(unfinished).collect()
 }
 
@@ -85,7 +85,7 @@ fn step_problem(
     flag: &str,
     from: Version,
     to: Version,
-    stone: fn(Minor) -> Option<Version>,
+    required: fn(Minor) -> Option<Version>,
 ) -> Option<String> {
     if to.line < from.line {
         return Some(format!(
@@ -93,11 +93,11 @@ fn step_problem(
             from.line, to.line
         ));
     }
-    let mut path: Vec<String> = Vec::new();
-    let mut line: Minor = from.line;
+    let mut path = Vec::new();
+    let mut line = from.line;
     while line < to.line && line.0 == to.line.0 {
-        match stone(line) {
-            Some(stone) if from < stone => path.push(stone.to_string()),
+        match required(line) {
+            Some(required) if from < required => path.push(required.to_string()),
             None if line != from.line => path.push(format!("{line}.x")),
             _ => {}
         }
@@ -113,9 +113,8 @@ fn step_problem(
 
 /// Settings that are part of the data, and so cannot follow `target`.
 pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
-    let class =
-        |spec: &Spec| -> String { spec.etcd.storage_class.clone().unwrap_or_else(|| "the host's default".into()) };
-    let fixed: [(&str, String, String, &str); 6] = [
+    let class = |spec: &Spec| spec.etcd.storage_class.clone().unwrap_or_else(|| "the host's default".into());
+    let fixed = [
         ("profile", current.profile.to_string(), target.profile.to_string(), "it decides what the data means"),
         (
             "Service range",
@@ -133,7 +132,7 @@ pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
             "the data would stay behind",
         ),
     ];
-    let mut found: Vec<String> = fixed
+    let mut found: Vec<_> = fixed
         .into_iter()
         .filter(|(_, from, to, _)| from != to)
         .map(|(what, from, to, why)| {
@@ -160,17 +159,18 @@ mod tests {
     use super::*;
     use crate::spec::Profile;
 
-    fn verdict(etcd: (&str, &str), kubernetes: (&str, &str)) -> String {
+    fn problems(etcd: (&str, &str), kubernetes: (&str, &str)) -> String {
         let mut target = Spec::defaults(Profile::Kubernetes);
         target.etcd.version = etcd.1.parse().unwrap();
         target.kubernetes_version = kubernetes.1.parse().unwrap();
-        let ran = Ran { etcd: etcd.0.parse().ok(), kubernetes: kubernetes.0.parse().ok(), karmada: None };
-        version_problems(ran, &target).join("\n")
+        let last_run =
+            LastRunVersions { etcd: etcd.0.parse().ok(), kubernetes: kubernetes.0.parse().ok(), karmada: None };
+        version_problems(last_run, &target).join("\n")
     }
 
     #[test]
     fn kubernetes_moves_one_minor_at_a_time() {
-        let kubernetes = |from, to| verdict(("", "3.5.33"), (from, to));
+        let kubernetes = |from, to| problems(("", "3.5.33"), (from, to));
         assert_eq!(kubernetes("1.33.4", "1.34.3"), "");
         assert_eq!(kubernetes("1.34.3", "1.34.1"), "");
         assert!(kubernetes("1.31.0", "1.34.3").ends_with("--kubernetes-version 1.32.x, then 1.33.x, then 1.34.3"));
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn etcd_passes_its_stepping_stones() {
-        let etcd = |from, to| verdict((from, to), ("", "1.34.3"));
+        let etcd = |from, to| problems((from, to), ("", "1.34.3"));
         for (from, to) in [("3.5.16", "3.5.30"), ("3.5.30", "3.5.16"), ("3.5.32", "3.6.5"), ("3.6.11", "3.7.1")] {
             assert_eq!(etcd(from, to), "");
         }

@@ -26,7 +26,7 @@ const UNITS: [(&str, u64); 10] = [
 /// The value of a Kubernetes quantity, so that `0.5` and `500m` compare as equal.
 pub fn quantity(text: &str) -> Option<f64> {
     let scaled = |(unit, factor): (&str, f64)| -> Option<f64> {
-        let number: &str =
+        let number =
             text.strip_suffix(unit).filter(|number| number.starts_with(|c: char| c.is_ascii_digit() || c == '.'))?;
         Some(number.parse::<f64>().ok()? * factor)
     };
@@ -65,16 +65,16 @@ impl fmt::Display for Size {
 
 /// A length of time, such as 90s, 1h30m or 90d.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr, JsonSchema)]
-#[schemars(with = "String")]
-pub struct Span(pub Duration);
+#[schemars(with = "String", rename = "Span")]
+pub struct HumanDuration(pub Duration);
 
-impl Span {
+impl HumanDuration {
     pub const fn days(count: u64) -> Self {
         Self(Duration::from_secs(count * 86_400))
     }
 }
 
-impl FromStr for Span {
+impl FromStr for HumanDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -87,12 +87,11 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units: [(&str, u128); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
-        let millis: u128 = self.0.as_millis();
-        let (unit, factor): (&str, u128) =
-            units.into_iter().find(|(_, factor)| millis.is_multiple_of(*factor)).unwrap_or(("ms", 1));
+        let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+        let millis = self.0.as_millis();
+        let (unit, factor) = units.into_iter().find(|(_, factor)| millis.is_multiple_of(*factor)).unwrap_or(("ms", 1));
         write!(out, "{}{unit}", millis / factor)
     }
 }
@@ -156,10 +155,10 @@ mod tests {
         for (text, shown) in
             [("8760h", "365d"), ("90d", "90d"), ("1h30m", "90m"), ("1.5h", "90m"), ("5M", "5m"), ("8760h0m0s", "365d")]
         {
-            assert_eq!(text.parse::<Span>().unwrap().to_string(), shown);
+            assert_eq!(text.parse::<HumanDuration>().unwrap().to_string(), shown);
         }
         for text in ["5", "soon", "-1h", "999999d"] {
-            assert!(text.parse::<Span>().is_err(), "{text}");
+            assert!(text.parse::<HumanDuration>().is_err(), "{text}");
         }
     }
 
@@ -167,15 +166,15 @@ mod tests {
         #[test]
         fn what_is_stored_reads_back(bytes in (1u64 << 20)..(1 << 52), millis in 0u64..3_000_000_000_000) {
             prop_assert_eq!(Size(bytes).to_string().parse(), Ok(Size(bytes)));
-            let span = Span(Duration::from_millis(millis));
-            prop_assert_eq!(span.to_string().parse(), Ok(span));
+            let duration = HumanDuration(Duration::from_millis(millis));
+            prop_assert_eq!(duration.to_string().parse(), Ok(duration));
         }
 
         #[test]
         fn no_text_panics_a_parser(text in "[0-9v.+=,eEGMidhs -]{0,24}|\\PC{0,12}") {
             let refusals = [
                 text.parse::<Size>().err(),
-                text.parse::<Span>().err(),
+                text.parse::<HumanDuration>().err(),
                 text.parse::<Port>().err(),
                 text.parse::<crate::spec::Version>().err(),
                 text.parse::<crate::spec::Minor>().err(),

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{Component, ETCD, Minor, Release, Settings, Span, Spec, Storage, Version, etcd_args, quantity};
+use super::{Component, ETCD, HumanDuration, Minor, Release, Settings, Spec, Storage, etcd_args, quantity};
 
 /// Arguments that `ctl` relies on, or that have a setting of their own.
 const RESERVED_ARGS: [&str; 12] = [
@@ -21,7 +21,7 @@ const RESERVED_ARGS: [&str; 12] = [
 ];
 
 pub fn is_dns_label(text: &str) -> bool {
-    let allowed = |c: char| -> bool { c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' };
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     (1..=63).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
 }
 
@@ -30,12 +30,12 @@ fn is_dns_name(text: &str) -> bool {
 }
 
 fn is_image(text: &str) -> bool {
-    let allowed = |c: char| -> bool { c.is_ascii_alphanumeric() || "._-/:@[]".contains(c) };
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     !text.is_empty() && text.chars().all(allowed) && !text.contains("//")
 }
 
 fn is_label_part(text: &str) -> bool {
-    let edge = |c: char| -> bool { c.is_ascii_alphanumeric() };
+    let edge = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63
         && text.starts_with(edge)
         && text.ends_with(edge)
@@ -76,7 +76,7 @@ impl Problems {
     }
 
     fn keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a String>) {
-        let valid = |key: &str| -> bool { is_label_key(key) && !key.starts_with("ctl.internal/") };
+        let valid = |key: &str| is_label_key(key) && !key.starts_with("ctl.internal/");
         self.each(
             keys,
             valid,
@@ -88,9 +88,9 @@ impl Problems {
 
 /// Everything that is wrong with a complete spec.
 pub fn problems(spec: &Spec) -> Vec<String> {
-    let mut found: Problems = Problems(values(spec));
+    let mut found = Problems(values(spec));
     for key in spec.components.0.keys() {
-        let known: bool = spec.profile.components().any(|component| component.key == key);
+        let known = spec.profile.components().any(|component| component.key == key);
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
     }
     found.require(
@@ -108,8 +108,8 @@ pub fn problems(spec: &Spec) -> Vec<String> {
 
 /// What is wrong with single values, whatever the other settings are.
 pub fn values(spec: &Spec) -> Vec<String> {
-    let mut found: Problems = Problems::default();
-    let (kubernetes, etcd): (Version, Version) = (spec.kubernetes_version, spec.etcd.version);
+    let mut found = Problems::default();
+    let (kubernetes, etcd) = (spec.kubernetes_version, spec.etcd.version);
     found.require(
         (Minor(1, 26)..=Minor(1, 37)).contains(&kubernetes.line),
         format!("Kubernetes {kubernetes} is not supported; use a release of 1.26 to 1.37"),
@@ -118,22 +118,22 @@ pub fn values(spec: &Spec) -> Vec<String> {
         (Minor(3, 5)..=Minor(3, 7)).contains(&etcd.line) && etcd == etcd.supported_etcd(),
         format!("etcd {etcd} is not supported; use 3.5.13 or a later 3.5, 3.6.5 or a later 3.6, or 3.7"),
     );
-    let karmada: Version = spec.version(Release::Karmada);
+    let karmada = spec.version(Release::Karmada);
     found.require(
         (Minor::OLDEST_KARMADA..=Minor(1, 18)).contains(&karmada.line),
         format!("Karmada {karmada} is not supported; use a release of 1.16 to 1.18"),
     );
-    let members: u32 = spec.components.of(&ETCD).replicas;
+    let members = spec.components.of(&ETCD).replicas;
     found.require(
         [1, 3, 5, 7].contains(&members),
         format!("{members} is not a number of etcd replicas that makes a sound quorum; use 1, 3, 5 or 7"),
     );
-    let validity: Span = spec.certificates.validity;
+    let validity = spec.certificates.validity;
     found.require(
-        (Duration::from_secs(10)..=Span::days(3650).0).contains(&validity.0),
+        (Duration::from_secs(10)..=HumanDuration::days(3650).0).contains(&validity.0),
         format!("certificates cannot be valid for {validity}; use between 10s and 3650d, which is how long the authorities last"),
     );
-    let host_bits: u8 = spec.service_cidr.max_prefix_len() - spec.service_cidr.prefix_len();
+    let host_bits = spec.service_cidr.max_prefix_len() - spec.service_cidr.prefix_len();
     found.require(
         (3..=20).contains(&host_bits),
         format!(
@@ -148,9 +148,9 @@ pub fn values(spec: &Spec) -> Vec<String> {
     found.names(&spec.etcd.storage_class, "the name of a storage class");
     found.names(&spec.images.pull_secrets, "the name of a Secret");
     found.keys(spec.service.annotations.keys());
-    let is_name = |name: &str| -> bool { is_dns_name(&name.to_ascii_lowercase()) };
-    let is_address = |text: &str| -> bool { text.parse::<IpAddr>().is_ok() || is_name(text) };
-    let is_pattern = |name: &str| -> bool { is_name(name.strip_prefix("*.").unwrap_or(name)) };
+    let is_name = |name: &str| is_dns_name(&name.to_ascii_lowercase());
+    let is_address = |text: &str| text.parse::<IpAddr>().is_ok() || is_name(text);
+    let is_pattern = |name: &str| is_name(name.strip_prefix("*.").unwrap_or(name));
     found.each(&spec.certificates.external_dns, is_pattern, "a DNS name", "write one like api.example.com");
     found.each(
         &spec.service.advertise_address,
@@ -165,11 +165,10 @@ pub fn values(spec: &Spec) -> Vec<String> {
         "write one like registry.example.com/mirror, without a scheme",
     );
     found.each(&spec.images.helper, is_image, "an image", "write one like busybox:1.35.0");
-    let is_prefix =
-        |prefix: &str| -> bool { prefix.chars().all(|c| c.is_ascii_graphic()) && !prefix.trim_matches('/').is_empty() };
+    let is_prefix = |prefix: &str| prefix.chars().all(|c| c.is_ascii_graphic()) && !prefix.trim_matches('/').is_empty();
     found.each([&spec.etcd.key_prefix], is_prefix, "a key prefix", "write one like /registry");
     found.each([&spec.token_issuer], |issuer| !issuer.is_empty(), "a token issuer", "give a URL");
-    let is_url = |url: &str| -> bool {
+    let is_url = |url: &str| {
         url.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some())
             && !url.contains([',', '@'])
     };
@@ -182,18 +181,18 @@ pub fn values(spec: &Spec) -> Vec<String> {
 }
 
 fn component_values(component: &Component, settings: &Settings, found: &mut Problems) {
-    let name: &str = component.name;
+    let name = component.name;
     found.each(&settings.image, is_image, "an image", "write one like registry.example.com/name:tag");
     found.names(&settings.priority_class_name, "the name of a priority class");
     found.keys(settings.labels.keys().chain(settings.annotations.keys()).chain(settings.node_selector.keys()));
-    let own = |key: &str| -> bool { !["app.kubernetes.io/managed-by", "app.kubernetes.io/component"].contains(&key) };
+    let own = |key: &str| !["app.kubernetes.io/managed-by", "app.kubernetes.io/component"].contains(&key);
     found.each(
         settings.labels.keys(),
         own,
         "a label that can be changed",
         "ctl finds its objects by it, so leave it out",
     );
-    let is_value = |value: &str| -> bool { value.is_empty() || is_label_part(value) };
+    let is_value = |value: &str| value.is_empty() || is_label_part(value);
     let label_values = settings.labels.values().chain(settings.node_selector.values());
     found.each(label_values, is_value, "a label value", "use up to 63 letters, digits, dashes, dots and underscores");
     let amounts =
@@ -228,7 +227,7 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
         "the name of an argument",
         "write it without leading dashes or a value",
     );
-    let free = |key: &str| -> bool { !RESERVED_ARGS.contains(&key) };
+    let free = |key: &str| !RESERVED_ARGS.contains(&key);
     found.each(
         settings.extra_args.keys(),
         free,
@@ -248,15 +247,15 @@ pub fn takes_argument(component: &Component, name: &str, value: &str) -> bool {
 /// What the user should know about settings that are allowed.
 pub fn warnings(spec: &Spec) -> Vec<String> {
     use super::Retention::Delete;
-    let mut found: Vec<String> = Vec::new();
+    let mut found = Vec::new();
     match spec.storage() {
         Storage::EmptyDir => {
             found.push("emptyDir storage loses the plane's data when its etcd pods are deleted or moved".into())
         }
         Storage::External => {}
         Storage::Claims => {
-            let policy: super::Policy = spec.enforced_policy();
-            let verbs: &str = match (policy.when_deleted == Delete, policy.when_scaled == Delete) {
+            let policy = spec.enforced_policy();
+            let verbs = match (policy.when_deleted == Delete, policy.when_scaled == Delete) {
                 (true, true) => "kubectl delete and kubectl scale",
                 (true, false) => "kubectl delete",
                 (false, true) => "kubectl scale",

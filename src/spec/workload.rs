@@ -88,7 +88,7 @@ impl JsonSchema for Components {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let settings: Schema = generator.subschema_for::<Settings>();
+        let settings = generator.subschema_for::<Settings>();
         let properties: BTreeMap<&str, &Schema> = Profile::ALL
             .into_iter()
             .flat_map(Profile::components)

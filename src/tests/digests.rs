@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     format::{Authority, Keys, PlaneId, Record, names},
     pki::Credentials,
-    render::{self, Renderer, Site},
+    render::{self, RenderContext, Renderer},
     spec::{Component, Profile, Spec},
 };
 
@@ -47,15 +47,15 @@ fn spec(profile: Profile, changes: &[&Value]) -> Spec {
     serde_json::from_value(spec).unwrap()
 }
 
-fn digests(spec: &Spec, site: &Site) -> BTreeMap<String, String> {
+fn digests(spec: &Spec, context: &RenderContext) -> BTreeMap<String, String> {
     let mut record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("0123456789ab".into())) };
-    record.found(spec.members());
+    record.bootstrap(spec.members());
     record.members.clone().into_keys().for_each(|ordinal| record.admit(ordinal, None));
     record.assigned =
         serde_json::from_value(json!({"nodePort": 31000, "address": "192.0.2.1", "clusterIp": "10.96.0.9"})).unwrap();
-    let (renderer, keys) = (Renderer { spec, record: &record, site }, keys());
+    let (renderer, keys) = (Renderer { spec, record: &record, context }, keys());
     let credentials = |component: &'static Component| {
-        Credentials::new(component, spec, &record, &site.namespace, &keys).revision().to_owned()
+        Credentials::new(component, spec, &record, &context.namespace, &keys).revision().to_owned()
     };
 
     let mut all = BTreeMap::new();
@@ -82,20 +82,24 @@ fn the_planes_of_the_first_release_keep_their_digests() {
         "etcd": {"external": {"servers": ["https://a.example.com:2379", "https://b.example.com:2379"]}},
         "components": {"apiserver": {"replicas": 2}},
     });
-    let new_host =
-        Site { namespace: "plane".into(), native_retention: true, ids: Some(Site::DEFAULT_IDS), ..Site::default() };
-    let old_openshift = Site { namespace: "plane".into(), ..Site::default() };
+    let new_host = RenderContext {
+        namespace: "plane".into(),
+        native_retention: true,
+        ids: Some(RenderContext::DEFAULT_IDS),
+        ..RenderContext::default()
+    };
+    let old_openshift = RenderContext { namespace: "plane".into(), ..RenderContext::default() };
 
     let mut found = BTreeMap::new();
     for profile in [Profile::Kubernetes, Profile::Karmada] {
-        for (case, changes, site) in [
+        for (case, changes, context) in [
             ("defaults", &[][..], &new_host),
             ("defaults on an old OpenShift", &[], &old_openshift),
             ("many settings", &[&many], &new_host),
             ("many settings and emptyDir", &[&many, &empty_dir], &new_host),
             ("many settings and an external etcd", &[&many, &external], &new_host),
         ] {
-            found.insert(format!("{profile}, {case}"), digests(&spec(profile, changes), site));
+            found.insert(format!("{profile}, {case}"), digests(&spec(profile, changes), context));
         }
     }
     let pinned = serde_json::from_str::<Value>(PINNED).unwrap();
@@ -110,7 +114,7 @@ mod words {
     use crate::{
         format::{MemberState, Phase, Reclaim},
         observed::Kind,
-        report::Verdict,
+        report::SuccessReason,
     };
 
     #[test]
@@ -168,7 +172,7 @@ mod words {
     #[test]
     fn of_member_states() {
         for (state, word) in [
-            (MemberState::Founding, "founding"),
+            (MemberState::Bootstrapping, "founding"),
             (MemberState::Joining, "joining"),
             (MemberState::Voting, "voting"),
             (MemberState::Leaving, "leaving"),
@@ -180,29 +184,29 @@ mod words {
 
     #[test]
     fn of_verdicts() {
-        for (verdict, word) in [
-            (Verdict::Planned, "Planned"),
-            (Verdict::Unchanged, "Unchanged"),
-            (Verdict::Installed, "Installed"),
-            (Verdict::Upgraded, "Upgraded"),
-            (Verdict::Deleted, "Deleted"),
-            (Verdict::Retained, "Retained"),
-            (Verdict::Replaced, "Replaced"),
-            (Verdict::Defragmented, "Defragmented"),
-            (Verdict::Recovered, "Recovered"),
-            (Verdict::Restored, "Restored"),
-            (Verdict::Renewed, "Renewed"),
-            (Verdict::BackedUp, "BackedUp"),
-            (Verdict::Pruned, "Pruned"),
-            (Verdict::Rebound, "Rebound"),
-            (Verdict::Healthy, "Healthy"),
-            (Verdict::Unhealthy, "Unhealthy"),
-            (Verdict::Expiring, "Expiring"),
-            (Verdict::Listed, "Listed"),
-            (Verdict::Rendered, "Rendered"),
-            (Verdict::Issued, "Issued"),
+        for (reason, word) in [
+            (SuccessReason::Planned, "Planned"),
+            (SuccessReason::Unchanged, "Unchanged"),
+            (SuccessReason::Installed, "Installed"),
+            (SuccessReason::Upgraded, "Upgraded"),
+            (SuccessReason::Deleted, "Deleted"),
+            (SuccessReason::Retained, "Retained"),
+            (SuccessReason::Replaced, "Replaced"),
+            (SuccessReason::Defragmented, "Defragmented"),
+            (SuccessReason::Recovered, "Recovered"),
+            (SuccessReason::Restored, "Restored"),
+            (SuccessReason::Renewed, "Renewed"),
+            (SuccessReason::BackedUp, "BackedUp"),
+            (SuccessReason::Pruned, "Pruned"),
+            (SuccessReason::Rebound, "Rebound"),
+            (SuccessReason::Healthy, "Healthy"),
+            (SuccessReason::Unhealthy, "Unhealthy"),
+            (SuccessReason::Expiring, "Expiring"),
+            (SuccessReason::Listed, "Listed"),
+            (SuccessReason::Rendered, "Rendered"),
+            (SuccessReason::Issued, "Issued"),
         ] {
-            assert_eq!(json!(verdict), word);
+            assert_eq!(json!(reason), word);
         }
     }
 }

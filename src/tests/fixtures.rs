@@ -10,13 +10,15 @@ use crate::{
     format::*,
     observed::*,
     spec::{
-        Certificates, Components, Etcd, ExternalEtcd, Images, Karmada, Policy, Port, Profile, PullPolicy, Retention,
-        Security, Service, ServiceType, Settings, Size, Span, Spec, StorageMode, Version, skew::Ran,
+        Certificates, Components, Etcd, ExternalEtcd, HumanDuration, Images, Karmada, Policy, Port, Profile,
+        PullPolicy, Retention, Security, Service, ServiceType, Settings, Size, Spec, StorageMode, Version,
+        skew::LastRunVersions,
     },
 };
 
-const RAN: Ran = Ran { etcd: Some(Version::new(3, 5, 16)), kubernetes: Some(Version::new(1, 34, 3)), karmada: None };
-const NONE_RAN: Ran = Ran { etcd: None, kubernetes: None, karmada: None };
+const RAN: LastRunVersions =
+    LastRunVersions { etcd: Some(Version::new(3, 5, 16)), kubernetes: Some(Version::new(1, 34, 3)), karmada: None };
+const NO_VERSIONS: LastRunVersions = LastRunVersions { etcd: None, kubernetes: None, karmada: None };
 
 /// The claims of the plane that most of the records are of: its first three, and two replacements.
 const CLAIM_0: &str = "6e4640ed-a243-4864-b5cf-398af567ebce";
@@ -45,12 +47,12 @@ fn assert_record(name: &str, expected: Record) {
 }
 
 #[track_caller]
-fn assert_stamp(name: &str, expected: Stamp) {
+fn assert_stamp(name: &str, expected: VolumeMetadata) {
     let text = fixture(name);
-    assert_eq!(serde_json::from_str::<Stamp>(&text).unwrap(), expected);
+    assert_eq!(serde_json::from_str::<VolumeMetadata>(&text).unwrap(), expected);
     assert_eq!(json!(expected), serde_json::from_str::<Value>(&text).unwrap());
     let claim = Object::new(Kind::Claim, json!({"metadata": {"annotations": {"ctl.internal/stamp": text}}})).unwrap();
-    assert_eq!(Claim::from(&claim).stamp, Some(expected));
+    assert_eq!(Claim::from(&claim).metadata, Some(expected));
 }
 
 fn parsed<T: DeserializeOwned>(value: Value) -> T {
@@ -120,7 +122,7 @@ pub fn plain_spec() -> Spec {
         certificates: Certificates {
             external_dns: vec![],
             external_ips: vec![],
-            validity: Span::days(365),
+            validity: HumanDuration::days(365),
             ca_cert_file: None,
             ca_key_file: None,
         },
@@ -194,7 +196,7 @@ fn full_spec(members: u32) -> Spec {
         certificates: Certificates {
             external_dns: vec!["plane.example.com".into()],
             external_ips: vec![[192, 0, 2, 7].into()],
-            validity: Span::days(90),
+            validity: HumanDuration::days(90),
             ca_cert_file: None,
             ca_key_file: None,
         },
@@ -207,21 +209,21 @@ fn full_spec(members: u32) -> Spec {
 }
 
 fn members(all: &[(MemberState, u32, Option<&str>)]) -> BTreeMap<Ordinal, Member> {
-    let member = |&(state, life, store): &(MemberState, u32, Option<&str>)| Member {
+    let member = |&(state, generation, store): &(MemberState, u32, Option<&str>)| Member {
         state,
-        life: Life(life),
-        store: store.map(|uid| Uid(uid.into())),
+        generation: DataGeneration(generation),
+        storage_uid: store.map(|uid| Uid(uid.into())),
     };
     (0..).map(Ordinal).zip(all.iter().map(member)).collect()
 }
 
-fn voter(life: u32, claim: &str) -> (MemberState, u32, Option<&str>) {
-    (MemberState::Voting, life, Some(claim))
+fn voter(generation: u32, claim: &str) -> (MemberState, u32, Option<&str>) {
+    (MemberState::Voting, generation, Some(claim))
 }
 
 /// The testbed names a volume after its claim's UID.
-fn doomed(uid: &str, claim: &str) -> (Uid, Doomed) {
-    (Uid(uid.into()), Doomed { claim: claim.into(), volume: Some(format!("pvc-{uid}")) })
+fn to_delete(uid: &str, claim: &str) -> (Uid, ClaimToDelete) {
+    (Uid(uid.into()), ClaimToDelete { claim: claim.into(), volume: Some(format!("pvc-{uid}")) })
 }
 
 fn assigned(node_port: u16, cluster_ip: &str) -> Assigned {
@@ -235,20 +237,20 @@ fn bare(id: &str, phase: Phase) -> Record {
         history: History::default(),
         format: 1,
         id: PlaneId(id.into()),
-        maker: Maker::Ctl,
+        installer: Installer::Ctl,
         phase,
         applied: None,
         target: None,
-        ran: NONE_RAN,
+        last_run: NO_VERSIONS,
         assigned: Assigned { node_port: None, address: None, cluster_ip: None },
         cluster_id: None,
-        last_life: Life(1),
-        founded: Life(1),
+        last_generation: DataGeneration(1),
+        bootstrap_generation: DataGeneration(1),
         revision_floor: 0,
         members: [].into(),
         certificate_generation: 0,
-        doomed: [].into(),
-        held: false,
+        to_delete: [].into(),
+        controllers_paused: false,
         task: None,
         origin: None,
         predecessor: None,
@@ -258,10 +260,10 @@ fn bare(id: &str, phase: Phase) -> Record {
 fn ready() -> Record {
     Record {
         applied: Some(node_port_spec(3)),
-        ran: RAN,
+        last_run: RAN,
         assigned: assigned(31116, "10.96.37.92"),
         cluster_id: Some("6e30f9253e359e0c".into()),
-        last_life: Life(3),
+        last_generation: DataGeneration(3),
         members: members(&[voter(1, CLAIM_0), voter(2, CLAIM_1), voter(3, CLAIM_2)]),
         certificate_generation: 1,
         ..bare("60c9ee405c71", Phase::Ready)
@@ -276,7 +278,7 @@ fn retained() -> Record {
     Record {
         phase: Phase::Retained,
         cluster_id: Some("c21da84d4b851331".into()),
-        last_life: Life(11),
+        last_generation: DataGeneration(11),
         revision_floor: 2_000_000_341,
         members: members(&[voter(10, CLAIM_0), voter(9, NEW_CLAIM_1), voter(11, NEW_CLAIM_2)]),
         ..ready()
@@ -287,7 +289,7 @@ fn retained() -> Record {
 fn an_install_with_many_settings() {
     let expected = Record {
         target: Some(full_spec(3)),
-        members: members(&[(MemberState::Founding, 1, None); 3]),
+        members: members(&[(MemberState::Bootstrapping, 1, None); 3]),
         ..bare("3d0a7df69909", Phase::Installing)
     };
     assert_record("record-installing", expected);
@@ -301,10 +303,10 @@ fn a_ready_plane() {
 #[test]
 fn a_replacement() {
     let expected = Record {
-        last_life: Life(4),
+        last_generation: DataGeneration(4),
         members: members(&[voter(1, CLAIM_0), (MemberState::Joining, 4, None), voter(3, CLAIM_2)]),
-        doomed: [doomed(CLAIM_1, "etcd-data-etcd-1")].into(),
-        task: Some(Task::Replace { ordinal: Ordinal(1), aside: None }),
+        to_delete: [to_delete(CLAIM_1, "etcd-data-etcd-1")].into(),
+        task: Some(Task::Replace { ordinal: Ordinal(1), detach: None }),
         ..changing()
     };
     assert_record("record-replace", expected);
@@ -312,7 +314,7 @@ fn a_replacement() {
 
 #[test]
 fn a_replacement_that_sets_the_volume_aside() {
-    let aside = VolumeMove {
+    let detach = VolumeMove {
         begun: false,
         from: Uid(CLAIM_2.into()),
         to: "etcd-data-etcd-2-detached-e4d5edce".into(),
@@ -320,10 +322,10 @@ fn a_replacement_that_sets_the_volume_aside() {
         reclaim: Reclaim::Delete,
     };
     let expected = Record {
-        last_life: Life(4),
+        last_generation: DataGeneration(4),
         members: members(&[voter(1, CLAIM_0), voter(4, NEW_CLAIM_1), (MemberState::Leaving, 3, Some(CLAIM_2))]),
-        doomed: [doomed(CLAIM_2, "etcd-data-etcd-2")].into(),
-        task: Some(Task::Replace { ordinal: Ordinal(2), aside: Some(aside) }),
+        to_delete: [to_delete(CLAIM_2, "etcd-data-etcd-2")].into(),
+        task: Some(Task::Replace { ordinal: Ordinal(2), detach: Some(detach) }),
         ..changing()
     };
     assert_record("record-replace-aside", expected);
@@ -331,20 +333,20 @@ fn a_replacement_that_sets_the_volume_aside() {
 
 #[test]
 fn a_recovery_from_a_members_folder() {
-    let seed = Seed {
-        source: Source::Folder(Life(7)),
+    let restore = RestoreTask {
+        source: Source::Folder(DataGeneration(7)),
         ordinal: Ordinal(1),
-        life: Life(9),
+        generation: DataGeneration(9),
         bump: 1_000_000_000,
-        ran: RAN,
-        planted: true,
+        last_run: RAN,
+        loaded: true,
     };
     let expected = Record {
         cluster_id: None,
-        last_life: Life(9),
+        last_generation: DataGeneration(9),
         revision_floor: 2_000_000_341,
         members: members(&[(MemberState::Vacant, 9, None), voter(9, NEW_CLAIM_1)]),
-        task: Some(Task::Seed(seed)),
+        task: Some(Task::Restore(restore)),
         ..changing()
     };
     assert_record("record-recover", expected);
@@ -360,7 +362,7 @@ fn a_deinit_that_owes_a_backup() {
 fn a_retained_plane() {
     let expected = Record {
         applied: Some(plain_spec()),
-        ran: RAN,
+        last_run: RAN,
         assigned: Assigned { node_port: None, address: None, cluster_ip: Some("10.96.61.42".into()) },
         cluster_id: Some("4322afb28533258c".into()),
         members: members(&[voter(1, "129bd086-81f1-4786-8285-9479c44ba2d5")]),
@@ -372,19 +374,19 @@ fn a_retained_plane() {
 #[test]
 fn an_install_from_a_backup_beside_retained_data() {
     let snapshot = "a79e46cc4f1cc3c5cff61800b579efdf4f9daca2ebbbf3700520caef8f74b29d";
-    let seed = Seed {
+    let restore = RestoreTask {
         source: Source::Snapshot(snapshot.into()),
         ordinal: Ordinal(0),
-        life: Life(1),
+        generation: DataGeneration(1),
         bump: 1_000_000_000,
-        ran: RAN,
-        planted: false,
+        last_run: RAN,
+        loaded: false,
     };
     let expected = Record {
         target: Some(node_port_spec(1)),
-        founded: Life(0),
+        bootstrap_generation: DataGeneration(0),
         revision_floor: 3_000_000_384,
-        task: Some(Task::Seed(seed)),
+        task: Some(Task::Restore(restore)),
         origin: Some(Origin { id: PlaneId("60c9ee405c71".into()), snapshot: snapshot.into() }),
         predecessor: Some(Box::new(retained())),
         ..bare("fa6ab53c454d", Phase::Installing)
@@ -397,14 +399,14 @@ fn a_deleting_deinit() {
     let claim = "501a337e-bca9-4855-9f68-4a636e2091d9";
     let expected = Record {
         applied: Some(Spec { protect: false, ..full_spec(1) }),
-        ran: Ran { kubernetes: Some(Version::new(1, 33, 4)), ..RAN },
+        last_run: LastRunVersions { kubernetes: Some(Version::new(1, 33, 4)), ..RAN },
         assigned: assigned(32730, "10.96.231.119"),
         cluster_id: Some("27069c882830a607".into()),
         members: members(&[voter(1, claim)]),
-        doomed: [
-            doomed(claim, "etcd-data-etcd-0"),
-            doomed("e227b321-1156-48f7-bb6d-6f363000440e", "etcd-data-etcd-1"),
-            doomed("6e125443-3474-42fd-81c0-5aa08ce83890", "etcd-data-etcd-2"),
+        to_delete: [
+            to_delete(claim, "etcd-data-etcd-0"),
+            to_delete("e227b321-1156-48f7-bb6d-6f363000440e", "etcd-data-etcd-1"),
+            to_delete("6e125443-3474-42fd-81c0-5aa08ce83890", "etcd-data-etcd-2"),
         ]
         .into(),
         ..bare("3d0a7df69909", Phase::Purging)
@@ -427,12 +429,12 @@ fn what_no_plane_on_the_testbed_had() {
     let servers = vec!["https://etcd.example.com:2379".into()];
     target.etcd.external = Some(ExternalEtcd { servers, ca_file: None, cert_file: None, key_file: None });
     let expected = Record {
-        maker: Maker::Karmadactl,
+        installer: Installer::Karmadactl,
         applied: Some(applied),
         target: Some(target),
-        ran: Ran { karmada: Some(Version::new(1, 17, 2)), ..RAN },
-        doomed: [(Uid(CLAIM_0.into()), Doomed { claim: "etcd-data-etcd-0".into(), volume: None })].into(),
-        held: true,
+        last_run: LastRunVersions { karmada: Some(Version::new(1, 17, 2)), ..RAN },
+        to_delete: [(Uid(CLAIM_0.into()), ClaimToDelete { claim: "etcd-data-etcd-0".into(), volume: None })].into(),
+        controllers_paused: true,
         ..bare("0123456789ab", Phase::Changing)
     };
     assert_record("record-serialized", expected);
@@ -440,16 +442,16 @@ fn what_no_plane_on_the_testbed_had() {
 
 #[test]
 fn a_members_stamp() {
-    let expected = Stamp {
+    let expected = VolumeMetadata {
         format: 1,
         id: PlaneId("60c9ee405c71".into()),
         namespace: "formats-fixtures".into(),
         ordinal: Ordinal(1),
-        lives: vec![Life(4), Life(7), Life(9)],
+        generations: vec![DataGeneration(4), DataGeneration(7), DataGeneration(9)],
         current: true,
         members: 2,
         cluster_id: None,
-        ran: RAN,
+        last_run: RAN,
         protected: false,
         profile: Profile::Kubernetes,
         service_cidr: "10.96.0.0/12".parse().unwrap(),
@@ -461,16 +463,16 @@ fn a_members_stamp() {
 
 #[test]
 fn a_retired_members_stamp() {
-    let expected = Stamp {
+    let expected = VolumeMetadata {
         format: 1,
         id: PlaneId("3d0a7df69909".into()),
         namespace: "formats-fixtures".into(),
         ordinal: Ordinal(2),
-        lives: vec![Life(1)],
+        generations: vec![DataGeneration(1)],
         current: false,
         members: 3,
         cluster_id: Some("27069c882830a607".into()),
-        ran: Ran { kubernetes: Some(Version::new(1, 33, 4)), ..RAN },
+        last_run: LastRunVersions { kubernetes: Some(Version::new(1, 33, 4)), ..RAN },
         protected: true,
         profile: Profile::Kubernetes,
         service_cidr: "10.112.0.0/16".parse().unwrap(),

@@ -27,7 +27,7 @@ use crate::{
     event::{Event, Events},
     failure::{Failure, Reason},
     render,
-    report::{FORMAT_VERSION, Verdict},
+    report::{FORMAT_VERSION, SuccessReason},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -48,7 +48,7 @@ pub enum Verbosity {
 /// How a command ended, if it did not fail.
 pub enum Outcome {
     Report {
-        verdict: Verdict,
+        reason: SuccessReason,
         fields: Value,
         page: Page,
     },
@@ -62,8 +62,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn report(verdict: Verdict, fields: Value, page: Page) -> Self {
-        Self::Report { verdict, fields, page }
+    pub fn report(reason: SuccessReason, fields: Value, page: Page) -> Self {
+        Self::Report { reason, fields, page }
     }
 }
 
@@ -91,7 +91,7 @@ impl Ui {
     }
 
     pub fn events(self: &Arc<Self>) -> Events {
-        let ui: Arc<Self> = self.clone();
+        let ui = self.clone();
         Arc::new(move |event: Event| ui.tell(event))
     }
 
@@ -132,21 +132,21 @@ impl Ui {
         if ending.as_ref().is_err_and(|failure| failure.reason == Reason::Interrupted) && self.can_ask() {
             to_stderr("\n");
         }
-        let (code, result): (u8, String) = match (ending, self.format) {
+        let (code, result) = match (ending, self.format) {
             (Ok(Outcome::Exit(code)), _) => (code, String::new()),
             (Ok(Outcome::Document { fields, .. }), Format::Json) => {
-                (0, encode(json!(Verdict::Rendered), fields, Format::Json))
+                (0, encode(json!(SuccessReason::Rendered), fields, Format::Json))
             }
             (Ok(Outcome::Document { text, .. }), _) => (0, text),
-            (Ok(Outcome::Report { verdict, page, .. }), Format::Text) => {
-                (verdict.exit_code(), page.paint(Canvas::stdout()))
+            (Ok(Outcome::Report { reason, page, .. }), Format::Text) => {
+                (reason.exit_code(), page.paint(Canvas::stdout()))
             }
-            (Ok(Outcome::Report { verdict, fields, .. }), format) => {
-                (verdict.exit_code(), encode(json!(verdict), fields, format))
+            (Ok(Outcome::Report { reason, fields, .. }), format) => {
+                (reason.exit_code(), encode(json!(reason), fields, format))
             }
             (Err(failure), format) => {
                 to_stderr(&pages::failure(&failure).paint(Canvas::stderr()));
-                let code: u8 = failure.reason.exit_code();
+                let code = failure.reason.exit_code();
                 (
                     code,
                     encode(
@@ -161,7 +161,7 @@ impl Ui {
             to_stderr(&result);
             return code;
         }
-        match crate::world::files::pour(&mut result.as_bytes()) {
+        match crate::world::files::write_to_stdout(&mut result.as_bytes()) {
             // A reader that has seen enough is no failure.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 to_stderr(&format!("error: the result cannot be written: {error}\n"));
@@ -183,12 +183,11 @@ impl Ui {
 
 /// `help` is the command that shows the help.
 fn reworded(error: &clap::Error, help: &str) -> Failure {
-    let text: String = error.render().to_string();
-    let (message, rest): (&str, &str) = text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
+    let text = error.render().to_string();
+    let (message, rest) = text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
     // Most of ctl's own parsers quote the value, and clap would quote it again.
     let own = |(flag, why): (&ContextValue, String)| why.starts_with('"').then(|| format!("{flag}: {why}"));
-    let own: Option<String> =
-        error.get(ContextKind::InvalidArg).zip(error.source().map(ToString::to_string)).and_then(own);
+    let own = error.get(ContextKind::InvalidArg).zip(error.source().map(ToString::to_string)).and_then(own);
     let tips = rest.lines().filter_map(|line| line.trim().strip_prefix("tip: ")).map(str::to_owned);
     tips.chain([format!("see: {help}")])
         .fold(Failure::invalid(own.unwrap_or_else(|| message.trim().to_owned())), Failure::and_hint)

@@ -1,4 +1,4 @@
-//! Text for people: built as blocks, and painted for a terminal or a log. Every string passes `harmless`
+//! Text for people: built as blocks, and painted for a terminal or a log. Every string passes `escaped`
 //! on its way in, since names, events and logs come from outside.
 
 use std::fmt::Display;
@@ -32,7 +32,7 @@ pub struct Canvas {
 
 impl Canvas {
     fn of(terminal: &Term, colours: bool) -> Self {
-        let width: Option<usize> =
+        let width =
             terminal.size_checked().filter(|_| terminal.is_term()).map(|(_, columns)| usize::from(columns).max(40));
         Self { width, colours: colours && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }
     }
@@ -47,7 +47,7 @@ impl Canvas {
 }
 
 /// Shows as escapes whatever a terminal would act on, or would reorder text by.
-pub fn harmless(text: impl Display) -> String {
+pub fn escaped(text: impl Display) -> String {
     let acts =
         |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.to_string()
@@ -67,7 +67,7 @@ impl Page {
     }
 
     pub fn led(mut self, lead: &str, style: Style, text: impl Display) -> Self {
-        self.0.push(Block::Text { lead: lead.to_owned(), style, text: harmless(text) });
+        self.0.push(Block::Text { lead: lead.to_owned(), style, text: escaped(text) });
         self
     }
 
@@ -80,7 +80,7 @@ impl Page {
     }
 
     pub fn verbatim(mut self, style: Style, text: impl Display) -> Self {
-        self.0.push(Block::Verbatim(style, harmless(text)));
+        self.0.push(Block::Verbatim(style, escaped(text)));
         self
     }
 
@@ -96,8 +96,8 @@ impl Page {
 
     /// Nothing without rows.
     pub fn table<const N: usize>(mut self, head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
-        let rows: Vec<Vec<String>> =
-            [head.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(harmless).into()).collect();
+        let rows: Vec<_> =
+            [head.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(escaped).into()).collect();
         self.0.extend((rows.len() > 1).then_some(Block::Table(rows)));
         self
     }
@@ -108,23 +108,22 @@ impl Page {
     }
 
     pub fn paint(&self, canvas: Canvas) -> String {
-        let mut lines: Vec<String> = self.0.iter().map(|block| block.paint(canvas)).collect();
+        let mut lines: Vec<_> = self.0.iter().map(|block| block.paint(canvas)).collect();
         lines.dedup_by(|line, before| line.is_empty() && before.is_empty());
-        let text: String = lines.join("\n");
+        let text = lines.join("\n");
         if text.trim().is_empty() { String::new() } else { format!("{}\n", text.trim_matches('\n')) }
     }
 }
 
 impl Block {
     fn paint(&self, canvas: Canvas) -> String {
-        let styled = |style: &Style, text: &str| -> String {
+        let styled = |style: &Style, text: &str| {
             style.clone().force_styling(canvas.colours && !text.is_empty()).apply_to(text).to_string()
         };
         match self {
             Self::Verbatim(style, text) => styled(style, text),
             Self::Text { lead, style, text } => {
-                let width: usize =
-                    canvas.width.map_or(usize::MAX / 2, |width| width.min(100).saturating_sub(lead.len()));
+                let width = canvas.width.map_or(usize::MAX / 2, |width| width.min(100).saturating_sub(lead.len()));
                 let options = textwrap::Options::new(width)
                     .break_words(false)
                     .word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -135,7 +134,7 @@ impl Block {
                     )
                     .join("\n")
                 };
-                let folded: String = text.lines().map(fold).collect::<Vec<String>>().join("\n");
+                let folded = text.lines().map(fold).collect::<Vec<String>>().join("\n");
                 styled(style, lead) + &folded.replace('\n', &format!("\n{}", " ".repeat(lead.len())))
             }
             Self::Table(rows) => table(rows, canvas.width),
@@ -145,8 +144,8 @@ impl Block {
 
 fn table(rows: &[Vec<String>], width: Option<usize>) -> String {
     const GAP: u16 = 2;
-    let draw = |rows: &[Vec<String>], width: Option<usize>| -> String {
-        let mut table: Table = Table::new();
+    let draw = |rows: &[Vec<String>], width: Option<usize>| {
+        let mut table = Table::new();
         table.load_style(presets::NOTHING).add_rows(rows);
         if let Some(width) = width {
             table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width as u16);
@@ -154,18 +153,18 @@ fn table(rows: &[Vec<String>], width: Option<usize>) -> String {
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, GAP)));
         table.trim_fmt()
     };
-    let rest: Vec<Vec<String>> = rows.iter().map(|row| row.iter().skip(1).cloned().collect()).collect();
-    let rest: String = draw(&rest, None);
-    let taken: usize = rest.lines().map(measure_text_width).max().unwrap_or_default() + usize::from(GAP);
-    let room: usize = width.map_or(usize::MAX, |width| width.saturating_sub(taken));
-    let names: Vec<&str> = rows.iter().filter_map(|row| row.first().map(String::as_str)).collect();
+    let rest: Vec<_> = rows.iter().map(|row| row.iter().skip(1).cloned().collect()).collect();
+    let rest = draw(&rest, None);
+    let taken = rest.lines().map(measure_text_width).max().unwrap_or_default() + usize::from(GAP);
+    let room = width.map_or(usize::MAX, |width| width.saturating_sub(taken));
+    let names: Vec<_> = rows.iter().filter_map(|row| row.first().map(String::as_str)).collect();
     if rest.lines().count() != rows.len() || names.first().is_some_and(|head| head.len() > room) {
         return draw(rows, width);
     }
     // A name must stay whole to be copied, so one that has no room gets a line of its own.
-    let column: usize =
+    let column =
         names.iter().map(|name| measure_text_width(name)).filter(|needs| *needs <= room).max().unwrap_or_default();
-    let row = |(name, rest): (&&str, &str)| -> String {
+    let row = |(name, rest): (&&str, &str)| {
         let (above, beside): (String, &str) =
             if measure_text_width(name) > column { (format!("{name}\n"), "") } else { (String::new(), name) };
         format!("{above}{}{rest}", pad_str(beside, column + usize::from(GAP), Alignment::Left, None))

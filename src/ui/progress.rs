@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
     Page, Verbosity,
-    page::{Canvas, harmless},
+    page::{Canvas, escaped},
     to_stderr,
 };
 use crate::event::Event;
@@ -30,7 +30,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(verbosity: Verbosity) -> Self {
-        let live: bool = console::Term::stderr().is_term() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        let live = console::Term::stderr().is_term() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         Self { verbosity, live, line: None, told: BTreeSet::new(), started: Instant::now() }
     }
 
@@ -50,7 +50,7 @@ impl Progress {
             Event::Waiting(what) if self.live => drop(self.line(format!("waiting for {what}"), SPINNER)),
             Event::Waiting(what) => self.once(format!("waiting for {what}")),
             Event::Transfer { what, done, total } if self.live => {
-                let bar: &ProgressBar = self.line(what.to_owned(), BAR);
+                let bar = self.line(what.to_owned(), BAR);
                 bar.set_length(total);
                 bar.set_position(done);
             }
@@ -74,7 +74,7 @@ impl Progress {
     }
 
     fn print(&self, page: &Page) {
-        let text: String = page.paint(Canvas::stderr());
+        let text = page.paint(Canvas::stderr());
         match &self.line {
             Some((_, bar)) => bar.suspend(|| to_stderr(&text)),
             None => to_stderr(&text),
@@ -86,10 +86,8 @@ impl Progress {
             self.clear();
         }
         let (_, bar) = self.line.get_or_insert_with(|| {
-            let style: ProgressStyle =
-                ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
-            let bar: ProgressBar =
-                ProgressBar::new_spinner().with_style(style.progress_chars("=> ")).with_message(harmless(&text));
+            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let bar = ProgressBar::new_spinner().with_style(style.progress_chars("=> ")).with_message(escaped(&text));
             bar.enable_steady_tick(Duration::from_millis(100));
             (text, bar)
         });

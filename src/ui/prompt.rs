@@ -8,7 +8,7 @@ use std::{
 use dialoguer::Select;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
-use super::{Ui, page::harmless, to_stderr};
+use super::{Ui, page::escaped, to_stderr};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
@@ -39,7 +39,7 @@ impl Terminal {
 /// The terminal edits the line itself, so Ctrl-D ends it as it does everywhere else.
 fn read_line(prompt: &str) -> dialoguer::Result<String> {
     to_stderr(&format!("{prompt}: "));
-    let mut line: String = String::new();
+    let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     to_stderr(if line.ends_with('\n') { "" } else { "\n" });
     Ok(line.trim().to_owned())
@@ -80,11 +80,11 @@ impl Ui {
 
     /// Whole lines are read, so a stray key confirms nothing and a typed `yes` leaves nothing for the shell.
     pub async fn confirm(&self, question: Question) -> Result<(), Failure> {
-        let prompt: String = match &question {
+        let prompt = match &question {
             Question::YesOrNo => "Go ahead? [y/N]".into(),
             Question::Typed { word, what } => format!("This destroys data.\nType {what} ({word}) to go ahead"),
         };
-        let answer: String = self.ask("--yes to confirm the plan above", move || read_line(&prompt)).await?;
+        let answer = self.ask("--yes to confirm the plan above", move || read_line(&prompt)).await?;
         match question {
             Question::YesOrNo if ["y", "yes"].contains(&answer.to_lowercase().as_str()) => Ok(()),
             Question::Typed { word, .. } if answer == word => Ok(()),
@@ -95,8 +95,8 @@ impl Ui {
 
     /// The first choice is the default, and one to stop is added.
     pub async fn choose<T>(&self, prompt: &'static str, choices: Vec<(String, T)>, flag: &str) -> Result<T, Failure> {
-        let labels: Vec<String> = choices.iter().map(|(label, _)| harmless(label)).chain(["Stop".to_owned()]).collect();
-        let chosen: Option<usize> =
+        let labels: Vec<_> = choices.iter().map(|(label, _)| escaped(label)).chain(["Stop".to_owned()]).collect();
+        let chosen =
             self.ask(flag, move || Select::new().with_prompt(prompt).items(&labels).default(0).interact_opt()).await?;
         chosen
             .and_then(|index| choices.into_iter().nth(index))

@@ -2,33 +2,33 @@
 
 use anyhow::Context;
 
-use super::{Cluster, chores, external, snapshots};
+use super::{Cluster, external, retry, snapshots};
 use crate::{
-    engine::{Outcome, Setback},
+    engine::{ActionError, Outcome},
     event::Event,
     failure::Failure,
     format::{Authority, Keys},
-    observed::{Deed, Kind, Observed},
-    reconcile::{Action, InsideChange, Intent, Manner, Patch},
+    observed::{CompletedStep, Kind, Observed},
+    reconcile::{Action, DeleteMode, Intent, Patch, PlaneApiChange},
     world::host::{ApiError, Write, unless_stale},
 };
 
-impl From<ApiError> for Setback {
+impl From<ApiError> for ActionError {
     fn from(error: ApiError) -> Self {
-        if error.is_stale() { Self::Passing(error.to_string()) } else { Self::Lasting(error.into()) }
+        if error.is_stale() { Self::Retryable(error.to_string()) } else { Self::Fatal(error.into()) }
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for ActionError {
     fn from(failure: Failure) -> Self {
-        Self::Lasting(failure)
+        Self::Fatal(failure)
     }
 }
 
 /// Tunnels break, and etcd refuses changes for a few seconds after the last one.
-impl From<anyhow::Error> for Setback {
+impl From<anyhow::Error> for ActionError {
     fn from(error: anyhow::Error) -> Self {
-        error.downcast::<Failure>().map_or_else(|error| Self::Passing(format!("{error:#}")), Self::Lasting)
+        error.downcast::<Failure>().map_or_else(|error| Self::Retryable(format!("{error:#}")), Self::Fatal)
     }
 }
 
@@ -51,51 +51,53 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
         }
         Action::Patch(target, patch) => match host.patch(target, &patch.to_json(target)).await {
             Err(error)
-                if error.code() == Some(403) && target.kind == Kind::Volume && matches!(patch, Patch::Stamp { .. }) =>
+                if error.code() == Some(403)
+                    && target.kind == Kind::Volume
+                    && matches!(patch, Patch::Annotate { .. }) =>
             {
-                warn("you may not edit volumes, so they carry no stamp to be recovered by".into());
-                return Ok(Some(Deed::DeniedVolumes));
+                warn("you may not edit volumes, so they carry no metadata to be recovered by".into());
+                return Ok(Some(CompletedStep::DeniedVolumes));
             }
             other => other?,
         },
-        Action::Delete(target, manner) => match host.delete(target, *manner).await {
+        Action::Delete(target, mode) => match host.delete(target, *mode).await {
             Err(error) if error.code() == Some(403) && target.kind == Kind::ControllerRevision => {
-                return Ok(Some(Deed::DeniedRevisions));
+                return Ok(Some(CompletedStep::DeniedRevisions));
             }
             other => unless_stale(other)?,
         },
-        Action::RestartApiServer(pod) => host.delete(pod, Manner::Cascade).await?,
+        Action::RestartApiServer(pod) => host.delete(pod, DeleteMode::Cascade).await?,
         Action::Etcd { via, change } => {
             let (members, pod) =
                 observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;
             let call = async { members.client(pod).await?.change(*change, &host.namespace).await };
-            tokio::time::timeout(host.api.patience, call).await.context("etcd does not answer")??;
+            tokio::time::timeout(host.api.timeout, call).await.context("etcd does not answer")??;
         }
-        Action::Inside(change) => {
+        Action::PlaneApi(change) => {
             let plane = observer.plane.as_ref().context("no API server answers")?;
             match change {
-                InsideChange::SetUp(setup) => {
+                PlaneApiChange::SetUp(setup) => {
                     plane.set_up(setup, &host.namespace, keys().trust(Authority::Plane)?).await?
                 }
-                InsideChange::FreeLease { name, held } => plane.free_lease(name, held).await?,
-                InsideChange::ResetTrust(bundles) => plane.reset_trust(bundles).await?,
-                InsideChange::ReadAll(resources) => plane.read_all(resources).await?,
+                PlaneApiChange::FreeLease { name, held } => plane.free_lease(name, held).await?,
+                PlaneApiChange::ResetTrust(bundles) => plane.reset_trust(bundles).await?,
+                PlaneApiChange::ReadAll(resources) => plane.read_all(resources).await?,
             }
         }
         Action::Backup(to) => {
-            return Ok(Some(Deed::BackedUp(
+            return Ok(Some(CompletedStep::BackedUp(
                 snapshots::try_to_back_up(observer, seen, to, snapshots::Source::Quorum).await?.0,
             )));
         }
-        Action::LoadData { pod, .. } => snapshots::plant(host, pod, intent, cluster.archive.as_ref()).await?,
+        Action::LoadData { pod, .. } => snapshots::load_data(host, pod, intent, cluster.archive.as_ref()).await?,
         Action::PruneDataDirs { pod, .. } => {
-            if let Err(error) = chores::run_to_its_end(host, pod).await {
+            if let Err(error) = retry::run_pod(host, pod).await {
                 warn(format!("old data folders stay on the volumes until the next change: {error}"));
-                return Ok(Some(Deed::LeftUntidy));
+                return Ok(Some(CompletedStep::KeptDataDirs));
             }
         }
         Action::Compare(relay) => external::compare(observer, seen, relay, serving()?).await?,
-        Action::MarkPrefix(relay) => external::mark_prefix(host, relay, serving()?, &intent.opening).await?,
+        Action::MarkPrefix(relay) => external::mark_prefix(host, relay, serving()?, &intent.initial_record).await?,
     }
     Ok(None)
 }

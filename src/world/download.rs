@@ -36,7 +36,7 @@ fn is_url(place: &str) -> bool {
 /// A URL can carry a password, or a token in its query.
 fn shown(place: &str) -> String {
     let url: Option<http::Uri> = place.parse().ok().filter(|_| is_url(place));
-    let port = |url: &http::Uri| -> String { url.port().map(|port| format!(":{port}")).unwrap_or_default() };
+    let port = |url: &http::Uri| url.port().map(|port| format!(":{port}")).unwrap_or_default();
     url.map_or_else(
         || place.to_owned(),
         |url| {
@@ -53,7 +53,7 @@ fn shown(place: &str) -> String {
 
 impl Wanted {
     pub fn new(place: Option<String>, sha256: Option<String>) -> Result<Self, Failure> {
-        let mut wanted: Self = Self { place, sha256, local: None };
+        let mut wanted = Self { place, sha256, local: None };
         if let Some(path) = wanted.place.as_ref().filter(|place| !is_url(place)) {
             let unreadable = |error: io::Error| Failure::invalid(format!("--crds {path} cannot be read: {error}"));
             wanted.local = Some(wanted.verified(File::open(path).and_then(bounded).map_err(unreadable)?, path)?);
@@ -69,18 +69,17 @@ impl Wanted {
         if let Some(archive) = &self.local {
             return Ok(archive.clone());
         }
-        let url: String = self.place.clone().unwrap_or_else(|| {
+        let url = self.place.clone().unwrap_or_else(|| {
             format!("https://github.com/karmada-io/karmada/releases/download/v{version}/crds.tar.gz")
         });
-        let cached: Option<PathBuf> =
-            files::cache_folder().map(|folder| folder.join(format!("crds/{}.tar.gz", sha256(url.as_bytes()))));
+        let cached = files::cache_folder().map(|folder| folder.join(format!("crds/{}.tar.gz", sha256(url.as_bytes()))));
         if let Some(archive) =
             cached.as_ref().and_then(|path| self.verified(File::open(path).and_then(bounded).ok()?, &url).ok())
         {
             return Ok(archive);
         }
         events(Event::Doing(format!("downloading {}", shown(&url))));
-        let archive: Vec<u8> = self.verified(fetch(&url).await?, &url)?;
+        let archive = self.verified(fetch(&url).await?, &url)?;
         let keep =
             |path: PathBuf| fs::create_dir_all(files::folder_of(&path)).and_then(|()| files::replace(&path, &archive));
         if let Some(Err(error)) = cached.map(keep) {
@@ -90,7 +89,7 @@ impl Wanted {
     }
 
     fn verified(&self, archive: Vec<u8>, place: &str) -> Result<Vec<u8>, Failure> {
-        let found: String = sha256(&archive);
+        let found = sha256(&archive);
         match &self.sha256 {
             Some(wanted) if !wanted.eq_ignore_ascii_case(&found) => {
                 Err(Failure::invalid(format!("{} has the SHA-256 {found}, and not {wanted}", shown(place))))
@@ -102,7 +101,7 @@ impl Wanted {
 
 /// The proxy comes from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
 async fn fetch(url: &str) -> Result<Vec<u8>, Failure> {
-    let tls: TlsConfig = TlsConfig::builder()
+    let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(crate::world::host::cryptography())
         .build();
@@ -112,9 +111,9 @@ async fn fetch(url: &str) -> Result<Vec<u8>, Failure> {
         .timeout_global(Some(Duration::from_secs(60)))
         .build()
         .into();
-    let mut attempts: u32 = 0;
+    let mut attempts = 0;
     loop {
-        let (agent, target): (ureq::Agent, String) = (agent.clone(), url.to_owned());
+        let (agent, target) = (agent.clone(), url.to_owned());
         let attempt = move || -> Result<Vec<u8>, ureq::Error> {
             Ok(bounded(agent.get(target).call()?.into_body().into_reader())?)
         };
@@ -122,8 +121,7 @@ async fn fetch(url: &str) -> Result<Vec<u8>, Failure> {
         match tokio::task::spawn_blocking(attempt).await.map_err(anyhow::Error::from)? {
             Ok(archive) => return Ok(archive),
             Err(error) if attempts == ATTEMPTS || matches!(error, ureq::Error::StatusCode(400..408 | 410)) => {
-                let failure: Failure =
-                    Failure::new(Reason::Failed, format!("{} cannot be downloaded: {error}", shown(url)));
+                let failure = Failure::new(Reason::Failed, format!("{} cannot be downloaded: {error}", shown(url)));
                 return Err(failure.hint("fetch it another way, and name the file with --crds"));
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(250) * attempts * attempts).await,

@@ -1,11 +1,11 @@
-//! Chores in an external etcd, which a helper pod reaches from inside the host.
+//! Work in an external etcd, which a helper pod reaches from inside the host.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::{Observer, chores::promptly};
+use super::{Observer, retry::with_idle_timeout};
 use crate::{
     failure::Failure,
     format::{Keys, Record},
@@ -41,12 +41,14 @@ async fn dial(host: &Host, relay: &Helper, server: &str, identity: &Identity) ->
     let name = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let attempt = async || -> Result<Result<(Client, u64)>> {
         let command = vec!["nc".into(), name.into(), url.port_u16().unwrap_or(443).to_string()];
-        let tunnel = promptly(host, relay.exec("relay", command)).await?;
+        let tunnel = with_idle_timeout(host, relay.exec("relay", command)).await?;
         let connect = async {
             let client = Client::connect(tunnel, identity, name).await?;
             client.status().await.map(|status| (client, status.header.cluster_id))
         };
-        Ok(timeout(Duration::from_secs(10), connect).await.unwrap_or_else(|_| Err(anyhow!("it does not answer"))))
+        Ok(tokio::time::timeout(Duration::from_secs(10), connect)
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("it does not answer"))))
     };
     // Twice, because a tunnel can fail by itself.
     let answer = match attempt().await? {
@@ -79,7 +81,7 @@ async fn with_external<T>(
         for server in spec.etcd.external.iter().flat_map(|external| &external.servers) {
             match dial(host, helper, server, &identity).await? {
                 Ok((client, _)) => {
-                    return timeout(host.api.patience, work(&client))
+                    return tokio::time::timeout(host.api.timeout, work(&client))
                         .await
                         .context("the external etcd does not answer")?;
                 }
@@ -117,17 +119,18 @@ pub async fn check(host: &Host, check: &ExternalCheck) -> Result<()> {
             let failure = Failure::refused(format!("{first} is of another etcd cluster than {other}"));
             return Err(failure.hint("name only servers of the cluster that holds the plane's data").into());
         }
-        let tenants = promptly(host, client.tenants(&check.prefix)).await?;
-        Ok(prefix::admit(&check.id, &check.prefix, &tenants, check.expect)?)
+        let prefix_users = with_idle_timeout(host, client.prefix_users(&check.prefix)).await?;
+        Ok(prefix::admit(&check.id, &check.prefix, &prefix_users, check.expect)?)
     })
     .await
 }
 
 pub async fn mark_prefix(host: &Host, relay: &Manifest, serving: &Serving, record: &Record) -> Result<()> {
-    let spec: &Spec = record.spec().context("the plane has no settings")?;
+    let spec = record.spec().context("the plane has no settings")?;
     let prefix: &str = &spec.etcd.key_prefix;
-    let admit =
-        |tenants: &prefix::Tenants| -> Result<()> { Ok(prefix::admit(&record.id, prefix, tenants, serving.expect)?) };
+    let admit = |prefix_users: &prefix::PrefixUsers| -> Result<()> {
+        Ok(prefix::admit(&record.id, prefix, prefix_users, serving.expect)?)
+    };
     with_external(host, relay, spec, &serving.keys, async |client: &Client| {
         client.mark(prefix, &record.id, admit).await
     })
@@ -135,13 +138,13 @@ pub async fn mark_prefix(host: &Host, relay: &Manifest, serving: &Serving, recor
 }
 
 pub async fn compare(observer: &Observer, seen: &Observed, relay: &Manifest, serving: &Serving) -> Result<()> {
-    let spec: &Spec = seen.spec().context("the plane has no settings")?;
-    let own: Client = promptly(&observer.host, observer.best_member(seen)).await?;
+    let spec = seen.spec().context("the plane has no settings")?;
+    let own = with_idle_timeout(&observer.host, observer.best_member(seen)).await?;
     let compare = async |external: &Client| -> Result<()> {
-        let started: Instant = Instant::now();
+        let started = Instant::now();
         while let Some(key) = own.first_difference(external, &spec.etcd.key_prefix).await? {
             if started.elapsed() > MIRROR_LAG {
-                let failure: Failure =
+                let failure =
                     Failure::refused(format!("the external etcd does not hold the same data: they differ at {key}"));
                 return Err(failure.hint("keep etcdctl make-mirror running from the plane's etcd to the external one, and run this command again").into());
             }

@@ -2,16 +2,16 @@
 
 mod act;
 pub mod archive;
-mod chores;
 pub mod download;
 mod etcd;
 mod external;
 pub mod files;
 pub mod host;
+mod host_facts;
 mod observer;
 mod preflight;
+mod retry;
 pub mod snapshots;
-mod survey;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
@@ -25,7 +25,7 @@ use crate::{
     event::Event,
     failure::Failure,
     format::{PlaneId, Scope},
-    observed::{Depth, Handle, Kind, Object, Observed, Questions, Survey},
+    observed::{Depth, HostFacts, HostQuery, Kind, Object, ObjectRef, Observed},
     operation::Preflight,
     reconcile::{Action, Intent},
     world::{
@@ -94,8 +94,8 @@ impl World for Cluster {
         self.observer.observe(depth, read).await
     }
 
-    async fn survey(&mut self, seen: &Observed, questions: &Questions) -> Result<Survey, Failure> {
-        survey::take(self, seen, questions).await
+    async fn host_facts(&mut self, seen: &Observed, query: &HostQuery) -> Result<HostFacts, Failure> {
+        host_facts::take(self, seen, query).await
     }
 
     async fn lock(&mut self, id: &PlaneId, seen: &Observed) -> Result<(), Failure> {
@@ -137,12 +137,12 @@ impl World for Cluster {
         self.observer.reread(actions.iter().filter_map(Action::touches).collect()).await.map(|()| outcomes)
     }
 
-    async fn wait(&mut self, seen: &Observed, suspects: &[Handle]) -> Result<(), Failure> {
+    async fn wait(&mut self, seen: &Observed, objects: &[ObjectRef]) -> Result<(), Failure> {
         if let Some(lock) = self.held_lock().filter(|_| !seen.namespace.as_ref().is_some_and(Object::is_terminating)) {
             lock.held().await?;
         }
         self.observer.change(TICK).await;
-        let unwatched = suspects.iter().map(|suspect| suspect.kind).filter(|kind| !kind.is_namespaced());
+        let unwatched = objects.iter().map(|object| object.kind).filter(|kind| !kind.is_namespaced());
         self.observer.reread(unwatched.collect()).await
     }
 
@@ -150,7 +150,7 @@ impl World for Cluster {
         tokio::time::sleep(time).await;
     }
 
-    async fn diagnose(&self, seen: &Observed, suspects: &[Handle]) -> Vec<String> {
-        diagnose::causes(self.host(), seen, suspects).await
+    async fn diagnose(&self, seen: &Observed, objects: &[ObjectRef]) -> Vec<String> {
+        diagnose::causes(self.host(), seen, objects).await
     }
 }

@@ -1,4 +1,4 @@
-//! Puts together one look at a plane: the host's objects, etcd's answers and the plane's own.
+//! Puts together one observation of a plane: the host's objects, etcd's answers and the plane's own.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -9,16 +9,15 @@ use tokio::time::Instant;
 use crate::{
     engine::Read,
     failure::Failure,
-    format::{Keys, Maker, Ordinal, PlaneId, Record, Scope, names},
+    format::{Installer, Keys, Ordinal, PlaneId, Record, Scope, names},
     observed::{Claim, Damage, Depth, EtcdView, Kind, Object, Observed, Volume},
     reconcile::{Intent, prefix},
-    spec::Profile,
     world::{
         etcd::{Client, Identity, Members},
         host::{
-            ApiError, Host, Mirror,
-            inside::{Expected, PlaneApi},
-            karmadactl, unless_forbidden,
+            ApiError, Host, WatchCache, karmadactl,
+            plane_api::{Expected, PlaneApi},
+            unless_forbidden,
         },
     },
 };
@@ -33,15 +32,15 @@ pub struct Observer {
     id: Option<PlaneId>,
     pub members: Option<Members>,
     pub plane: Option<PlaneApi>,
-    mirror: Mirror,
+    watch_cache: WatchCache,
     keys: Option<Keys>,
-    /// What etcd said at the last look, if that is to stand for the next.
+    /// What etcd said at the last observation, if that is to stand for the next.
     etcd: Option<EtcdView>,
     /// Whether nothing was found missing inside the plane since everything was last read.
     is_intact: bool,
     /// Those that no claim may name.
     named_volumes: BTreeSet<String>,
-    lookalikes: Vec<Claim>,
+    foreign_claims: Vec<Claim>,
     /// What karmadactl made, for as long as it lacks a plane's labels. No watch reports on it.
     adopted: Vec<Object>,
     /// `None` once the host has said that the user may not read them.
@@ -55,7 +54,7 @@ pub struct Observer {
 impl Observer {
     pub fn new(host: Host, scope: Scope) -> Self {
         Self {
-            mirror: Mirror::new(host.clone()),
+            watch_cache: WatchCache::new(host.clone()),
             host,
             scope,
             id: None,
@@ -65,7 +64,7 @@ impl Observer {
             plane: None,
             keys: None,
             etcd: None,
-            lookalikes: Vec::new(),
+            foreign_claims: Vec::new(),
             adopted: Vec::new(),
             volumes: Some(Vec::new()),
             asked_volumes: BTreeSet::new(),
@@ -78,26 +77,25 @@ impl Observer {
         if self.id.replace(intent.id().clone()).as_ref() != Some(intent.id()) {
             self.refreshed = None;
         }
-        self.named_volumes = intent.volumes().iter().map(|volume| volume.handle.name.clone()).collect();
+        self.named_volumes = intent.volumes().iter().map(|volume| volume.object_ref.name.clone()).collect();
     }
 
     /// Reads everything anew.
     async fn refresh(&mut self) -> Result<(), Failure> {
-        let ((), namespace) = tokio::try_join!(self.mirror.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
+        let ((), namespace) = tokio::try_join!(self.watch_cache.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
         (self.namespace, self.etcd, self.is_intact) = (namespace, None, false);
-        let is_settled: bool = self
-            .stored_record()
-            .is_some_and(|record| record.maker == Maker::Ctl && record.predecessor.is_none() && !record.is_retained());
+        let is_settled = self.stored_record().is_some_and(|record| {
+            record.installer == Installer::Ctl && record.predecessor.is_none() && !record.is_retained()
+        });
         self.adopted = if is_settled { Vec::new() } else { karmadactl::find(&self.host).await? };
-        let seen: Observed = self.sort()?;
-        let unclaimed: Vec<String> = Ordinal::first(Ordinal::MOST)
+        let seen = self.sort()?;
+        let unclaimed: Vec<_> = Ordinal::first(Ordinal::MOST)
             .filter(|ordinal| seen.claim(*ordinal).is_none())
             .map(Ordinal::claim)
             .collect();
-        let found: Vec<Option<Object>> =
-            try_join_all(unclaimed.iter().map(|name| self.host.get(Kind::Claim, name))).await?;
+        let found = try_join_all(unclaimed.iter().map(|name| self.host.get(Kind::Claim, name))).await?;
         // One that was made since the list is the plane's own.
-        self.lookalikes = found
+        self.foreign_claims = found
             .iter()
             .flatten()
             .filter(|claim| seen.id.is_none() || claim.plane() != seen.id)
@@ -108,7 +106,7 @@ impl Observer {
         Ok(())
     }
 
-    /// Reads what was just written, so that the next look shows it.
+    /// Reads what was just written, so that the next observation shows it.
     pub async fn reread(&mut self, kinds: BTreeSet<Kind>) -> Result<(), Failure> {
         if !self.adopted.is_empty() && !kinds.is_empty() {
             self.adopted = karmadactl::find(&self.host).await?;
@@ -119,12 +117,12 @@ impl Observer {
         if kinds.contains(&Kind::Namespace) {
             self.namespace = self.read_namespace().await?;
         }
-        Ok(self.mirror.refresh(kinds).await?)
+        Ok(self.watch_cache.refresh(kinds).await?)
     }
 
     pub async fn change(&mut self, longest: Duration) {
         match self.refreshed {
-            Some(_) => self.mirror.change(longest).await,
+            Some(_) => self.watch_cache.change(longest).await,
             None => tokio::time::sleep(longest).await,
         }
     }
@@ -142,7 +140,7 @@ impl Observer {
         };
         self.read_volumes(&seen).await?;
         seen.set_volumes(self.volumes.clone())?;
-        seen.lookalikes.clone_from(&self.lookalikes);
+        seen.foreign_claims.clone_from(&self.foreign_claims);
         seen.namespace = self.namespace.clone().flatten();
         seen.namespace_is_absent = matches!(self.namespace, Some(None));
         if depth == Depth::Plane {
@@ -159,12 +157,12 @@ impl Observer {
         let ask = async {
             self.best_member(seen).await?.names_in(&format!("{}{folder}/", prefix::folder(&spec.etcd.key_prefix))).await
         };
-        tokio::time::timeout(self.host.api.patience.min(Duration::from_secs(10)), ask).await?
+        tokio::time::timeout(self.host.api.timeout.min(Duration::from_secs(10)), ask).await?
     }
 
     /// A connection of its own to the leader, which has every acknowledged write, or else to any member.
     pub async fn best_member(&self, seen: &Observed) -> anyhow::Result<Client> {
-        let best: Option<&Ordinal> = seen
+        let best = seen
             .etcd
             .reports
             .iter()
@@ -178,14 +176,15 @@ impl Observer {
         members.dial(pod).await
     }
 
-    /// The record at the last look, whichever plane's it is.
+    /// The record at the last observation, whichever plane's it is.
     fn stored_record(&self) -> Option<Record> {
-        Record::read(self.mirror.objects().iter().find(|object| object.is(Kind::ConfigMap, names::RECORD))?).ok()?
+        Record::read(self.watch_cache.objects().iter().find(|object| object.is(Kind::ConfigMap, names::RECORD))?)
+            .ok()?
     }
 
     fn sort(&self) -> Result<Observed, Failure> {
-        let mut objects: Vec<Object> = self.mirror.objects();
-        let unlabelled: Vec<Object> = self
+        let mut objects = self.watch_cache.objects();
+        let unlabelled: Vec<_> = self
             .adopted
             .iter()
             .filter(|adopted| !objects.iter().any(|object| object.uid() == adopted.uid()))
@@ -200,13 +199,16 @@ impl Observer {
     }
 
     async fn read_volumes(&mut self, seen: &Observed) -> Result<(), ApiError> {
-        let doomed =
-            seen.record.iter().flat_map(|record| record.doomed.values()).filter_map(|doomed| doomed.volume.clone());
+        let to_delete = seen
+            .record
+            .iter()
+            .flat_map(|record| record.to_delete.values())
+            .filter_map(|to_delete| to_delete.volume.clone());
         let moving = seen.record.iter().flat_map(Record::moves).map(|moving| moving.volume.clone());
-        let doomed = doomed.chain(moving).chain(self.named_volumes.iter().cloned());
-        let known = self.volumes.iter().flatten().map(|volume| volume.handle.name.clone());
+        let to_delete = to_delete.chain(moving).chain(self.named_volumes.iter().cloned());
+        let known = self.volumes.iter().flatten().map(|volume| volume.object_ref.name.clone());
         let names: BTreeSet<String> =
-            seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(doomed).chain(known).collect();
+            seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(to_delete).chain(known).collect();
         if self.volumes.is_some() && !names.is_subset(&self.asked_volumes) {
             let found =
                 unless_forbidden(try_join_all(names.iter().map(|name| self.host.get(Kind::Volume, name))).await)?;
@@ -217,19 +219,19 @@ impl Observer {
     }
 
     async fn probe(&mut self, seen: &mut Observed) -> Result<(), Failure> {
-        let keys: Option<Keys> = seen.keys().map(Keys::from);
+        let keys = seen.keys().map(Keys::from);
         if keys != self.keys {
             self.members = keys
                 .as_ref()
-                .and_then(|keys| match seen.maker() {
-                    Maker::Ctl => Identity::of_plane(keys).ok(),
-                    Maker::Karmadactl => Some(Identity::NONE),
+                .and_then(|keys| match seen.installer() {
+                    Installer::Ctl => Identity::of_plane(keys).ok(),
+                    Installer::Karmadactl => Some(Identity::NONE),
                 })
                 .map(|identity| Members::new(self.host.clone(), identity));
             (self.keys, self.plane, self.etcd) = (keys, None, None);
         }
-        let starting: Option<Profile> = seen.starting_plane();
-        match (seen.askable_plane().or(starting), &self.keys, &seen.id) {
+        let starting = seen.starting_plane();
+        match (seen.ready_plane().or(starting), &self.keys, &seen.id) {
             (Some(profile), Some(keys), Some(id)) if self.plane.is_none() => {
                 self.plane = Some(PlaneApi::connect(&self.host, id, profile, keys).await?)
             }
@@ -241,20 +243,20 @@ impl Observer {
         let etcd = async {
             match self.etcd.take() {
                 Some(kept) => Some(kept),
-                None => Some(self.members.as_mut()?.observe(seen.askable_members().collect()).await),
+                None => Some(self.members.as_mut()?.observe(seen.running_members().collect()).await),
             }
         };
-        let inside = async {
+        let plane_api = async {
             match &self.plane {
                 Some(plane) if starting.is_some() => (None, plane.is_ready().await),
                 Some(plane) => (Some(plane.observe(expected.as_ref()).await), false),
                 None => (None, false),
             }
         };
-        let (etcd, inside) = tokio::join!(etcd, inside);
-        (seen.etcd, (seen.inside, seen.nearly_ready)) = (etcd.unwrap_or_default(), inside);
-        if let Some(Ok(inside)) = seen.inside.as_ref().filter(|_| expected.is_some()) {
-            self.is_intact = inside.setup.is_some() && inside.damage == Damage::default();
+        let (etcd, plane_api) = tokio::join!(etcd, plane_api);
+        (seen.etcd, (seen.plane_api, seen.nearly_ready)) = (etcd.unwrap_or_default(), plane_api);
+        if let Some(Ok(plane_api)) = seen.plane_api.as_ref().filter(|_| expected.is_some()) {
+            self.is_intact = plane_api.setup.is_some() && plane_api.damage == Damage::default();
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! Runs the checks that need a pod.
 
-use super::{chores, external};
+use super::{external, retry};
 use crate::{
     failure::{Failure, Reason},
     format::Scope,
-    observed::{Manifest, Trouble},
+    observed::{Manifest, PodError},
     operation::Preflight,
     render::NO_SPACE,
     world::host::{Helper, Host},
@@ -17,15 +17,15 @@ pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Fa
     };
     let outcome = match check {
         Preflight::ExternalEtcd(check) => {
-            chores::persist(host, "checking the external etcd", async || external::check(host, check).await).await
+            retry::until_it_works(host, "checking the external etcd", async || external::check(host, check).await).await
         }
         Preflight::Images(pod) => {
             let what = "checking that the helper's images can be pulled";
-            chores::persist(host, what, async || chores::run_to_its_end(host, pod).await).await.map_err(image_hint)
+            retry::until_it_works(host, what, async || retry::run_pod(host, pod).await).await.map_err(image_hint)
         }
         Preflight::FreeSpace { claim, pod } => {
             let what = format!("checking that claim {claim} has room");
-            chores::persist(host, &what, async || has_room(host, claim, pod).await).await.map_err(image_hint)
+            retry::until_it_works(host, &what, async || has_room(host, claim, pod).await).await.map_err(image_hint)
         }
     };
     outcome.map_err(|failure| match failure.reason {
@@ -37,7 +37,7 @@ pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Fa
 async fn has_room(host: &Host, claim: &str, pod: &Manifest) -> anyhow::Result<()> {
     Helper::with(host, pod, async |helper: &Helper| {
         let Err(error) = helper.finished().await else { return Ok(()) };
-        if !matches!(helper.pod().await?.trouble, Some(Trouble::Crash { exit_code: NO_SPACE, .. })) {
+        if !matches!(helper.pod().await?.error, Some(PodError::Crash { exit_code: NO_SPACE, .. })) {
             return Err(error);
         }
         let measured = helper.last_line("space").await.map(|line| format!(": {line}")).unwrap_or_default();

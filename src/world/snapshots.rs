@@ -1,14 +1,11 @@
-//! Chores that move a snapshot: out into a backup, and in onto a claim.
+//! Moving a snapshot: out into a backup, and in onto a claim.
 
 use anyhow::{Context, Result, ensure};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    time::timeout,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
     Observer,
-    chores::{persist, promptly},
+    retry::{until_it_works, with_idle_timeout},
 };
 use crate::{
     event::Event,
@@ -19,7 +16,6 @@ use crate::{
     render::Upload,
     world::{
         archive::{self, Archive, Writer},
-        etcd::Snapshot,
         host::{Helper, Host, tunnel::Tunnel},
     },
 };
@@ -34,7 +30,7 @@ pub enum Source {
 /// Gives the snapshot's size.
 pub async fn back_up(observer: &Observer, seen: &Observed, to: &Destination) -> Result<u64, Failure> {
     let attempt = async || try_to_back_up(observer, seen, to, Source::AnyMember).await;
-    persist(&observer.host, "taking the backup", attempt).await.map(|(_, size)| size)
+    until_it_works(&observer.host, "taking the backup", attempt).await.map(|(_, size)| size)
 }
 
 /// Gives the snapshot's SHA-256 and its size.
@@ -45,17 +41,17 @@ pub(super) async fn try_to_back_up(
     source: Source,
 ) -> Result<(String, u64)> {
     let host = &observer.host;
-    let client = promptly(host, observer.best_member(seen)).await?;
+    let client = with_idle_timeout(host, observer.best_member(seen)).await?;
     if source == Source::Quorum {
         // A linearizable read returns only once this member has applied every acknowledged write.
-        promptly(host, client.roster()).await?;
+        with_idle_timeout(host, client.member_list()).await?;
     }
-    let revision = promptly(host, client.status()).await?.header.revision.unsigned_abs();
+    let revision = with_idle_timeout(host, client.status()).await?.header.revision.unsigned_abs();
     let contents = reconcile::backup_contents(seen, revision, observer.joined(seen).await?)?;
-    let mut snapshot: Snapshot = promptly(host, client.snapshot()).await?;
-    let (mut done, total): (u64, u64) = (0, snapshot.size + archive::TRAILER);
-    let mut writer: Writer = Writer::begin(to, &contents, total).await?;
-    while let Some(bytes) = promptly(host, snapshot.next()).await? {
+    let mut snapshot = with_idle_timeout(host, client.snapshot()).await?;
+    let (mut done, total) = (0, snapshot.size + archive::TRAILER);
+    let mut writer = Writer::begin(to, &contents, total).await?;
+    while let Some(bytes) = with_idle_timeout(host, snapshot.next()).await? {
         writer.push(&bytes).await?;
         done += bytes.len() as u64;
         (host.api.events)(Event::Transfer { what: "receiving the snapshot", done, total });
@@ -69,12 +65,12 @@ pub(super) async fn try_to_back_up(
     Ok((snapshot, total))
 }
 
-pub async fn plant(host: &Host, pod: &Manifest, intent: &Intent, archive: Option<&Archive>) -> Result<()> {
+pub async fn load_data(host: &Host, pod: &Manifest, intent: &Intent, archive: Option<&Archive>) -> Result<()> {
     Helper::with(host, pod, async |helper: &Helper| {
         if let Some(archive) = archive {
             helper.running().await?;
-            let command: Vec<String> = Upload::command(intent.id(), archive.backup.size);
-            upload(host, promptly(host, helper.exec(Upload::CONTAINER, command)).await?, archive).await?;
+            let command = Upload::command(intent.id(), archive.backup.size);
+            upload(host, with_idle_timeout(host, helper.exec(Upload::CONTAINER, command)).await?, archive).await?;
         }
         (host.api.events)(Event::Waiting("etcd's tool to restore the snapshot".into()));
         helper.finished().await
@@ -86,16 +82,17 @@ async fn upload(host: &Host, mut tunnel: Tunnel, archive: &Archive) -> Result<()
     let unreadable =
         |error: std::io::Error| Failure::new(Reason::Failed, format!("the backup cannot be read any more: {error}"));
     let mut snapshot = archive.snapshot().await.map_err(unreadable)?;
-    let (mut buffer, mut done): (Vec<u8>, u64) = (vec![0; 1 << 20], 0);
+    let (mut buffer, mut done) = (vec![0; 1 << 20], 0);
     while let count @ 1.. = snapshot.read(&mut buffer).await.map_err(unreadable)? {
-        promptly(host, async { Ok(tunnel.stream.write_all(&buffer[..count]).await?) })
+        with_idle_timeout(host, async { Ok(tunnel.stream.write_all(&buffer[..count]).await?) })
             .await
             .context("the upload broke off; the volume may be full")?;
         done += count as u64;
         (host.api.events)(Event::Transfer { what: "sending the snapshot", done, total: archive.backup.size });
     }
-    let answer: usize =
-        timeout(host.api.patience, tunnel.stream.read(&mut buffer)).await.context("the upload was not confirmed")??;
+    let answer = tokio::time::timeout(host.api.timeout, tunnel.stream.read(&mut buffer))
+        .await
+        .context("the upload was not confirmed")??;
     ensure!(answer > 0, "the upload did not arrive whole; the volume may be full");
     Ok(())
 }

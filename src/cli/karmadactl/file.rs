@@ -17,9 +17,9 @@ pub fn is_config(text: &str) -> bool {
 }
 
 fn schema() -> Value {
-    let own: Value = schema::schema();
+    let own = schema::schema();
     let text = || json!({"type": "string"});
-    let mut root: Value = json!({"$defs": own["$defs"], "type": "object"});
+    let mut root = json!({"$defs": own["$defs"], "type": "object"});
     let mut declare = |field: &str, schema: Value| {
         *field.split('.').fold(&mut root, |node, key| {
             node["type"] = json!("object");
@@ -27,7 +27,7 @@ fn schema() -> Value {
         }) = schema;
     };
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
-        let schema: Option<Value> = match &row.effect {
+        let schema = match &row.effect {
             Effect::Set(path) | Effect::Pairs(path) => schema::schema_at(&own, path).cloned(),
             Effect::Arguments(_) => Some(
                 json!({"type": "array", "items": {"type": "object", "properties": {"name": text(), "value": text()}}}),
@@ -45,12 +45,12 @@ fn schema() -> Value {
 }
 
 pub fn read_config(text: &str, session: &Session) -> Result<Layer, String> {
-    let mut given: Value = file::read(text, &schema())?["spec"].take();
+    let mut given = file::read(text, &schema())?["spec"].take();
     if given["etcd"]["local"].is_object() && given["etcd"]["external"].take().is_object() {
         session.warn("etcd.external has no meaning beside etcd.local, as in karmadactl");
     }
-    let field = |path: &str| -> Value { path.split('.').fold(&given, |node, key| &node[key]).clone() };
-    let mut layer: Layer = Layer::default();
+    let field = |path: &str| path.split('.').fold(&given, |node, key| &node[key]).clone();
+    let mut layer = Layer::default();
     layer.set("profile", Some(Profile::Karmada));
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
         let value: Value = match (&row.effect, field(&row.field)) {

@@ -14,7 +14,7 @@ use self::table::{Effect, TABLE};
 use super::Session;
 use crate::{
     failure::Failure,
-    spec::{Span, layer::Layer},
+    spec::{HumanDuration, layer::Layer},
 };
 
 /// The values given, by flag.
@@ -24,12 +24,12 @@ pub struct Flags(BTreeMap<String, Vec<String>>);
 impl Args for Flags {
     fn augment_args(command: Command) -> Command {
         TABLE.iter().filter(|row| !row.flag.is_empty()).fold(command, |command, row| {
-            let flag: Arg = Arg::new(&row.flag)
+            let flag = Arg::new(&row.flag)
                 .long(&row.flag)
                 .value_name("VALUE")
                 .action(ArgAction::Append)
                 .help(row.effect.help());
-            let flag: Arg = flag
+            let flag = flag
                 .allow_hyphen_values(matches!(row.effect, Effect::Arguments(_)))
                 .help_heading("karmadactl's flags")
                 .hide_short_help(true);
@@ -57,7 +57,7 @@ impl FromArgMatches for Flags {
 impl Flags {
     pub fn lay_into(&self, layer: &mut Layer, session: &Session) -> Result<(), Failure> {
         for (row, values) in TABLE.iter().filter_map(|row| Some((row, self.0.get(&row.flag)?))) {
-            let last: &str = values.last().map_or("", String::as_str);
+            let last = values.last().map_or("", String::as_str);
             let value: Value = match row.effect {
                 Effect::Arguments(_) => arguments(values),
                 Effect::Pairs(_) => last
@@ -95,7 +95,7 @@ fn take_effect(
     if value.is_null() || value == "" {
         return Ok(());
     }
-    let text: String = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let number =
         || text.parse::<u32>().map_err(|_| Failure::invalid(format!("{name} cannot be {text:?}; give a whole number")));
     let mut options = session.options.borrow_mut();
@@ -114,9 +114,9 @@ fn take_effect(
         Effect::Country if text == "global" => layer.set("images.kubeRegistry", Some("registry.k8s.io")),
         Effect::Country => session.warn(format!("{name} {text} has no meaning: the mirrors are cn and global")),
         Effect::Timeout => {
-            let seconds: u64 =
-                Some(number()?.into()).filter(|seconds| *seconds > 0).unwrap_or(Span::days(1).0.as_secs());
-            options.timeout.get_or_insert(Span(Duration::from_secs(seconds)));
+            let seconds =
+                Some(number()?.into()).filter(|seconds| *seconds > 0).unwrap_or(HumanDuration::days(1).0.as_secs());
+            options.timeout.get_or_insert(HumanDuration(Duration::from_secs(seconds)));
         }
         Effect::Namespace => drop(options.namespace.get_or_insert(
             super::options::namespace(&text).map_err(|why| Failure::invalid(format!("{name}: {why}")))?,
@@ -130,13 +130,13 @@ fn take_effect(
 
 /// Go's flag parser takes `--force=true`, and a level after `-v`.
 pub fn respell(arguments: Vec<OsString>) -> Vec<OsString> {
-    let is_level = |text: &str| -> bool { text.parse::<u8>().is_ok() };
-    let takes_level: bool = arguments.iter().any(|word| word == "init" || word == "deinit");
-    let mut respelt: Vec<OsString> = Vec::new();
+    let is_level = |text: &str| text.parse::<u8>().is_ok();
+    let takes_level = arguments.iter().any(|word| word == "init" || word == "deinit");
+    let mut respelt = Vec::new();
     let mut rest = arguments.into_iter();
     for word in rest.by_ref() {
-        let text: &str = word.to_str().unwrap_or_default();
-        let after_verbose: bool = respelt.last().is_some_and(|last| last == "-v");
+        let text = word.to_str().unwrap_or_default();
+        let after_verbose = respelt.last().is_some_and(|last| last == "-v");
         match text.split_once('=').unwrap_or((text, "")) {
             ("--", "") => {
                 respelt.push(word);

@@ -57,7 +57,7 @@ pub static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let set = |path: &str| Effect::Set(path.to_owned());
     let row =
         |(flag, field, effect): (&str, &str, Effect)| Row { flag: flag.to_owned(), field: field.to_owned(), effect };
-    let mut rows: Vec<Row> = Vec::from(
+    let mut rows = Vec::from(
         [
             ("kube-image-mirror-country", "images.kubeImageMirrorCountry", Effect::Country),
             ("kube-image-registry", "images.kubeImageRegistry", set("images.kubeRegistry")),
@@ -111,9 +111,8 @@ pub static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
         .map(row),
     );
     for (name, place, key) in COMPONENTS {
-        let setting = |part: &str| -> String { format!("components.{key}.{part}") };
-        let replicas: String =
-            if ["etcd", "apiserver"].contains(&key) { String::new() } else { format!("{name}-replicas") };
+        let setting = |part: &str| format!("components.{key}.{part}");
+        let replicas = if ["etcd", "apiserver"].contains(&key) { String::new() } else { format!("{name}-replicas") };
         rows.extend([
             row((&format!("{name}-image"), "", set(&setting("image")))),
             row((&replicas, &format!("{place}.replicas"), Effect::Count(setting("replicas")))),

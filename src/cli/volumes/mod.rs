@@ -10,8 +10,8 @@ use crate::{
     failure::Failure,
     format::PlaneId,
     observed::{Observed, Volume},
-    report::{Holding, Verdict},
-    spec::{Profile, Span},
+    report::{SuccessReason, VolumeReport},
+    spec::{HumanDuration, Profile},
     ui::{Outcome, Page, pages},
     world::host::{Host, inventory},
 };
@@ -22,7 +22,7 @@ use crate::{
 pub enum Command {
     /// Show each claim and released volume, and what deinit would do to it
     #[command(after_help = "Examples:\n  ctl volumes list -A")]
-    List(Reach),
+    List(Namespaces),
     /// Delete those that nothing uses
     ///
     /// A retained plane goes whole, with its keys and record, or not at all. Released volumes go with
@@ -30,10 +30,10 @@ pub enum Command {
     #[command(after_help = "Examples:\n  ctl volumes prune -A --older-than 30d --dry-run")]
     Prune {
         #[command(flatten)]
-        reach: Reach,
+        namespaces: Namespaces,
         /// Only those unused for this long
         #[arg(long, value_name = "DURATION")]
-        older_than: Option<Span>,
+        older_than: Option<HumanDuration>,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -52,30 +52,30 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Reach {
+pub struct Namespaces {
     /// In every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
 }
 
-struct Stock {
+struct Inventory {
     host: Host,
     planes: Vec<Observed>,
     /// The namespaces whose plane cannot be read, each with the reason.
     unreadable: Vec<(String, Failure)>,
-    /// Every stamped volume on the host. `None` if the user may not list volumes.
+    /// Every plane's volumes. `None` if the user may not list volumes.
     volumes: Option<Vec<Volume>>,
 }
 
-impl Stock {
+impl Inventory {
     async fn take(session: &Session, all_namespaces: bool) -> Result<Self, Failure> {
-        let mut host: Host = if all_namespaces { session.host().await? } else { session.locate(None).await? };
+        let mut host = if all_namespaces { session.host().await? } else { session.locate(None).await? };
         let ((mut planes, mut unreadable), volumes) =
             tokio::try_join!(list::planes(session, &host), async { Ok(inventory::volumes(&host).await?) })?;
         // Without a plane in either default namespace, the released volumes tell which one is meant.
         let left_in = |namespace: &&str| {
             volumes.iter().flatten().any(|volume| {
-                volume.released && volume.stamp.as_ref().is_some_and(|stamp| stamp.namespace == *namespace)
+                volume.released && volume.metadata.as_ref().is_some_and(|metadata| metadata.namespace == *namespace)
             })
         };
         if !all_namespaces && session.namespace().is_none() && planes.is_empty() {
@@ -86,8 +86,9 @@ impl Stock {
                 .map_or(host.clone(), |namespace| host.within(namespace));
         }
         for seen in &mut planes {
-            let is_bound =
-                |volume: &&Volume| seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.handle.name));
+            let is_bound = |volume: &&Volume| {
+                seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.object_ref.name))
+            };
             seen.volumes = volumes.as_ref().map(|volumes| volumes.iter().filter(is_bound).cloned().collect());
         }
         let is_unreadable =
@@ -107,15 +108,15 @@ impl Stock {
     fn released(&self) -> impl Iterator<Item = &Volume> {
         let is_ours = |volume: &&Volume| {
             volume
-                .stamp
+                .metadata
                 .as_ref()
-                .is_some_and(|stamp| self.host.namespace.is_empty() || stamp.namespace == self.host.namespace)
+                .is_some_and(|metadata| self.host.namespace.is_empty() || metadata.namespace == self.host.namespace)
         };
         self.volumes.iter().flatten().filter(|volume| volume.released).filter(is_ours)
     }
 
     fn skipped(&self, session: &Session) -> Vec<&'static str> {
-        let skipped: Option<&str> =
+        let skipped =
             self.volumes.is_none().then_some("released volumes and reclaim policies, because you may not list volumes");
         skipped.iter().for_each(|what| session.warn(format!("not checked: {what}")));
         skipped.into_iter().collect()
@@ -125,28 +126,42 @@ impl Stock {
 impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         match self {
-            Self::List(reach) => list(session, &Stock::take(session, reach.all_namespaces).await?),
-            Self::Prune { reach, older_than, confirmation } => {
-                prune::run(session, &Stock::take(session, reach.all_namespaces).await?, older_than, confirmation).await
+            Self::List(namespaces) => list(session, &Inventory::take(session, namespaces.all_namespaces).await?),
+            Self::Prune { namespaces, older_than, confirmation } => {
+                prune::run(
+                    session,
+                    &Inventory::take(session, namespaces.all_namespaces).await?,
+                    older_than,
+                    confirmation,
+                )
+                .await
             }
             Self::Recover { plane, confirmation } => {
-                recover::run(session, Stock::take(session, false).await?, plane.map(PlaneId), confirmation).await
+                recover::run(session, Inventory::take(session, false).await?, plane.map(PlaneId), confirmation).await
             }
         }
     }
 }
 
-fn list(session: &Session, stock: &Stock) -> Result<Outcome, Failure> {
-    stock.warn_of_the_unreadable(session);
-    let holdings: Vec<Holding> =
-        stock.planes.iter().flat_map(Holding::of_plane).chain(stock.released().map(Holding::of_volume)).collect();
-    if holdings.is_empty() {
-        session.ui.show(&Page::new(if stock.host.namespace.is_empty() {
+fn list(session: &Session, found: &Inventory) -> Result<Outcome, Failure> {
+    found.warn_of_the_unreadable(session);
+    let volume_reports: Vec<_> = found
+        .planes
+        .iter()
+        .flat_map(VolumeReport::of_plane)
+        .chain(found.released().map(VolumeReport::of_volume))
+        .collect();
+    if volume_reports.is_empty() {
+        session.ui.show(&Page::new(if found.host.namespace.is_empty() {
             "No plane has left a volume.".into()
         } else {
-            format!("No plane has left a volume in {}; -A looks everywhere.", stock.host.namespace)
+            format!("No plane has left a volume in {}; -A looks everywhere.", found.host.namespace)
         }));
     }
-    let page: Page = pages::holdings(&holdings, stock.host.namespace.is_empty(), Timestamp::now());
-    Ok(Outcome::report(Verdict::Listed, json!({"volumes": holdings, "skippedChecks": stock.skipped(session)}), page))
+    let page = pages::volume_reports(&volume_reports, found.host.namespace.is_empty(), Timestamp::now());
+    Ok(Outcome::report(
+        SuccessReason::Listed,
+        json!({"volumes": volume_reports, "skippedChecks": found.skipped(session)}),
+        page,
+    ))
 }

@@ -2,26 +2,28 @@
 
 use serde_json::json;
 
-use super::Stock;
+use super::Inventory;
 use crate::{
     cli::{Session, change::Change, options::Confirmation},
     failure::{Failure, Reason},
     format::PlaneId,
     observed::{Depth, Observed},
     operation::{Operation, volumes},
-    report::{Holding, Verdict},
+    report::{SuccessReason, VolumeReport},
     ui::{Outcome, Page, pages},
 };
 
 pub async fn run(
     session: &Session,
-    stock: Stock,
+    inventory: Inventory,
     plane: Option<PlaneId>,
     confirmation: Confirmation,
 ) -> Result<Outcome, Failure> {
-    let mut change = Change::begin(session, "volumes recover", confirmation, stock.host.clone(), Depth::Plane).await?;
-    let (namespace, named) = (&stock.host.namespace, plane.or(change.seen.id.clone()));
-    let candidates = volumes::recoverable(stock.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen)?;
+    let mut change =
+        Change::begin(session, "volumes recover", confirmation, inventory.host.clone(), Depth::Plane).await?;
+    let (namespace, named) = (&inventory.host.namespace, plane.or(change.seen.id.clone()));
+    let candidates =
+        volumes::recoverable(inventory.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen)?;
     let choices: Vec<_> =
         candidates.into_iter().map(|(id, volumes)| (pages::candidate(&id, &volumes), (id, volumes))).collect();
     let labels: Vec<_> = choices.iter().map(|(label, _)| label.as_str()).collect();
@@ -39,7 +41,7 @@ pub async fn run(
 
     let proposal =
         change.propose(&Operation::RecoverVolumes(chosen)).await.map_err(|failure| match failure.reason {
-            Reason::NotFound if stock.volumes.is_none() => {
+            Reason::NotFound if inventory.volumes.is_none() => {
                 Failure::refused("you may not list persistentvolumes; ask for that permission")
             }
             _ => failure,
@@ -56,6 +58,6 @@ pub async fn run(
     }
     let after = change.execute(&proposal).await?;
     let (fields, page) =
-        (json!({"volumes": Holding::of_plane(&after)}), next("The plane's volumes are bound again.", &after));
-    Ok(change.outcome(Verdict::Rebound, Some(&proposal.preview), fields, page))
+        (json!({"volumes": VolumeReport::of_plane(&after)}), next("The plane's volumes are bound again.", &after));
+    Ok(change.outcome(SuccessReason::Rebound, Some(&proposal.preview), fields, page))
 }

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 
 use crate::{
     failure::Failure,
-    format::{Maker, Member, MemberState, Ordinal, Phase, PlaneId, Record, Scope, names},
+    format::{Installer, Member, MemberState, Ordinal, Phase, PlaneId, Record, Scope, names},
     observed::{Kind, Object, Observed},
-    spec::{ETCD, Profile, Release, Spec, skew::Ran},
+    spec::{ETCD, Profile, Release, skew::LastRunVersions},
 };
 
 pub const LABEL: &str = "karmada.io/bootstrapping";
@@ -21,7 +21,7 @@ pub const KINDS: [Kind; 5] = [Kind::Deployment, Kind::StatefulSet, Kind::Service
 pub const OWNED_KINDS: [Kind; 3] = [Kind::ReplicaSet, Kind::ControllerRevision, Kind::Pod];
 /// Helm's chart and the operator use the same names, and not this label.
 fn is_marked(object: &Object) -> bool {
-    let value: &str = match object.kind {
+    let value = match object.kind {
         Kind::Deployment | Kind::StatefulSet => "app-defaults",
         Kind::Service => "service-defaults",
         Kind::Secret => "secret-defaults",
@@ -33,10 +33,10 @@ fn is_marked(object: &Object) -> bool {
 
 /// Those of `found` that are an install's and no plane's yet, with a plane's labels. Owners come before what they own.
 pub fn adopt(found: Vec<Object>) -> Vec<Object> {
-    let mut components: BTreeMap<String, String> = BTreeMap::new();
-    let mut adopted: Vec<Object> = Vec::new();
+    let mut components = BTreeMap::new();
+    let mut adopted = Vec::new();
     for mut object in found {
-        let own: Option<String> =
+        let own =
             is_marked(&object).then(|| if object.kind == Kind::Claim { ETCD.name } else { object.name() }.to_owned());
         let Some(component) =
             own.or_else(|| object.owners().iter().find_map(|owner| components.get(&owner.uid).cloned()))
@@ -67,22 +67,22 @@ pub fn observe(scope: Scope, now: Timestamp, id: Option<PlaneId>, objects: Vec<O
 }
 
 fn record(seen: &Observed) -> Record {
-    let spec: Option<Spec> =
+    let spec =
         seen.find(Kind::Deployment, Profile::Karmada.api_server().name).map(|server| settings::spec(server, seen));
     let member = |ordinal: Ordinal| {
         (
             ordinal,
             Member {
                 state: MemberState::Voting,
-                life: Default::default(),
-                store: seen.claim(ordinal).map(|claim| claim.uid().clone()),
+                generation: Default::default(),
+                storage_uid: seen.claim(ordinal).map(|claim| claim.uid().clone()),
             },
         )
     };
     Record {
-        maker: Maker::Karmadactl,
+        installer: Installer::Karmadactl,
         phase: if seen.is_running() { Phase::Ready } else { Phase::Retained },
-        ran: spec.as_ref().map_or_else(Ran::default, |spec| Ran {
+        last_run: spec.as_ref().map_or_else(LastRunVersions::default, |spec| LastRunVersions {
             etcd: None,
             kubernetes: Some(spec.kubernetes_version),
             karmada: Some(spec.version(Release::Karmada)),

@@ -53,8 +53,8 @@ fn arguments(workload: &Object) -> BTreeMap<&str, &str> {
 }
 
 pub fn spec(server: &Object, seen: &Observed) -> Spec {
-    let mut spec: Spec = Spec::defaults(Profile::Karmada);
-    let given: BTreeMap<&str, &str> = arguments(server);
+    let mut spec = Spec::defaults(Profile::Karmada);
+    let given = arguments(server);
     spec.token_issuer = given.get("service-account-issuer").map_or(spec.token_issuer, |issuer| (*issuer).to_owned());
     spec.service_cidr =
         given.get("service-cluster-ip-range").and_then(|range| range.parse().ok()).unwrap_or(spec.service_cidr);
@@ -68,18 +68,18 @@ pub fn spec(server: &Object, seen: &Observed) -> Spec {
     let node_port: Option<u16> =
         seen.find(Kind::Service, server.name()).and_then(|service| service.part("/spec/ports/0/nodePort"));
     spec.service.port = node_port.map_or(spec.service.port, Port::Number);
-    let serving: Option<String> = seen
+    let serving = seen
         .find(Kind::Secret, crate::format::names::KARMADACTL_KEYS)
         .and_then(|secret| crate::observed::secret_files(secret).remove("apiserver.crt"));
     (spec.certificates.external_dns, spec.certificates.external_ips) = pki::hosts(&serving.unwrap_or_default());
-    let own_etcd: String = format!(".etcd.{}.svc", seen.scope.namespace);
-    let servers: Option<&&str> = given.get("etcd-servers").filter(|servers| !servers.contains(&own_etcd));
+    let own_etcd = format!(".etcd.{}.svc", seen.scope.namespace);
+    let servers = given.get("etcd-servers").filter(|servers| !servers.contains(&own_etcd));
     spec.etcd.external = servers.map(|servers| ExternalEtcd {
         servers: servers.split(',').map(str::to_owned).collect(),
         ..ExternalEtcd::default()
     });
     if let Some(set) = seen.set() {
-        let claim: &str = "/spec/volumeClaimTemplates/0/spec";
+        let claim = "/spec/volumeClaimTemplates/0/spec";
         spec.etcd.storage_class = set.part(&format!("{claim}/storageClassName"));
         spec.etcd.pvc_size =
             set.part::<Option<_>>(&format!("{claim}/resources/requests/storage")).unwrap_or(spec.etcd.pvc_size);
@@ -103,8 +103,8 @@ pub fn spec(server: &Object, seen: &Observed) -> Spec {
 /// Its certificate lists the user's addresses, then loopback, then the node that its kubeconfig names.
 pub fn assigned(spec: &Spec) -> Assigned {
     let addresses: &[IpAddr] = &spec.certificates.external_ips;
-    let node: Option<&IpAddr> = addresses.iter().skip_while(|address| !address.is_loopback()).nth(1);
-    let any: Option<&IpAddr> = addresses.iter().find(|address| !address.is_loopback());
+    let node = addresses.iter().skip_while(|address| !address.is_loopback()).nth(1);
+    let any = addresses.iter().find(|address| !address.is_loopback());
     Assigned { address: node.or(any).map(IpAddr::to_string), node_port: spec.service.port.number(), cluster_ip: None }
 }
 
@@ -113,8 +113,8 @@ fn image_of(workload: &Object) -> &str {
 }
 
 fn take_release(spec: &mut Spec, component: &Component, image: &str) {
-    let upstream: Option<&str> = component.repository.rsplit_once('/').map(|(registry, _)| registry);
-    let mirror: Option<String> = image
+    let upstream = component.repository.rsplit_once('/').map(|(registry, _)| registry);
+    let mirror = image
         .rsplit_once('/')
         .map(|(registry, _)| registry)
         .filter(|registry| Some(*registry) != upstream)
@@ -129,9 +129,9 @@ fn take_release(spec: &mut Spec, component: &Component, image: &str) {
 }
 
 fn take_settings(spec: &mut Spec, component: &Component, workload: &Object) {
-    let image: &str = image_of(workload);
+    let image = image_of(workload);
     // Upstream's etcd is known under another tag too, and in a patch that ctl supports.
-    let is_derived: bool = image == images::of(component, spec)
+    let is_derived = image == images::of(component, spec)
         || (*component == ETCD
             && image.starts_with(&format!("{}:", ETCD.repository))
             && spec.images.registry.is_none());
@@ -139,8 +139,8 @@ fn take_settings(spec: &mut Spec, component: &Component, workload: &Object) {
     settings.image = (!is_derived).then(|| image.to_owned());
     settings.replicas =
         if *component == ETCD { workload.count("/spec/replicas") | 1 } else { workload.count("/spec/replicas").max(1) };
-    let is_extra = |name: &str, value: &str| -> bool {
-        let is_own: bool =
+    let is_extra = |name: &str, value: &str| {
+        let is_own =
             name == "v" || value.starts_with("/etc/karmada/") || OWN_ARGUMENTS.iter().any(|own| name.starts_with(own));
         !is_own && validate::takes_argument(component, name, value)
     };

@@ -1,23 +1,24 @@
 //! The backups that a change takes, and what they leave out.
 
-use super::{Aim, Case, Draft, Operation};
+use super::{Draft, Operation, Purpose, RuleInput};
 use crate::{
     failure::Failure,
     format::{BackupDir, Destination, Task},
-    observed::{BackupFile, Observed, Survey},
+    observed::{BackupFile, HostFacts, Observed},
     operation::Backups,
     reconcile::health,
     spec::{Minor, Release, Spec, Storage},
 };
 
 /// A restore needs none, having one.
-pub fn a_change_of_version_has_a_backup(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
-    let before = case.served(draft).filter(|before| !before.members.is_empty() && draft.opening.seed().is_none());
-    let Some(((before, spec), settings)) = before.zip(draft.target()).zip(case.settings()) else { return Ok(()) };
+pub fn a_change_of_version_has_a_backup(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let before =
+        input.served(draft).filter(|before| !before.members.is_empty() && draft.initial_record.restore().is_none());
+    let Some(((before, spec), settings)) = before.zip(draft.target()).zip(input.settings()) else { return Ok(()) };
     let (Some(asked_before), Some(present)) = (before.spec(), before.present_spec()) else { return Ok(()) };
     let versions = |spec: &Spec, release: Release| (spec.version(release), spec.running_version(release));
     let mut of_the_data = spec.clone();
-    of_the_data.take_versions(present, before.ran);
+    of_the_data.take_versions(present, before.last_run);
     of_the_data.etcd.external = None;
     // An unfinished change to the same versions has its backup, and so has a return to the data's own.
     let is_new = |release: Release| {
@@ -31,7 +32,7 @@ pub fn a_change_of_version_has_a_backup(draft: &mut Draft, case: &Case) -> Resul
             return Err(Failure::invalid("there is no home folder for the backup; name one with --backup-dir"));
         }
     };
-    let seen = &case.seen;
+    let seen = &input.seen;
     let to = BackupDir { folder, id: before.id.clone() }.next(&seen.scope.namespace, seen.now);
     draft.preview.steps.insert(0, format!("write a backup to {}", to.name()));
     draft.backup = Some(to);
@@ -46,30 +47,34 @@ fn has_quorum(seen: &Observed) -> bool {
     seen.etcd.has_quorum() && seen.keys().is_some() && seen.record.as_ref().is_some_and(|record| !record.needs_restart)
 }
 
-pub fn requested(case: &Case) -> Option<&Destination> {
-    match &case.operation {
+pub fn requested(input: &RuleInput) -> Option<&Destination> {
+    match &input.operation {
         Some(Operation::Deinit(asked)) => asked.backup.as_ref(),
         _ => None,
     }
 }
 
 /// `deinit --backup`. A file that is there counts only if `deinit` took it and nothing has been written since.
-pub fn a_requested_backup_is_of_a_quorum(draft: &mut Draft, case: &Case, survey: &Survey) -> Result<(), Failure> {
-    let seen = &case.seen;
+pub fn a_requested_backup_is_of_a_quorum(
+    draft: &mut Draft,
+    input: &RuleInput,
+    host_facts: &HostFacts,
+) -> Result<(), Failure> {
+    let seen = &input.seen;
     let owed = seen.record.as_ref().and_then(|record| match &record.task {
         Some(Task::Backup { path }) => Some(path),
         _ => None,
     });
-    let Some(asked) = requested(case) else {
-        let untaken = owed.filter(|_| matches!(draft.aim, Aim::Remove(_)));
+    let Some(asked) = requested(input) else {
+        let untaken = owed.filter(|_| matches!(draft.purpose, Purpose::Remove(_)));
         let warn = |path| format!("the backup to {path} that an earlier deinit was asked for has not been taken");
         draft.preview.warnings.extend(untaken.map(warn));
         return Ok(());
     };
-    if let BackupFile::Backup(found) = &survey.backup_file {
-        let is_final = draft.opening.history.final_backup.as_ref() == Some(&found.snapshot);
+    if let BackupFile::Backup(found) = &host_facts.backup_file {
+        let is_final = draft.initial_record.history.final_backup.as_ref() == Some(&found.snapshot);
         // A run that was killed near its end has left nothing to back up.
-        let is_all_that_is_left = seen.objects.is_empty() && found.contents.id == draft.opening.id;
+        let is_all_that_is_left = seen.objects.is_empty() && found.contents.id == draft.initial_record.id;
         if is_final || is_all_that_is_left {
             let warning = format!("no new backup is taken: {} is the one of {:.0}", asked.name(), found.contents.taken);
             draft.preview.warnings.push(warning);
@@ -77,7 +82,7 @@ pub fn a_requested_backup_is_of_a_quorum(draft: &mut Draft, case: &Case, survey:
         }
     }
     require_backup_possible(seen)?;
-    let to = match (asked, &survey.backup_file) {
+    let to = match (asked, &host_facts.backup_file) {
         (Destination::New(path), _) if owed == Some(&asked.name()) => Destination::Replacing(path.clone()),
         (Destination::New(path), BackupFile::Other | BackupFile::Backup(_)) => {
             let failure = Failure::refused(format!("{} exists already", path.display()));
@@ -85,11 +90,11 @@ pub fn a_requested_backup_is_of_a_quorum(draft: &mut Draft, case: &Case, survey:
         }
         _ => asked.clone(),
     };
-    let Aim::Remove(removal) = &mut draft.aim else {
+    let Purpose::Remove(removal) = &mut draft.purpose else {
         return Err(Failure::refused("the plane is not removed by this command, so --backup takes none")
             .hint(format!("run: {}", seen.scope.command("backup FILE"))));
     };
-    draft.opening.task = Some(Task::Backup { path: to.name() });
+    draft.initial_record.task = Some(Task::Backup { path: to.name() });
     removal.backup = Some(to);
     Ok(())
 }
@@ -129,16 +134,21 @@ fn require_backup_possible(seen: &Observed) -> Result<(), Failure> {
     })
 }
 
-pub fn what_no_backup_holds_is_named(draft: &mut Draft, case: &Case, survey: &Survey) -> Result<(), Failure> {
-    let taken = draft.backup.is_some() || matches!(&draft.aim, Aim::Remove(removal) if removal.backup.is_some());
-    let loaded = match &case.operation {
+pub fn what_no_backup_holds_is_named(
+    draft: &mut Draft,
+    input: &RuleInput,
+    host_facts: &HostFacts,
+) -> Result<(), Failure> {
+    let taken =
+        draft.backup.is_some() || matches!(&draft.purpose, Purpose::Remove(removal) if removal.backup.is_some());
+    let loaded = match &input.operation {
         Some(Operation::Restore(asked)) => Some(&asked.backup.contents.spec),
         Some(Operation::InitFromBackup(asked)) => Some(&asked.backup.contents.spec),
         _ => None,
     };
-    let spec = loaded.or(case.seen.spec().filter(|_| taken));
+    let spec = loaded.or(input.seen.spec().filter(|_| taken));
     draft.preview.warnings.extend(spec.and_then(Spec::missing_from_backups));
-    let files: Vec<_> = survey.local_backups.iter().map(|path| path.display().to_string()).collect();
+    let files: Vec<_> = host_facts.local_backups.iter().map(|path| path.display().to_string()).collect();
     if !files.is_empty() {
         draft.preview.warnings.push(format!("the plane's keys and data stay on this machine, in {}", files.join(", ")));
     }

@@ -1,24 +1,24 @@
 //! The rules that keep the data.
 
-use super::{Aim, Case, Consent, Draft, Operation};
+use super::{Consent, Draft, Operation, Purpose, RuleInput};
 use crate::{
     failure::{Failure, Reason},
     format::{Record, Source, Task},
-    observed::{Observed, Survey},
+    observed::{HostFacts, Observed},
     operation::diff::restarts_etcd,
     reconcile::{fate, health, prefix::Expect},
     spec::{Spec, Storage, skew},
 };
 
-pub fn retain_set_by_hand_stays(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
-    let policy = |draft: &Draft| draft.opening.spec().map(|spec| spec.etcd.pvc_delete_policy);
+pub fn retain_set_by_hand_stays(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let policy = |draft: &Draft| draft.initial_record.spec().map(|spec| spec.etcd.pvc_delete_policy);
     let before = policy(draft);
-    if case.names("etcd.pvcDeletePolicy") && matches!(draft.aim, Aim::Amend) || draft.purge.is_some() {
+    if input.names("etcd.pvcDeletePolicy") && matches!(draft.purpose, Purpose::Amend) || draft.purge.is_some() {
         return Ok(());
     }
-    let named = draft.opening.target.clone().filter(|_| case.names("etcd.pvcDeletePolicy"));
-    fate::keep_retain_set_by_hand(&mut draft.opening, &case.seen);
-    draft.opening.target = named.or(draft.opening.target.take());
+    let named = draft.initial_record.target.clone().filter(|_| input.names("etcd.pvcDeletePolicy"));
+    fate::keep_retain_set_by_hand(&mut draft.initial_record, &input.seen);
+    draft.initial_record.target = named.or(draft.initial_record.target.take());
     if let Some(policy) = policy(draft).filter(|policy| Some(*policy) != before && draft.purging().is_none()) {
         draft
             .preview
@@ -35,22 +35,26 @@ fn protected(what: &str, seen: &Observed) -> Failure {
 }
 
 /// Whether anything is lost with the plane. A claim that was never bound holds nothing.
-fn holds_data(case: &Case) -> bool {
-    let has_served = |record: &Record| record.has_served() || (record.spec().is_none() && case.seen.keys().is_some());
-    case.seen.claims.iter().any(|claim| claim.bound) || case.before.as_ref().is_some_and(has_served)
+fn holds_data(input: &RuleInput) -> bool {
+    let has_served = |record: &Record| record.has_served() || (record.spec().is_none() && input.seen.keys().is_some());
+    input.seen.claims.iter().any(|claim| claim.bound) || input.before.as_ref().is_some_and(has_served)
 }
 
 /// Whether a plane that has data is about to serve other data instead.
 fn restores(draft: &Draft) -> bool {
-    let is_due = draft.opening.seed().is_some_and(|seed| !seed.planted && matches!(seed.source, Source::Snapshot(_)));
-    is_due && matches!(draft.aim, Aim::Serve) && !draft.opening.members.is_empty()
+    let is_due = draft
+        .initial_record
+        .restore()
+        .is_some_and(|restore| !restore.loaded && matches!(restore.source, Source::Snapshot(_)));
+    is_due && matches!(draft.purpose, Purpose::Serve) && !draft.initial_record.members.is_empty()
 }
 
-pub fn protection_holds(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
-    let seen = &case.seen;
-    let was_protected = fate::is_protected(seen) || case.before.as_ref().is_some_and(Record::is_protected);
-    let takes_claims = matches!(draft.aim, Aim::Remove(_)) && (!seen.claims.is_empty() || fate::is_in_pods(seen));
-    if was_protected && draft.purging().is_some() && (takes_claims || holds_data(case)) {
+pub fn protection_holds(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let seen = &input.seen;
+    let was_protected = fate::is_protected(seen) || input.before.as_ref().is_some_and(Record::is_protected);
+    let takes_claims =
+        matches!(draft.purpose, Purpose::Remove(_)) && (!seen.claims.is_empty() || fate::is_in_pods(seen));
+    if was_protected && draft.purging().is_some() && (takes_claims || holds_data(input)) {
         let failure = protected("this would destroy its data", seen);
         let keep = format!("or keep the data: {}", seen.scope.command("deinit --etcd-pvc-delete-policy=Retain"));
         return Err(if fate::is_in_pods(seen) { failure } else { failure.and_hint(keep) });
@@ -58,17 +62,18 @@ pub fn protection_holds(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
     if was_protected && restores(draft) {
         return Err(protected("a restore replaces its data", seen));
     }
-    if draft.opening.predecessor.as_ref().is_some_and(|old| old.is_protected()) {
+    if draft.initial_record.predecessor.as_ref().is_some_and(|old| old.is_protected()) {
         return Err(protected("its claims would pass to the new one", seen));
     }
-    if draft.purging().is_some() || !draft.opening.is_protected() {
+    if draft.purging().is_some() || !draft.initial_record.is_protected() {
         return Ok(());
     }
     // What an earlier run confirmed is no exception.
     let whole: Vec<_> = draft.destroyed(seen).filter(|claim| claim.bound).cloned().collect();
     for claim in whole {
-        let is_asked = matches!(case.operation, Some(Operation::Replace(ordinal, _)) if Some(ordinal) == claim.ordinal);
-        let was_deleted = claim.terminating && case.before.as_ref().is_some_and(|before| before.dooms(&claim));
+        let is_asked =
+            matches!(input.operation, Some(Operation::Replace(ordinal, _)) if Some(ordinal) == claim.ordinal);
+        let was_deleted = claim.terminating && input.before.as_ref().is_some_and(|before| before.is_to_delete(&claim));
         match claim.ordinal {
             _ if was_deleted => {}
             Some(ordinal) if is_asked => {
@@ -77,7 +82,7 @@ pub fn protection_holds(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
                 return Err(failure.hint(format!("set it aside instead: {keep}")));
             }
             _ => {
-                draft.opening.doomed.remove(claim.uid());
+                draft.initial_record.to_delete.remove(claim.uid());
                 draft.preview.notes.push(format!("Claim {} stays, because the plane is protected.", claim.name()));
             }
         }
@@ -86,81 +91,86 @@ pub fn protection_holds(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
 }
 
 /// `etcd replace` stops no other member, and is one of the two ways out.
-pub fn terminating_claims_keep_their_pods(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
-    let stops_pods = matches!(draft.aim, Aim::Serve | Aim::Remove(_)) && draft.purge.is_none();
-    let is_way_out = matches!(case.operation, Some(Operation::Replace(..)));
-    match health::at_risk(&draft.opening, &case.seen).next().filter(|_| stops_pods && !is_way_out) {
-        Some(claim) => Err(health::terminating(claim, &draft.opening, &case.seen).into()),
+pub fn terminating_claims_keep_their_pods(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let stops_pods = matches!(draft.purpose, Purpose::Serve | Purpose::Remove(_)) && draft.purge.is_none();
+    let is_way_out = matches!(input.operation, Some(Operation::Replace(..)));
+    match health::at_risk(&draft.initial_record, &input.seen).next().filter(|_| stops_pods && !is_way_out) {
+        Some(claim) => Err(health::terminating(claim, &draft.initial_record, &input.seen).into()),
         None => Ok(()),
     }
 }
 
 /// The rules of version skew, and the settings that are part of the data.
-pub fn the_data_suits_the_settings(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
+pub fn the_data_suits_the_settings(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
     let Some(spec) = draft.target() else { return Ok(()) };
-    let seed = draft.opening.seed().filter(|seed| !seed.planted);
-    let ran = seed.map_or(draft.opening.ran, |seed| seed.ran);
+    let restore = draft.initial_record.restore().filter(|restore| !restore.loaded);
+    let last_run = restore.map_or(draft.initial_record.last_run, |restore| restore.last_run);
     let mut problems = Vec::new();
-    if let Some((before, present)) = case.served(draft).and_then(|before| Some((before, before.present_spec()?))) {
+    if let Some((before, present)) = input.served(draft).and_then(|before| Some((before, before.present_spec()?))) {
         problems.extend(skew::fixed_problems(present, spec));
-        problems.extend(seed.is_none().then(|| skew::component_problems(present, ran, spec)).into_iter().flatten());
+        problems
+            .extend(restore.is_none().then(|| skew::component_problems(present, last_run, spec)).into_iter().flatten());
         let is_lone = spec.storage() == Storage::EmptyDir && before.members.len() == 1 && before.applied.is_some();
         if is_lone && restarts_etcd(present, spec) {
             problems.push("etcd's only member keeps its data in its pod, which this change restarts; grow to --etcd-replicas 3 first".into());
         }
     }
-    problems.extend(skew::version_problems(ran, spec));
-    let is_init = matches!(case.operation, Some(Operation::Init(_)));
+    problems.extend(skew::version_problems(last_run, spec));
+    let is_init = matches!(input.operation, Some(Operation::Init(_)));
     Failure::all_of(Reason::CheckFailed, problems).map_err(|failure| {
         if is_init { failure.hint("leave those settings out to keep the recorded ones") } else { failure }
     })
 }
 
 /// Only the external etcd can tell, so this decides what a preflight check has to find there.
-pub fn an_external_etcd_holds_the_data(draft: &mut Draft, case: &Case) -> Result<(), Failure> {
+pub fn an_external_etcd_holds_the_data(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
     let servers = |spec: &Spec| spec.etcd.external.as_ref().map(|external| external.servers.clone());
     let Some(wanted) = draft.target().and_then(servers) else { return Ok(()) };
-    let present = case.served(draft).and_then(Record::present_spec).and_then(servers);
+    let present = input.served(draft).and_then(Record::present_spec).and_then(servers);
     draft.expect = match present {
         Some(present) if present != wanted => Expect::Own,
-        _ if case.settings().is_some_and(|settings| settings.take_over) => Expect::Anything,
-        _ if !draft.opening.members.is_empty() => Expect::Copy,
+        _ if input.settings().is_some_and(|settings| settings.take_over) => Expect::Anything,
+        _ if !draft.initial_record.members.is_empty() => Expect::Copy,
         _ => draft.expect,
     };
     Ok(())
 }
 
 /// A retained plane goes whole, or not at all.
-pub fn pruning_spares_mounted_claims(draft: &mut Draft, case: &Case, survey: &Survey) -> Result<(), Failure> {
-    if !matches!(case.operation, Some(Operation::Prune(_))) {
+pub fn pruning_spares_mounted_claims(
+    draft: &mut Draft,
+    input: &RuleInput,
+    host_facts: &HostFacts,
+) -> Result<(), Failure> {
+    if !matches!(input.operation, Some(Operation::Prune(_))) {
         return Ok(());
     }
-    let before = draft.opening.doomed.len();
-    draft.opening.doomed.retain(|_, doomed| !survey.mounted_claims.contains(&doomed.claim));
-    let is_left = match draft.aim {
-        Aim::Prune => draft.opening.doomed.is_empty(),
-        _ => draft.opening.doomed.len() < before,
+    let before = draft.initial_record.to_delete.len();
+    draft.initial_record.to_delete.retain(|_, to_delete| !host_facts.mounted_claims.contains(&to_delete.claim));
+    let is_left = match draft.purpose {
+        Purpose::Prune => draft.initial_record.to_delete.is_empty(),
+        _ => draft.initial_record.to_delete.len() < before,
     };
     if is_left {
-        draft.aim = Aim::Nothing;
+        draft.purpose = Purpose::Nothing;
     }
     Ok(())
 }
 
-pub fn destruction_needs_consent(draft: &mut Draft, case: &Case, _: &Survey) -> Result<(), Failure> {
-    let seen = &case.seen;
-    let destroys = match &draft.aim {
-        Aim::Remove(_) if draft.purging().is_some() => {
-            !seen.claims.is_empty() || fate::is_in_pods(seen) || (seen.keys().is_some() && holds_data(case))
+pub fn destruction_needs_consent(draft: &mut Draft, input: &RuleInput, _: &HostFacts) -> Result<(), Failure> {
+    let seen = &input.seen;
+    let destroys = match &draft.purpose {
+        Purpose::Remove(_) if draft.purging().is_some() => {
+            !seen.claims.is_empty() || fate::is_in_pods(seen) || (seen.keys().is_some() && holds_data(input))
         }
-        Aim::Serve if draft.purge.is_some() => holds_data(case),
-        Aim::Serve => {
-            let is_replacing = matches!(draft.opening.task, Some(Task::Replace { .. }));
+        Purpose::Serve if draft.purge.is_some() => holds_data(input),
+        Purpose::Serve => {
+            let is_replacing = matches!(draft.initial_record.task, Some(Task::Replace { .. }));
             restores(draft)
-                || (draft.destroyed(seen).next().is_some() && (is_replacing || case.served(draft).is_some()))
+                || (draft.destroyed(seen).next().is_some() && (is_replacing || input.served(draft).is_some()))
         }
-        Aim::Prune | Aim::DeleteVolumes(_) => true,
-        Aim::Nothing | Aim::Amend | Aim::Defragment | Aim::Remove(_) | Aim::Vanish => false,
+        Purpose::Prune | Purpose::DeleteVolumes(_) => true,
+        Purpose::Nothing | Purpose::Amend | Purpose::Defragment | Purpose::Remove(_) | Purpose::Vanish => false,
     };
     if destroys {
         draft.consent = Consent::Typed(seen.scope.namespace.clone());

@@ -9,20 +9,20 @@ use std::path::PathBuf;
 
 use super::{
     Operation, Preflight, Preview, Settings, checks,
-    draft::{Aim, Draft},
+    draft::{Draft, Purpose},
     preflight,
 };
 use crate::{
     failure::Failure,
     format::{Destination, Record},
-    observed::{Observed, Questions, Survey},
+    observed::{HostFacts, HostQuery, Observed},
     reconcile::{self, Goal, Intent, Removal, Serving, Step},
-    render::Site,
+    render::RenderContext,
     spec::Retention,
 };
 
 /// A rule refuses a draft, or makes it safe.
-type Rule = fn(&mut Draft, &Case) -> Result<(), Failure>;
+type Rule = fn(&mut Draft, &RuleInput) -> Result<(), Failure>;
 
 const RULES: &[Rule] = &[
     data::retain_set_by_hand_stays,
@@ -37,10 +37,10 @@ const RULES: &[Rule] = &[
 ];
 
 /// Those that need the host's answers.
-type HostRule = fn(&mut Draft, &Case, &Survey) -> Result<(), Failure>;
+type HostRule = fn(&mut Draft, &RuleInput, &HostFacts) -> Result<(), Failure>;
 
 const HOST_RULES: &[HostRule] = &[
-    |draft, case, survey| checks::the_host_allows_it(draft, &case.seen, survey),
+    |draft, input, host_facts| checks::the_host_allows_it(draft, &input.seen, host_facts),
     flags::crds_go_with_the_keys,
     data::pruning_spares_mounted_claims,
     backups::a_requested_backup_is_of_a_quorum,
@@ -49,7 +49,7 @@ const HOST_RULES: &[HostRule] = &[
 ];
 
 /// What the rules judge a draft by.
-struct Case {
+struct RuleInput {
     /// `None` for a rollback.
     operation: Option<Operation>,
     /// The record that the operation goes on from.
@@ -57,7 +57,7 @@ struct Case {
     seen: Observed,
 }
 
-impl Case {
+impl RuleInput {
     fn settings(&self) -> Option<&Settings> {
         self.operation.as_ref()?.settings()
     }
@@ -68,14 +68,14 @@ impl Case {
 
     /// The record of the data that `draft` is going to serve, if clients may have written any.
     fn served(&self, draft: &Draft) -> Option<&Record> {
-        self.before.as_ref().filter(|before| before.id == draft.opening.id && before.has_served())
+        self.before.as_ref().filter(|before| before.id == draft.initial_record.id && before.has_served())
     }
 }
 
 /// A draft that has passed `RULES`.
 pub struct Checked {
     draft: Draft,
-    case: Case,
+    input: RuleInput,
 }
 
 pub(super) fn check(
@@ -84,11 +84,11 @@ pub(super) fn check(
     before: Option<Record>,
     seen: &Observed,
 ) -> Result<Checked, Failure> {
-    let takes_over = draft.opening.predecessor.is_some() && seen.id.as_ref() != Some(&draft.opening.id);
-    let seen = if takes_over { seen.as_new_plane(&draft.opening.id) } else { seen.clone() };
-    let case = Case { operation, before, seen };
-    RULES.iter().try_for_each(|rule| rule(&mut draft, &case))?;
-    Ok(Checked { draft, case })
+    let takes_over = draft.initial_record.predecessor.is_some() && seen.id.as_ref() != Some(&draft.initial_record.id);
+    let seen = if takes_over { seen.as_new_plane(&draft.initial_record.id) } else { seen.clone() };
+    let input = RuleInput { operation, before, seen };
+    RULES.iter().try_for_each(|rule| rule(&mut draft, &input))?;
+    Ok(Checked { draft, input })
 }
 
 #[derive(Clone, Debug, Default)]
@@ -132,96 +132,108 @@ impl Proposal {
 
 impl Checked {
     pub fn is_empty(&self) -> bool {
-        matches!(self.draft.aim, Aim::Nothing) && self.draft.rebind.is_empty() && self.requested_backup().is_none()
+        matches!(self.draft.purpose, Purpose::Nothing)
+            && self.draft.rebind.is_empty()
+            && self.requested_backup().is_none()
     }
 
     fn requested_backup(&self) -> Option<&Destination> {
-        backups::requested(&self.case)
+        backups::requested(&self.input)
     }
 
     /// The plane as the host is to be asked about it.
     pub fn seen(&self) -> &Observed {
-        &self.case.seen
+        &self.input.seen
     }
 
-    pub fn questions(&self) -> Result<Questions, Failure> {
-        let (draft, seen) = (&self.draft, &self.case.seen);
+    pub fn query(&self) -> Result<HostQuery, Failure> {
+        let (draft, seen) = (&self.draft, &self.input.seen);
         let is_taken_perhaps = seen.record.as_ref().is_none_or(|record| record.history.final_backup.is_some());
-        Ok(Questions {
-            crds: flags::crds_to_fetch(draft, &self.case),
-            mounted_claims: matches!(self.case.operation, Some(Operation::Prune(_))),
+        Ok(HostQuery {
+            crds: flags::crds_to_fetch(draft, &self.input),
+            mounted_claims: matches!(self.input.operation, Some(Operation::Prune(_))),
             local_backups: draft.purging().is_some(),
             backup_file: self.requested_backup().cloned(),
             reads_backup_file: is_taken_perhaps,
-            ..checks::questions(draft, seen)?
+            ..checks::query(draft, seen)?
         })
     }
 
-    pub fn propose(mut self, survey: &Survey) -> Result<Proposal, Failure> {
-        HOST_RULES.iter().try_for_each(|rule| rule(&mut self.draft, &self.case, survey))?;
-        let (draft, seen) = (&mut self.draft, &self.case.seen);
-        let site = Site {
+    pub fn propose(mut self, host_facts: &HostFacts) -> Result<Proposal, Failure> {
+        HOST_RULES.iter().try_for_each(|rule| rule(&mut self.draft, &self.input, host_facts))?;
+        let (draft, seen) = (&mut self.draft, &self.input.seen);
+        let context = RenderContext {
             namespace: seen.scope.namespace.clone(),
-            native_retention: survey.native_retention,
-            ids: survey.ids,
-            node_address: survey.node_address.clone(),
+            native_retention: host_facts.native_retention,
+            ids: host_facts.ids,
+            node_address: host_facts.node_address.clone(),
         };
-        let preflights = preflight::of(draft, &site, seen)?;
-        let overwrite = draft.hand_edits(&site, seen)?;
-        draft.describe(&site, seen, survey)?;
-        let serving =
-            Serving { site, keys: draft.keys.clone(), overwrite, on_trouble: draft.on_trouble, expect: draft.expect };
+        let preflights = preflight::of(draft, &context, seen)?;
+        let overwrite = draft.hand_edits(&context, seen)?;
+        draft.describe(&context, seen, host_facts)?;
+        let serving = Serving {
+            context,
+            keys: draft.keys.clone(),
+            overwrite,
+            on_pod_error: draft.on_pod_error,
+            expect: draft.expect,
+        };
         let intents = self.intents(serving);
-        if intents.iter().all(|intent| is_reached(intent, &self.case.seen)) {
+        if intents.iter().all(|intent| is_reached(intent, &self.input.seen)) {
             // Of a plan that is empty, only what was said about the backup's file is still news.
             let warnings = if self.requested_backup().is_some() { self.draft.preview.warnings } else { Vec::new() };
             return Ok(Proposal { preview: Preview { warnings, ..Preview::default() }, ..Proposal::default() });
         }
         let Draft { preview, consent, .. } = self.draft;
-        Ok(Proposal { intents, preflights, preview, consent, local_backups: survey.local_backups.clone() })
+        Ok(Proposal { intents, preflights, preview, consent, local_backups: host_facts.local_backups.clone() })
     }
 
     /// For a rollback, which has the host's answers from the change that failed, and asks nobody.
     pub(super) fn continuing(self, failed: &Serving) -> Proposal {
-        let serving = Serving { keys: self.draft.keys.clone(), on_trouble: self.draft.on_trouble, ..failed.clone() };
+        let serving =
+            Serving { keys: self.draft.keys.clone(), on_pod_error: self.draft.on_pod_error, ..failed.clone() };
         Proposal { intents: self.intents(serving), ..Proposal::default() }
     }
 
     fn intents(&self, serving: Serving) -> Vec<Intent> {
         let draft = &self.draft;
-        let intent = |goal: Goal, opening: &Record| Intent {
+        let intent = |goal: Goal, initial_record: &Record| Intent {
             goal,
-            opening: opening.clone(),
-            names_policy: self.case.names("etcd.pvcDeletePolicy"),
+            initial_record: initial_record.clone(),
+            names_policy: self.input.names("etcd.pvcDeletePolicy"),
         };
         let everything = Removal { data: Retention::Delete, purge_namespace: false, backup: None };
         let purge = draft.purge.as_ref().map(|record| intent(Goal::Remove(everything), record));
-        let rebind = (!draft.rebind.is_empty()).then(|| intent(Goal::Rebind(draft.rebind.clone()), &draft.opening));
+        let rebind =
+            (!draft.rebind.is_empty()).then(|| intent(Goal::Rebind(draft.rebind.clone()), &draft.initial_record));
         let backup = draft.backup.clone().map(|to| {
             let start = draft
                 .backup_spec
                 .as_ref()
-                .map(|_| Serving { on_trouble: reconcile::OnTrouble::KeepWaiting, ..serving.clone() });
-            intent(Goal::Backup { to, start }, &Record { target: draft.backup_spec.clone(), ..draft.opening.clone() })
+                .map(|_| Serving { on_pod_error: reconcile::OnPodError::KeepWaiting, ..serving.clone() });
+            intent(
+                Goal::Backup { to, start },
+                &Record { target: draft.backup_spec.clone(), ..draft.initial_record.clone() },
+            )
         });
-        let goal = match &draft.aim {
-            Aim::Nothing => None,
-            Aim::Serve => Some(Goal::Serve(serving)),
-            Aim::Amend => Some(Goal::Amend(serving)),
-            Aim::Defragment => Some(Goal::Defragment(serving)),
-            Aim::Remove(removal) => Some(Goal::Remove(removal.clone())),
-            Aim::Prune => Some(Goal::Prune),
-            Aim::DeleteVolumes(volumes) => Some(Goal::DeleteVolumes(volumes.clone())),
-            Aim::Vanish => Some(Goal::Vanish),
+        let goal = match &draft.purpose {
+            Purpose::Nothing => None,
+            Purpose::Serve => Some(Goal::Serve(serving)),
+            Purpose::Amend => Some(Goal::Amend(serving)),
+            Purpose::Defragment => Some(Goal::Defragment(serving)),
+            Purpose::Remove(removal) => Some(Goal::Remove(removal.clone())),
+            Purpose::Prune => Some(Goal::Prune),
+            Purpose::DeleteVolumes(volumes) => Some(Goal::DeleteVolumes(volumes.clone())),
+            Purpose::Vanish => Some(Goal::Vanish),
         };
-        [purge, rebind, backup, goal.map(|goal| intent(goal, &draft.opening))].into_iter().flatten().collect()
+        [purge, rebind, backup, goal.map(|goal| intent(goal, &draft.initial_record))].into_iter().flatten().collect()
     }
 }
 
 /// Whether the record would not change, and the loop would find nothing to do.
 fn is_reached(intent: &Intent, seen: &Observed) -> bool {
-    let mut settled = intent.opening.clone();
-    if matches!(intent.goal, Goal::Serve(_)) && settled.task.is_none() && settled.doomed.is_empty() {
+    let mut settled = intent.initial_record.clone();
+    if matches!(intent.goal, Goal::Serve(_)) && settled.task.is_none() && settled.to_delete.is_empty() {
         settled.settle();
     }
     intent.stores_record() && seen.record.as_ref() == Some(&settled) && reconcile::next(intent, seen) == Step::Done

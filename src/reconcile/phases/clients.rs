@@ -2,9 +2,9 @@
 
 use super::Plane;
 use crate::{
-    observed::{Kind, Manifest, Pod, Trouble},
+    observed::{Kind, Manifest, Pod, PodError},
     reconcile::{
-        Action, Manner, Wait,
+        Action, DeleteMode, Wait,
         step::{Stage, perform, until, until_gone},
     },
     spec::{Component, Milestone, Tier},
@@ -13,15 +13,14 @@ use crate::{
 impl Plane<'_> {
     /// Starts each component that does not run yet and needs no more than `reached`.
     pub fn launch(&self, reached: Milestone) -> Stage {
-        let is_due = |component: &&Component| -> bool {
+        let is_due = |component: &&Component| {
             component.starts_after <= reached && self.seen.find(Kind::Deployment, component.name).is_none()
         };
         self.deploy(&self.deployments().filter(is_due).collect::<Vec<&Component>>())
     }
 
     pub fn roll_out(&self, tier: Tier) -> Stage {
-        let components: Vec<&'static Component> =
-            self.deployments().filter(|component| component.tier == tier).collect();
+        let components: Vec<_> = self.deployments().filter(|component| component.tier == tier).collect();
         self.deploy(&components)?;
         components.into_iter().try_for_each(|component| self.rolled_out(component))
     }
@@ -45,37 +44,42 @@ impl Plane<'_> {
     }
 
     fn rolled_out(&self, component: &'static Component) -> Stage {
-        let manifest: Manifest = self.deployment(component)?;
+        let manifest = self.deployment(component)?;
         let Some(live) = self.live(&manifest) else { return Ok(()) };
-        let (fresh, old): (Vec<&Pod>, Vec<&Pod>) = self
+        let (updated, old): (Vec<&Pod>, Vec<&Pod>) = self
             .seen
             .pods_of(component.name)
             .filter(|pod| !pod.ended)
             .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
-        self.revive(component, &fresh)?;
-        let ready: usize = fresh.iter().filter(|pod| pod.ready).count();
-        let wanted: u32 = live.count("/spec/replicas");
-        let counted = |field: &str| -> bool { live.count(field) == wanted };
-        let complete: bool = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
-        let refused: Vec<String> = live.replica_failures();
+        self.restart_crashed(component, &updated)?;
+        let ready = updated.iter().filter(|pod| pod.ready).count();
+        let wanted = live.count("/spec/replicas");
+        let counted = |field: &str| live.count(field) == wanted;
+        let complete = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
+        let refused = live.replica_failures();
         until(complete && ready == wanted as usize && old.is_empty(), || {
-            let wait: Wait = self.wait_for_clients(component.name.to_owned(), fresh);
-            let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.handle.clone());
+            let wait = self.wait_for_clients(component.name.to_owned(), updated);
+            let stopping = old.iter().filter(|pod| pod.terminating).map(|pod| pod.object_ref.clone());
             wait.on(stopping).because(refused)
         })
     }
 
     /// A controller exits when it cannot renew its Lease, as while a lone etcd or API server restarts. That is no
     /// fault of the new settings, and a new pod is spared the back-off. If that crashes too, it is.
-    fn revive(&self, component: &Component, pods: &[&Pod]) -> Stage {
+    fn restart_crashed(&self, component: &Component, pods: &[&Pod]) -> Stage {
         let servers =
             self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) < component.tier.min(Tier::Extension));
         let restarted = servers.filter_map(|pod| pod.created).max();
-        let is_casualty = |pod: &&&Pod| matches!(pod.trouble, Some(Trouble::Crash { .. })) && pod.created < restarted;
-        perform(pods.iter().filter(is_casualty).map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))
+        let crashed_earlier =
+            |pod: &&&Pod| matches!(pod.error, Some(PodError::Crash { .. })) && pod.created < restarted;
+        perform(
+            pods.iter()
+                .filter(crashed_earlier)
+                .map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::ShortGrace)),
+        )
     }
 
-    pub fn wait_for_clients<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
-        Wait { above_etcd: true, ..self.wait_for(what, fresh) }
+    pub fn wait_for_clients<'p>(&self, what: String, updated: impl IntoIterator<Item = &'p Pod>) -> Wait {
+        Wait { above_etcd: true, ..self.wait_for(what, updated) }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Plane;
 use crate::{
-    observed::Deed,
+    observed::CompletedStep,
     reconcile::{
         Action,
         step::{Stage, perform, save},
@@ -16,14 +16,14 @@ impl Plane<'_> {
         if self.spec.storage() != Storage::External {
             return Ok(());
         }
-        let moving: bool = !self.record.members.is_empty();
+        let moving = !self.record.members.is_empty();
         if moving {
             stop::clients(self.seen)?;
-            if !self.seen.deeds.contains(&Deed::Compared) {
+            if !self.seen.completed.contains(&CompletedStep::Compared) {
                 return perform([Action::Compare(self.renderer().relay()?)]);
             }
         }
-        if self.record.enters_external_etcd() && !self.seen.deeds.contains(&Deed::MarkedPrefix) {
+        if self.record.enters_external_etcd() && !self.seen.completed.contains(&CompletedStep::MarkedPrefix) {
             return perform([Action::MarkPrefix(self.renderer().relay()?)]);
         }
         // From this write on the external etcd is the truth, and no rollback leads back to the claims.

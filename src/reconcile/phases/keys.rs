@@ -39,7 +39,7 @@ impl Plane<'_> {
                 return Action::set_keys(object, id, &self.serving.keys);
             }
             let component = if object.kind == Kind::Claim { ETCD.name } else { "keys" };
-            Action::Patch(object.handle(), Patch::Label { id: id.clone(), component: component.to_owned() })
+            Action::Patch(object.object_ref(), Patch::Label { id: id.clone(), component: component.to_owned() })
         };
         perform(left().map(take))?;
         save(self.record, |record| record.predecessor = None)

@@ -7,19 +7,19 @@
 use super::Plane;
 use crate::{
     failure::Failure,
-    format::{Member, MemberState, Ordinal, Task, Uid},
-    observed::{Kind, Peer, is_quorum},
+    format::{Member, MemberState, Ordinal, Task},
+    observed::{Kind, ListedMember, is_quorum},
     reconcile::{
-        Action, EtcdChange, Manner, Wait, moves,
+        Action, DeleteMode, EtcdChange, Wait, moves,
         step::{Stage, perform, save, until, until_gone},
     },
 };
 
 impl Plane<'_> {
-    fn roster(&self) -> Stage<&[Peer]> {
-        let voters: Vec<Ordinal> =
+    fn member_list(&self) -> Stage<&[ListedMember]> {
+        let voters: Vec<_> =
             self.record.in_state(MemberState::Voting).filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
-        self.seen.etcd.roster.as_deref().ok_or_else(|| self.wait_for_members("etcd", &voters).into())
+        self.seen.etcd.member_list.as_deref().ok_or_else(|| self.wait_for_members("etcd", &voters).into())
     }
 
     /// Sends a change through a healthy voter that stays, the leader if possible.
@@ -31,28 +31,29 @@ impl Plane<'_> {
         }
     }
 
-    pub fn hand_over(&self, from: Ordinal) -> Stage {
-        let mut heirs = self
+    pub fn move_leader(&self, from: Ordinal) -> Stage {
+        let mut successors = self
             .record
             .in_state(MemberState::Voting)
             .filter(|ordinal| *ordinal != from && self.seen.etcd.is_healthy(*ordinal));
-        let heir: Option<(Ordinal, &Peer)> = heirs.find_map(|ordinal| Some((ordinal, self.seen.etcd.peer(ordinal)?)));
-        let heir: Option<(Ordinal, &Peer)> = heir.filter(|_| self.seen.etcd.leader() == Some(from));
+        let successor = successors.find_map(|ordinal| Some((ordinal, self.seen.etcd.peer(ordinal)?)));
+        let successor = successor.filter(|_| self.seen.etcd.leader() == Some(from));
         perform(
-            heir.map(|(ordinal, peer)| Action::Etcd { via: from, change: EtcdChange::MoveLeader(ordinal, peer.id) }),
+            successor
+                .map(|(ordinal, peer)| Action::Etcd { via: from, change: EtcdChange::MoveLeader(ordinal, peer.id) }),
         )
     }
 
-    pub fn depart(&self) -> Stage {
-        let roster: &[Peer] = self.roster()?;
-        let is_wanted = |ordinal: Ordinal| -> bool { ordinal.0 < self.spec.members() };
+    pub fn remove_members(&self) -> Stage {
+        let member_list = self.member_list()?;
+        let is_wanted = |ordinal: Ordinal| ordinal.0 < self.spec.members();
         save(self.record, |record| {
             for ordinal in self.record.in_state(MemberState::Joining).filter(|ordinal| !is_wanted(*ordinal)) {
                 record.set_state(ordinal, MemberState::Leaving);
             }
         })?;
         // A run that was killed after adding a learner may have been heading for another size.
-        if let Some(stray) = roster
+        if let Some(stray) = member_list
             .iter()
             .find(|peer| peer.learner && !peer.started && peer.ordinal.is_some_and(|ordinal| !is_wanted(ordinal)))
         {
@@ -62,14 +63,14 @@ impl Plane<'_> {
         let Some(peer) = self.seen.etcd.peer(ordinal) else {
             return save(self.record, |record| record.set_state(ordinal, MemberState::Vacant));
         };
-        let staying: Vec<&Peer> = roster.iter().filter(|other| !other.learner && other.id != peer.id).collect();
-        let healthy: usize =
+        let staying: Vec<_> = member_list.iter().filter(|other| !other.learner && other.id != peer.id).collect();
+        let healthy =
             staying.iter().filter_map(|other| other.ordinal).filter(|other| self.seen.etcd.is_healthy(*other)).count();
-        let others: Vec<Ordinal> = staying.iter().filter_map(|other| other.ordinal).collect();
+        let others: Vec<_> = staying.iter().filter_map(|other| other.ordinal).collect();
         until(is_quorum(healthy, staying.len()), || {
             self.wait_for_members(&format!("a quorum without {ordinal}"), &others)
         })?;
-        self.hand_over(ordinal)?;
+        self.move_leader(ordinal)?;
         self.ask(EtcdChange::Remove(Some(ordinal), peer.id))
     }
 
@@ -87,12 +88,12 @@ impl Plane<'_> {
 
     pub fn join(&self) -> Stage {
         let Some(ordinal) = self.record.in_state(MemberState::Joining).next() else { return Ok(()) };
-        let store: Option<Uid> = self.seen.store(ordinal, self.spec.storage()).cloned();
+        let store = self.seen.storage_uid(ordinal, self.spec.storage()).cloned();
         if self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started) {
             // etcd remembers how far it had got, so without its data it can only start over.
             save(self.record, |record| match record.members.get_mut(&ordinal) {
-                Some(member) if member.store.is_none() => member.store.clone_from(&store),
-                Some(member) if member.store != store => member.state = MemberState::Leaving,
+                Some(member) if member.storage_uid.is_none() => member.storage_uid.clone_from(&store),
+                Some(member) if member.storage_uid != store => member.state = MemberState::Leaving,
                 _ => {}
             })?;
         }
@@ -108,12 +109,12 @@ impl Plane<'_> {
     }
 
     pub fn grow(&self) -> Stage {
-        let is_open = |ordinal: &Ordinal| -> bool {
+        let is_open = |ordinal: &Ordinal| {
             self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant)
         };
         let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
-        self.clear_place(ordinal)?;
-        if let Some(Task::Replace { aside: Some(moving), .. }) = &self.record.task {
+        self.delete_old_claim(ordinal)?;
+        if let Some(Task::Replace { detach: Some(moving), .. }) = &self.record.task {
             moves::bind(moving, self.seen)?;
         }
         match self.seen.etcd.peer(ordinal) {
@@ -124,41 +125,42 @@ impl Plane<'_> {
                     .into())
             }
             Some(_) => save(self.record, |record| {
-                let life = record.next_life();
-                record.members.insert(ordinal, Member { state: MemberState::Joining, life, store: None });
+                let generation = record.next_generation();
+                record.members.insert(ordinal, Member { state: MemberState::Joining, generation, storage_uid: None });
             }),
         }
     }
 
     /// The set makes both claim and pod again, so the claim goes first, and is waited for by its UID.
-    fn clear_place(&self, ordinal: Ordinal) -> Stage {
-        let Some(claim) = self.seen.claim(ordinal).filter(|claim| claim.terminating || self.record.dooms(claim)) else {
+    fn delete_old_claim(&self, ordinal: Ordinal) -> Stage {
+        let Some(claim) = self.seen.claim(ordinal).filter(|claim| claim.terminating || self.record.is_to_delete(claim))
+        else {
             return Ok(());
         };
-        perform((!claim.terminating).then(|| Action::Delete(claim.handle.clone(), Manner::Cascade)))?;
+        perform((!claim.terminating).then(|| Action::Delete(claim.object_ref.clone(), DeleteMode::Cascade)))?;
         let user = self.seen.member_pod(ordinal).filter(|pod| !pod.terminating && pod.node.is_some());
-        perform(user.map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))?;
+        perform(user.map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::ShortGrace)))?;
         until_gone(&format!("the old claim of {ordinal} to go"), self.seen.find(Kind::Claim, claim.name()))
     }
 
     pub fn shrink(&self) -> Stage {
-        let surplus: Option<Ordinal> =
+        let surplus =
             self.record.in_state(MemberState::Voting).filter(|ordinal| ordinal.0 >= self.spec.members()).last();
         save(self.record, |record| {
             surplus.into_iter().for_each(|ordinal| record.set_state(ordinal, MemberState::Leaving))
         })?;
-        let departed = self
+        let removed = self
             .seen
             .of(Kind::Pod)
             .filter(|pod| Ordinal::from_name(pod.name()).is_some_and(|ordinal| ordinal.0 >= self.record.set_size()));
-        let departed: Vec<_> = departed.collect();
+        let removed: Vec<_> = removed.collect();
         // A set that was made anew does not know the pods of an earlier one beyond its size.
         perform(
-            departed
+            removed
                 .iter()
                 .filter(|pod| pod.owners().is_empty() && !pod.is_terminating())
                 .map(|pod| Action::delete(pod)),
         )?;
-        until_gone("the removed members to stop", departed)
+        until_gone("the removed members to stop", removed)
     }
 }

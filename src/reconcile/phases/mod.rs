@@ -2,26 +2,26 @@
 //! are all this one path.
 
 mod clients;
+mod etcd;
 mod external;
-mod inside;
 mod keys;
 mod members;
 mod objects;
-mod seed;
+mod plane_api;
+mod restore;
 mod set;
 mod space;
-mod store;
 mod volumes;
 
 use super::{
-    OnTrouble, Serving, Wait, claims, remove,
+    OnPodError, Serving, Wait, claims, remove,
     step::{Stage, save},
     versions,
 };
 use crate::{
     failure::Failure,
     format::{Record, names},
-    observed::{Observed, Pod, Trouble},
+    observed::{Observed, Pod, PodError},
     render::Renderer,
     spec::{Milestone, Spec, Tier},
 };
@@ -42,18 +42,18 @@ const KEYS: &[Phase] =
 
 const SERVE: &[Phase] = &[
     // The data, and what has had it.
-    |plane| plane.seed(),
-    |plane| save(plane.record, |record| record.ran = versions::ran(record, plane.seen)),
+    |plane| plane.restore(),
+    |plane| save(plane.record, |record| record.last_run = versions::last_run(record, plane.seen)),
     |plane| plane.external(),
     // etcd.
-    |plane| plane.surroundings(),
+    |plane| plane.services_and_budgets(),
     |plane| plane.launch(Milestone::Keys),
-    |plane| claims::stamp(plane.record, plane.seen),
+    |plane| claims::annotate(plane.record, plane.seen),
     |plane| plane.move_volumes(),
-    |plane| if plane.renderer().runs_etcd() { plane.store() } else { Ok(()) },
+    |plane| if plane.renderer().runs_etcd() { plane.etcd() } else { Ok(()) },
     // The API servers.
     |plane| plane.address(),
-    |plane| plane.launch(Milestone::Store),
+    |plane| plane.launch(Milestone::Etcd),
     |plane| plane.read_restored_data(),
     // A pod takes as long to start as the host takes to put that API server into its Service.
     |plane| if plane.seen.nearly_ready { plane.launch(Milestone::ApiServer) } else { Ok(()) },
@@ -63,17 +63,17 @@ const SERVE: &[Phase] = &[
     |plane| plane.roll_out(Tier::Extension),
     // Only now has no client the departing members among its servers.
     |plane| plane.shrink(),
-    |plane| remove::doomed_claims(plane.record, plane.seen),
+    |plane| remove::delete_claims(plane.record, plane.seen),
     // The controllers.
-    |plane| plane.prove(Tier::Extension),
+    |plane| plane.check_readiness(Tier::Extension),
     |plane| plane.launch(Milestone::WholeApi),
     |plane| plane.roll_out(Tier::Controller),
     |plane| plane.leases(),
-    |plane| plane.prove(Tier::Controller),
+    |plane| plane.check_readiness(Tier::Controller),
     // Cleaning up.
     |plane| plane.etcd_is_ready(),
     |plane| plane.prune(),
-    |plane| plane.tidy(),
+    |plane| plane.prune_data_dirs(),
     |plane| save(plane.record, Record::settle),
 ];
 
@@ -86,16 +86,16 @@ pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
 pub fn etcd_alone(serving: &Serving, seen: &Observed) -> Stage {
     let plane = Plane::new(serving, seen)?;
     KEYS.iter().try_for_each(|phase| phase(&plane))?;
-    plane.surroundings()?;
+    plane.services_and_budgets()?;
     let mut begun = plane.record.volume_moves.iter().filter(|moving| moving.begun);
     begun.try_for_each(|moving| super::moves::finish(plane.record, moving, seen))?;
     plane.start_etcd().map(drop)
 }
 
 pub fn amend(serving: &Serving, seen: &Observed) -> Stage {
-    let plane: Plane<'_> = Plane::new(serving, seen)?;
+    let plane = Plane::new(serving, seen)?;
     plane.policy()?;
-    claims::stamp(plane.record, seen)
+    claims::annotate(plane.record, seen)
 }
 
 pub fn defragment(serving: &Serving, seen: &Observed) -> Stage {
@@ -105,24 +105,24 @@ pub fn defragment(serving: &Serving, seen: &Observed) -> Stage {
 impl<'a> Plane<'a> {
     fn new(serving: &'a Serving, seen: &'a Observed) -> Stage<Self> {
         let vanished = || Failure::stuck(format!("ConfigMap {} was deleted or damaged during this run", names::RECORD));
-        let record: &Record = seen.record.as_ref().ok_or_else(vanished)?;
+        let record = seen.record.as_ref().ok_or_else(vanished)?;
         Ok(Self { serving, seen, record, spec: record.spec().ok_or_else(vanished)? })
     }
 
     fn renderer(&self) -> Renderer<'a> {
-        Renderer { spec: self.spec, record: self.record, site: &self.serving.site }
+        Renderer { spec: self.spec, record: self.record, context: &self.serving.context }
     }
 
-    /// `fresh` are the pods that run what this intent asks for, so that their trouble is its fault.
-    fn wait_for<'p>(&self, what: String, fresh: impl IntoIterator<Item = &'p Pod>) -> Wait {
-        let fresh: Vec<&Pod> = fresh.into_iter().filter(|pod| !pod.ready).collect();
-        let failing = |pod: &&Pod| -> bool {
+    /// `updated` are the pods that run what this intent asks for, so that their errors are its fault.
+    fn wait_for<'p>(&self, what: String, updated: impl IntoIterator<Item = &'p Pod>) -> Wait {
+        let updated: Vec<_> = updated.into_iter().filter(|pod| !pod.ready).collect();
+        let failing = |pod: &&Pod| {
             matches!(
-                pod.trouble,
-                Some(Trouble::Image { .. } | Trouble::Setup(_) | Trouble::Crash { restarts: 1.., .. })
+                pod.error,
+                Some(PodError::Image { .. } | PodError::Setup(_) | PodError::Crash { restarts: 1.., .. })
             )
         };
-        let hopeless: bool = self.serving.on_trouble == OnTrouble::Stop && fresh.iter().any(failing);
-        Wait { hopeless, ..Wait::new(what).on_pods(fresh) }
+        let is_fatal = self.serving.on_pod_error == OnPodError::Stop && updated.iter().any(failing);
+        Wait { is_fatal, ..Wait::new(what).on_pods(updated) }
     }
 }

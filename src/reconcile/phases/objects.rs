@@ -3,7 +3,7 @@
 use super::Plane;
 use crate::{
     format::names,
-    observed::{Deed, Kind, Manifest, Object},
+    observed::{CompletedStep, Kind, Manifest, Object},
     reconcile::{
         Action, Wait,
         step::{Stage, perform, save, until, until_gone},
@@ -13,13 +13,13 @@ use crate::{
 };
 
 impl Plane<'_> {
-    pub fn surroundings(&self) -> Stage {
-        let wanted: Vec<Manifest> = self.renderer().surroundings()?;
+    pub fn services_and_budgets(&self) -> Stage {
+        let wanted = self.renderer().services_and_budgets()?;
         until_gone(
             "a deleted object to go",
             wanted.iter().filter_map(|manifest| self.live(manifest)).filter(|live| live.is_terminating()),
         )?;
-        let mut actions: Vec<Action> = wanted.into_iter().filter_map(|manifest| self.apply(manifest)).collect();
+        let mut actions: Vec<_> = wanted.into_iter().filter_map(|manifest| self.apply(manifest)).collect();
         if self.renderer().runs_etcd() {
             actions.extend(self.issue(&ETCD));
         }
@@ -31,24 +31,24 @@ impl Plane<'_> {
         let Some(service) = self.seen.find(Kind::Service, self.spec.profile.api_server().name) else { return Ok(()) };
         let ingress =
             |field: &str| -> Option<String> { service.part(&format!("/status/loadBalancer/ingress/0/{field}")) };
-        let kind: ServiceType = self.spec.service.kind;
-        let was: Option<ServiceType> = self.record.applied.as_ref().map(|spec| spec.service.kind);
-        let address: Option<String> = match kind {
+        let kind = self.spec.service.kind;
+        let was = self.record.applied.as_ref().map(|spec| spec.service.kind);
+        let address = match kind {
             ServiceType::ClusterIp => None,
             ServiceType::NodePort => {
                 self.record.assigned.address.clone().filter(|_| was.is_none_or(|was| was == kind)).or(self
                     .serving
-                    .site
+                    .context
                     .node_address
                     .clone())
             }
             ServiceType::LoadBalancer => ingress("hostname").or(ingress("ip")),
         };
-        let awaited: bool =
+        let awaited =
             kind == ServiceType::LoadBalancer && address.is_none() && self.spec.service.advertise_address.is_none();
         until(!awaited, || {
-            let why: &str = "the host has assigned none yet; if it has no load balancers, use --service-type NodePort";
-            Wait::new("the load balancer's address").because([why.to_owned()]).on([service.handle()])
+            let why = "the host has assigned none yet; if it has no load balancers, use --service-type NodePort";
+            Wait::new("the load balancer's address").because([why.to_owned()]).on([service.object_ref()])
         })?;
         save(self.record, |record| {
             record.assigned.address = address;
@@ -62,11 +62,11 @@ impl Plane<'_> {
     /// Removes what an earlier spec needed and this one does not.
     pub fn prune(&self) -> Stage {
         let renderer = self.renderer();
-        let mut wanted: Vec<(Kind, String)> =
-            renderer.surroundings()?.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
+        let mut wanted: Vec<_> =
+            renderer.services_and_budgets()?.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
         wanted.extend(renderer.running().map(|component| (Kind::Secret, names::certificates_secret(component.name))));
         wanted.extend(renderer.runs_etcd().then(|| (Kind::ConfigMap, names::ETCD_CONFIG.to_owned())));
-        let is_stale = |object: &&Object| -> bool {
+        let is_stale = |object: &&Object| {
             matches!(object.kind, Kind::Service | Kind::PodDisruptionBudget | Kind::Secret | Kind::ConfigMap)
                 && object.annotation(names::REVISION).is_some()
                 && !names::goes_with_the_data(object.name())
@@ -82,7 +82,7 @@ impl Plane<'_> {
     pub fn is_due(&self, manifest: &Manifest) -> bool {
         let (kind, name) = (manifest.kind, manifest.name.clone());
         let edited = self.serving.overwrite.contains(&(kind, name.clone()))
-            && !self.seen.deeds.contains(&Deed::Applied(kind, name));
+            && !self.seen.completed.contains(&CompletedStep::Applied(kind, name));
         edited || !self.live(manifest).is_some_and(|live| manifest.is_applied_to(live))
     }
 

@@ -3,8 +3,8 @@
 use super::Plane;
 use crate::{
     failure::Failure,
-    format::{MemberState, Ordinal},
-    observed::{Alarm, Deed},
+    format::MemberState,
+    observed::{Alarm, CompletedStep},
     reconcile::{
         Action, EtcdChange,
         step::{Stage, perform},
@@ -18,8 +18,7 @@ impl Plane<'_> {
 
     /// The alarm outlives its cause, such as a quota that has been raised since.
     pub fn clear_alarm(&self) -> Stage {
-        let has_room: bool =
-            self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 100 * 95);
+        let has_room = self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 100 * 95);
         if has_room && self.is_alarmed() { self.ask(EtcdChange::ClearSpaceAlarm) } else { Ok(()) }
     }
 
@@ -27,21 +26,21 @@ impl Plane<'_> {
     pub fn defragment(&self) -> Stage {
         self.all_healthy()?;
         // The API server compacts by writing, which the alarm forbids.
-        if self.is_alarmed() && !self.seen.deeds.contains(&Deed::Compacted) {
+        if self.is_alarmed() && !self.seen.completed.contains(&CompletedStep::Compacted) {
             return self.ask(EtcdChange::Compact);
         }
         let due = self
             .record
             .in_state(MemberState::Voting)
-            .filter(|ordinal| !self.seen.deeds.contains(&Deed::Defragmented(*ordinal)));
-        let leader: Option<Ordinal> = self.seen.etcd.leader();
+            .filter(|ordinal| !self.seen.completed.contains(&CompletedStep::Defragmented(*ordinal)));
+        let leader = self.seen.etcd.leader();
         if let Some(ordinal) = due.min_by_key(|ordinal| Some(*ordinal) == leader) {
-            self.hand_over(ordinal)?;
+            self.move_leader(ordinal)?;
             return perform([Action::Etcd { via: ordinal, change: EtcdChange::Defragment(ordinal) }]);
         }
         self.clear_alarm()?;
         if self.is_alarmed() {
-            let failure: Failure = Failure::stuck(format!(
+            let failure = Failure::stuck(format!(
                 "etcd's data still fills its quota of {}, so the alarm stays",
                 self.spec.etcd.quota
             ));

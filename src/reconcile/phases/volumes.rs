@@ -2,8 +2,8 @@
 
 use super::Plane;
 use crate::{
-    format::{Member, MemberState, Ordinal, Stamp, VolumeMove},
-    observed::Deed,
+    format::{Member, MemberState, Ordinal, VolumeMove},
+    observed::CompletedStep,
     reconcile::{
         Action, moves,
         step::{Stage, perform, save},
@@ -30,22 +30,23 @@ impl Plane<'_> {
         else {
             return Ok(());
         };
-        serving(moving).map_or(Ok(()), |ordinal| self.hand_over(ordinal))?;
+        serving(moving).map_or(Ok(()), |ordinal| self.move_leader(ordinal))?;
         save(record, |record| record.volume_moves[index].begun = true)
     }
 
     /// Comes last, once the plane has been proven on its present data.
-    pub fn tidy(&self) -> Stage {
-        if self.seen.deeds.contains(&Deed::LeftUntidy) {
+    pub fn prune_data_dirs(&self) -> Stage {
+        if self.seen.completed.contains(&CompletedStep::KeptDataDirs) {
             return Ok(());
         }
         for claim in self.record.members.keys().filter_map(|ordinal| self.seen.claim(*ordinal)) {
-            let stamp: Option<&Stamp> =
-                claim.stamp.as_ref().filter(|stamp| stamp.current && stamp.lives != self.record.lives_to_keep(stamp));
-            let node: Option<&str> = claim.ordinal.and_then(|ordinal| self.seen.member_pod(ordinal)?.node.as_deref());
-            if let Some((stamp, node)) = stamp.zip(node) {
-                let keep = self.record.lives_to_keep(stamp);
-                let pod = self.renderer().tidier(claim.name(), node, &keep)?;
+            let metadata = claim.metadata.as_ref().filter(|metadata| {
+                metadata.current && metadata.generations != self.record.generations_to_keep(metadata)
+            });
+            let node = claim.ordinal.and_then(|ordinal| self.seen.member_pod(ordinal)?.node.as_deref());
+            if let Some((metadata, node)) = metadata.zip(node) {
+                let keep = self.record.generations_to_keep(metadata);
+                let pod = self.renderer().data_dir_pruner(claim.name(), node, &keep)?;
                 return perform([Action::PruneDataDirs { pod, claim: claim.uid().clone(), keep }]);
             }
         }

@@ -7,7 +7,7 @@ mod volumes;
 pub use self::{
     plan::{DRY_RUN, preview},
     status::{certificates, planes, status},
-    volumes::{candidate, deleted, holdings, local_backups, outliving, pruning, retained},
+    volumes::{candidate, deleted, leftover_volumes, local_backups, pruning, retained, volume_reports},
 };
 use std::fmt::Display;
 
@@ -22,8 +22,8 @@ fn cell(value: Option<impl Display>) -> String {
 
 /// A length of time in its largest unit.
 fn roughly(seconds: i64) -> String {
-    let units: [(&str, i64); 3] = [("d", 86_400), ("h", 3_600), ("m", 60)];
-    let (unit, length): (&str, i64) = units.into_iter().find(|(_, length)| seconds >= 2 * length).unwrap_or(("s", 1));
+    let units = [("d", 86_400), ("h", 3_600), ("m", 60)];
+    let (unit, length) = units.into_iter().find(|(_, length)| seconds >= 2 * length).unwrap_or(("s", 1));
     format!("{}{unit}", seconds.max(0) / length)
 }
 
@@ -32,18 +32,18 @@ fn verb(verb: Verb) -> &'static str {
         Verb::Create => "create",
         Verb::Keep => "keep",
         Verb::Grow => "grow",
-        Verb::SetAside => "set aside",
+        Verb::Detach => "set aside",
         Verb::Delete => "DELETE",
         Verb::Leave => "leave",
     }
 }
 
 pub fn failure(failure: &Failure) -> Page {
-    let page: Page = Page::default().led("error: ", Style::new().red().bold(), &failure.message);
+    let page = Page::default().led("error: ", Style::new().red().bold(), &failure.message);
     // A command gets a line of its own, to be copied.
     failure.hint.iter().flat_map(|hint| hint.lines()).enumerate().fold(page, |page, (index, line)| {
-        let lead: &str = if index == 0 { " hint: " } else { "       " };
-        let is_brief: bool = line.starts_with("see: ") && line.len() < 70;
+        let lead = if index == 0 { " hint: " } else { "       " };
+        let is_brief = line.starts_with("see: ") && line.len() < 70;
         match line.find(": ctl ").or(line.find(": kubectl ")).filter(|_| !is_brief).map(|at| line.split_at(at + 1)) {
             Some((purpose, command)) => {
                 page.led(lead, Style::new().cyan(), purpose).verbatim(Style::new(), format!("        {command}"))

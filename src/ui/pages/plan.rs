@@ -13,7 +13,7 @@ use crate::{
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
 
 pub fn place(title: &str, host: &Host) -> Page {
-    let namespace: Option<&String> = Some(&host.namespace).filter(|namespace| !namespace.is_empty());
+    let namespace = Some(&host.namespace).filter(|namespace| !namespace.is_empty());
     Page::default()
         .verbatim(Style::new().bold(), title)
         .field("context", Some(&host.context))
@@ -23,11 +23,11 @@ pub fn place(title: &str, host: &Host) -> Page {
 }
 
 pub fn preview(preview: &Preview, host: &Host) -> Page {
-    let mut page: Page = place(&preview.summary, host);
+    let mut page = place(&preview.summary, host);
     for (index, step) in preview.steps.iter().enumerate() {
         page = page.led(&format!("  {}. ", index + 1), Style::new(), step);
     }
-    let value = |value: &Value| -> String {
+    let value = |value: &Value| {
         value.as_str().map_or_else(|| if value.is_null() { "(unset)".into() } else { value.to_string() }, str::to_owned)
     };
     page = page
@@ -38,7 +38,7 @@ pub fn preview(preview: &Preview, host: &Host) -> Page {
         )
         .gap();
     for line in preview.diff.lines() {
-        let style: Style = match line.trim_start().chars().next() {
+        let style = match line.trim_start().chars().next() {
             Some('+') => Style::new().green(),
             Some('-') => Style::new().red(),
             _ => Style::new(),
@@ -54,7 +54,7 @@ pub fn preview(preview: &Preview, host: &Host) -> Page {
 }
 
 fn claim_row(claim: &ClaimPlan) -> [String; 5] {
-    let by: &str = match claim.deleted_by {
+    let by = match claim.deleted_by {
         Some(Deleter::Kubernetes) => ", by Kubernetes",
         Some(Deleter::Ctl) => ", by ctl",
         None => "",

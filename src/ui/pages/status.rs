@@ -4,9 +4,9 @@ use console::Style;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 
-use super::{cell, holdings, roughly};
+use super::{cell, roughly, volume_reports};
 use crate::{
-    format::{Maker, MemberState},
+    format::{Installer, MemberState},
     pki::Expiry,
     report::{Status, Summary},
     ui::Page,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 fn expiry(when: Timestamp, now: Timestamp) -> String {
-    let left: i64 = when.duration_since(now).as_secs();
+    let left = when.duration_since(now).as_secs();
     format!(
         "{} ({})",
         when.strftime("%Y-%m-%d"),
@@ -23,15 +23,15 @@ fn expiry(when: Timestamp, now: Timestamp) -> String {
 }
 
 pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
-    let summary: &Summary = &status.summary;
-    let phase: String = summary.phase.map_or_else(|| "without a record".into(), |phase| phase.to_string());
+    let summary = &status.summary;
+    let phase = summary.phase.map_or_else(|| "without a record".into(), |phase| phase.to_string());
     let members = status.members.iter().map(|member| {
-        let role: String = match (member.state, member.leader) {
+        let role = match (member.state, member.leader) {
             (MemberState::Voting, true) => "leader".into(),
             (MemberState::Voting, false) => "follower".into(),
-            (other, _) => format!("{other:?}").to_lowercase(),
+            (other, _) => serde_json::json!(other).as_str().unwrap_or_default().to_owned(),
         };
-        let health: &str = if member.healthy { "yes" } else { "NO" };
+        let health = if member.healthy { "yes" } else { "NO" };
         [
             member.name.clone(),
             role,
@@ -45,8 +45,8 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
     let components = status.components.iter().map(|component| {
         [component.name.into(), format!("{}/{}", component.ready, component.replicas), component.image.clone()]
     });
-    let alarms: Vec<String> = status.alarms.iter().map(|alarm| format!("{alarm:?}").to_uppercase()).collect();
-    let page: Page = Page::default()
+    let alarms: Vec<_> = status.alarms.iter().map(|alarm| format!("{alarm:?}").to_uppercase()).collect();
+    let page = Page::default()
         .verbatim(
             Style::new().bold(),
             format!("The plane in {} is {}", summary.namespace, if status.healthy { "healthy" } else { "not healthy" }),
@@ -54,7 +54,7 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .field("context", Some(&host.context))
         .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
         .field("profile", summary.profile)
-        .field("made by", (summary.maker == Maker::Karmadactl).then_some("karmadactl"))
+        .field("made by", (summary.installer == Installer::Karmadactl).then_some("karmadactl"))
         .field("Karmada", summary.karmada_version)
         .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
         .field("Kubernetes", summary.kubernetes_version)
@@ -77,11 +77,11 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .gap()
         .table(["COMPONENT", "READY", "IMAGE"], components)
         .gap()
-        .then(holdings(&status.claims, false, now))
+        .then(volume_reports(&status.claims, false, now))
         .gap()
         .each("skipped check: ", &Style::new().dim(), &status.skipped_checks);
     status.problems.iter().fold(page, |page, problem| {
-        let page: Page = page.led("problem: ", Style::new().red(), &problem.message);
+        let page = page.led("problem: ", Style::new().red(), &problem.message);
         problem
             .remedy
             .iter()
@@ -91,11 +91,11 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
 
 pub fn planes(planes: &[Summary]) -> Page {
     let row = |plane: &Summary| -> [String; 7] {
-        let policy: String = cell(plane.policy).replace("whenDeleted=", "").replace(",whenScaled=", "/");
-        let policy: String = if plane.protected { "protected".into() } else { policy };
+        let policy = cell(plane.policy).replace("whenDeleted=", "").replace(",whenScaled=", "/");
+        let policy = if plane.protected { "protected".into() } else { policy };
         [
             plane.namespace.clone(),
-            if plane.maker == Maker::Karmadactl { "karmadactl".into() } else { cell(plane.profile) },
+            if plane.installer == Installer::Karmadactl { "karmadactl".into() } else { cell(plane.profile) },
             cell(plane.phase),
             cell(plane.karmada_version.or(plane.kubernetes_version)),
             cell(plane.etcd_version),

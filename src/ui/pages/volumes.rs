@@ -7,58 +7,54 @@ use jiff::Timestamp;
 
 use super::{cell, plan::place, roughly, verb};
 use crate::{
-    format::{Maker, PlaneId, Reclaim, Scope},
+    format::{Installer, PlaneId, Reclaim, Scope},
     observed::{Kind, Observed, Volume},
     operation::{Preview, Verb},
-    report::{Holding, Outliving, Usage},
+    report::{LeftoverVolume, Usage, VolumeReport},
     ui::Page,
     words::{count, quoted},
     world::host::Host,
 };
 
 /// Released volumes have long names, and so a table of their own.
-pub fn holdings(holdings: &[Holding], several: bool, now: Timestamp) -> Page {
-    holdings_under("DEINIT", holdings, several, now)
+pub fn volume_reports(volume_reports: &[VolumeReport], several: bool, now: Timestamp) -> Page {
+    volume_table("DEINIT", volume_reports, several, now)
 }
 
-fn holdings_under(fate: &str, holdings: &[Holding], several: bool, now: Timestamp) -> Page {
-    let age =
-        |holding: &Holding| -> String { cell(holding.since.map(|since| roughly(now.duration_since(since).as_secs()))) };
-    let claim = |holding: &Holding| -> Option<[String; 7]> {
-        let state: &str = match holding.state {
+fn volume_table(fate: &str, volume_reports: &[VolumeReport], several: bool, now: Timestamp) -> Page {
+    let age = |report: &VolumeReport| cell(report.since.map(|since| roughly(now.duration_since(since).as_secs())));
+    let claim = |report: &VolumeReport| -> Option<[String; 7]> {
+        let state = match report.state {
             Usage::InUse => "in use",
             Usage::Retained => "retained",
             Usage::ScaledDown => "scaled down",
             Usage::Detached => "detached",
             Usage::Released => return None,
         };
-        let name: String = if several {
-            format!("{}/{}", holding.namespace, holding.claim.as_ref()?)
-        } else {
-            holding.claim.clone()?
-        };
+        let name =
+            if several { format!("{}/{}", report.namespace, report.claim.as_ref()?) } else { report.claim.clone()? };
         Some([
             name,
-            cell(holding.size),
-            cell(holding.class.as_ref()),
-            cell(holding.reclaim_policy),
+            cell(report.size),
+            cell(report.class.as_ref()),
+            cell(report.reclaim_policy),
             state.into(),
-            age(holding),
-            verb(holding.on_deinit).into(),
+            age(report),
+            verb(report.on_deinit).into(),
         ])
     };
-    let released = holdings.iter().filter(|holding| holding.state == Usage::Released);
-    let released = released.map(|holding| {
+    let released = volume_reports.iter().filter(|report| report.state == Usage::Released);
+    let released = released.map(|report| {
         [
-            cell(holding.volume.as_ref()),
-            holding.namespace.clone(),
-            cell(holding.size),
-            cell(holding.class.as_ref()),
-            age(holding),
+            cell(report.volume.as_ref()),
+            report.namespace.clone(),
+            cell(report.size),
+            cell(report.class.as_ref()),
+            age(report),
         ]
     });
     Page::default()
-        .table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "STATE", "FOR", fate], holdings.iter().filter_map(claim))
+        .table(["CLAIM", "SIZE", "CLASS", "RECLAIM", "STATE", "FOR", fate], volume_reports.iter().filter_map(claim))
         .gap()
         .table(["RELEASED VOLUME", "NAMESPACE", "SIZE", "CLASS", "FOR"], released)
 }
@@ -72,9 +68,9 @@ pub fn retained(seen: &Observed, backup: Option<&str>) -> Page {
             .collect::<Vec<&str>>()
             .join(", ")
     };
-    let start: String = match seen.maker() {
-        Maker::Ctl => "init".into(),
-        Maker::Karmadactl => format!("init --from-backup {}", quoted(backup.unwrap_or("FILE"))),
+    let start = match seen.installer() {
+        Installer::Ctl => "init".into(),
+        Installer::Karmadactl => format!("init --from-backup {}", quoted(backup.unwrap_or("FILE"))),
     };
     Page::default()
         .field("claims", Some(names(&[Kind::Claim])).filter(|names| !names.is_empty()))
@@ -87,13 +83,13 @@ pub fn retained(seen: &Observed, backup: Option<&str>) -> Page {
 }
 
 pub fn deleted(preview: &Preview, before: &Observed, with_namespace: bool) -> Page {
-    let claims: String = if preview.claims.is_empty() {
+    let claims = if preview.claims.is_empty() {
         String::new()
     } else {
         format!(", with {}", count(preview.claims.len(), "claim"))
     };
-    let namespace: &str = if with_namespace { " So is the namespace." } else { "" };
-    let external: bool = before.spec().is_some_and(|spec| spec.etcd.external.is_some());
+    let namespace = if with_namespace { " So is the namespace." } else { "" };
+    let external = before.spec().is_some_and(|spec| spec.etcd.external.is_some());
     Page::new(format!("The plane in {} is gone{claims}.{namespace}", before.scope.namespace)).each(
         "",
         &Style::new(),
@@ -101,8 +97,8 @@ pub fn deleted(preview: &Preview, before: &Observed, with_namespace: bool) -> Pa
     )
 }
 
-pub fn outliving(volumes: &[Outliving], scope: &Scope) -> Page {
-    let page: Page = Page::default().each(
+pub fn leftover_volumes(volumes: &[LeftoverVolume], scope: &Scope) -> Page {
+    let page = Page::default().each(
         "",
         &Style::new(),
         volumes.iter().map(|left| format!("Volume {} outlives its claim: {}.", left.volume, left.why)),
@@ -115,18 +111,18 @@ pub fn outliving(volumes: &[Outliving], scope: &Scope) -> Page {
     }
 }
 
-pub fn pruning(going: &[Holding], notes: impl Iterator<Item = String>, host: &Host, now: Timestamp) -> Page {
-    let doomed: Vec<Holding> =
-        going.iter().cloned().map(|holding| Holding { on_deinit: Verb::Delete, ..holding }).collect();
+pub fn pruning(going: &[VolumeReport], notes: impl Iterator<Item = String>, host: &Host, now: Timestamp) -> Page {
+    let to_delete: Vec<_> =
+        going.iter().cloned().map(|report| VolumeReport { on_deinit: Verb::Delete, ..report }).collect();
     place("DESTROY the volumes that nothing uses", host)
-        .then(holdings_under("FATE", &doomed, host.namespace.is_empty(), now))
+        .then(volume_table("FATE", &to_delete, host.namespace.is_empty(), now))
         .gap()
         .each("", &Style::new(), notes)
 }
 
 pub fn candidate(id: &PlaneId, volumes: &[Volume]) -> String {
-    let made: Option<Timestamp> = volumes.iter().filter_map(|volume| volume.unused_since.or(volume.phase_since)).max();
-    let version = volumes.iter().find_map(|volume| volume.stamp.as_ref()?.ran.kubernetes);
+    let made = volumes.iter().filter_map(|volume| volume.unused_since.or(volume.phase_since)).max();
+    let version = volumes.iter().find_map(|volume| volume.metadata.as_ref()?.last_run.kubernetes);
     format!(
         "{id}: {}, Kubernetes {}, unused since {}",
         count(volumes.len(), "volume"),

@@ -39,14 +39,14 @@ impl Checksum {
     }
 
     fn update(&mut self, bytes: &[u8]) {
-        let (body, rest): (&[u8], &[u8]) = bytes.split_at(self.before_trailer.min(bytes.len() as u64) as usize);
+        let (body, rest) = bytes.split_at(self.before_trailer.min(bytes.len() as u64) as usize);
         self.hasher.update(body);
         self.before_trailer -= body.len() as u64;
         self.trailer.extend_from_slice(rest);
     }
 
     fn finish(mut self) -> Option<String> {
-        let intact: bool = self.hasher.clone().finish().as_ref() == self.trailer;
+        let intact = self.hasher.clone().finish().as_ref() == self.trailer;
         self.hasher.update(&self.trailer);
         intact.then(|| hex::encode(self.hasher.finish()))
     }

@@ -31,9 +31,9 @@ impl Archive {
     pub async fn open(path: &Path, events: &Events) -> Result<Self, Failure> {
         let (path, events) = (path.to_owned(), events.clone());
         let read = move || -> Result<Self, Failure> {
-            let file: File = seekable(&path)
+            let file = seekable(&path)
                 .map_err(|error| Failure::invalid(format!("the backup {} cannot be read: {error}", path.display())))?;
-            let verified: Result<Self> = verify(file, &events);
+            let verified = verify(file, &events);
             events(Event::Idle);
             verified.map_err(|error| match error.downcast::<Failure>() {
                 Ok(failure) => failure,
@@ -45,7 +45,7 @@ impl Archive {
     }
 
     pub async fn snapshot(&self) -> io::Result<tokio::io::Take<tokio::fs::File>> {
-        let mut file: File = self.file.try_clone()?;
+        let mut file = self.file.try_clone()?;
         file.seek(SeekFrom::Start(self.snapshot_at))?;
         Ok(tokio::fs::File::from(file).take(self.backup.size))
     }
@@ -58,15 +58,15 @@ fn seekable(path: &Path) -> io::Result<File> {
         _ if path.is_file() => return File::open(path),
         _ => Box::new(File::open(path)?),
     };
-    let mut copy: File = tempfile::tempfile()?;
+    let mut copy = tempfile::tempfile()?;
     io::copy(&mut source, &mut copy)?;
     copy.rewind().map(|()| copy)
 }
 
 fn verify(file: File, events: &Events) -> Result<Archive> {
     const SHORT: &str = "it is cut short";
-    let length: u64 = file.metadata()?.len();
-    let mut tar: tar::Archive<&File> = tar::Archive::new(&file);
+    let length = file.metadata()?.len();
+    let mut tar = tar::Archive::new(&file);
     let mut entries = tar.entries()?.raw(true);
     let mut next = |name: &str| -> Result<tar::Entry<'_, &File>> {
         let entry = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *name.as_bytes());
@@ -77,7 +77,7 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
         Ok(entry)
     };
     let small = |entry: tar::Entry<'_, &File>| -> io::Result<Vec<u8>> { files::read_bounded(entry, LARGEST_CONTENTS) };
-    let contents: Vec<u8> = small(next(CONTENTS)?)?;
+    let contents = small(next(CONTENTS)?)?;
     let parsed = stored::read::<Contents>(&contents, Contents::FORMAT, "the backup");
     // A newer format may be laid out differently. Anything else that is not understood may be damage.
     if serde_json::from_slice::<Value>(&contents)
@@ -86,16 +86,16 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
         parsed.as_ref().map_err(Failure::clone)?;
     }
 
-    let mut snapshot: tar::Entry<'_, &File> = next(SNAPSHOT)?;
-    let (snapshot_at, size): (u64, u64) = (snapshot.raw_file_position(), snapshot.size());
-    let (mut checksum, mut buffer, mut done): (Checksum, Vec<u8>, u64) = (Checksum::new(size), vec![0; 1 << 20], 0);
+    let mut snapshot = next(SNAPSHOT)?;
+    let (snapshot_at, size) = (snapshot.raw_file_position(), snapshot.size());
+    let (mut checksum, mut buffer, mut done) = (Checksum::new(size), vec![0; 1 << 20], 0);
     while let count @ 1.. = snapshot.read(&mut buffer)? {
         checksum.update(&buffer[..count]);
         done += count as u64;
         events(Event::Transfer { what: "verifying the backup", done, total: size });
     }
-    let snapshot: String = checksum.finish().context("its snapshot was altered or damaged")?;
-    let listed: tar::Entry<'_, &File> = next(SUMS)?;
+    let snapshot = checksum.finish().context("its snapshot was altered or damaged")?;
+    let listed = next(SUMS)?;
     ensure!(listed.raw_file_position() + listed.size().next_multiple_of(512) + 1024 <= length, SHORT);
     ensure!(
         small(listed)? == sums(&contents, &snapshot).as_bytes(),

@@ -11,7 +11,7 @@ use crate::{
     event::Events,
     format::{Backup, Contents, PlaneId},
     observed::sha256,
-    spec::{Version, skew::Ran},
+    spec::{Version, skew::LastRunVersions},
     tests::fixtures::plain_spec,
 };
 
@@ -37,14 +37,14 @@ async fn the_first_format_opens_with_every_field() {
     archive.snapshot().await.unwrap().read_to_end(&mut bytes).await.unwrap();
     assert_eq!(sha256(&bytes), *snapshot);
 
-    let Contents { format, id, namespace, taken, revision, ran, spec, joined, keys } = contents;
+    let Contents { format, id, namespace, taken, revision, last_run, spec, joined, keys } = contents;
     assert_eq!(*format, 1);
     assert_eq!(*id, PlaneId("f3266f5d0ee8".into()));
     assert_eq!(namespace, "format-1");
     assert_eq!(taken.to_string(), "2026-12-25T09:29:24.944658119Z");
     assert_eq!(*revision, 272);
     let (etcd, kubernetes) = (Version::new(3, 5, 16), Version::new(1, 34, 3));
-    assert_eq!(*ran, Ran { etcd: Some(etcd), kubernetes: Some(kubernetes), karmada: None });
+    assert_eq!(*last_run, LastRunVersions { etcd: Some(etcd), kubernetes: Some(kubernetes), karmada: None });
     assert_eq!(*spec, plain_spec());
     assert!(joined.is_empty());
     assert_eq!(

@@ -64,7 +64,7 @@ fn padding(size: u64) -> Vec<u8> {
 }
 
 fn header(name: &str, size: u64, time: u64) -> Result<Vec<u8>> {
-    let mut header: tar::Header = tar::Header::new_gnu();
+    let mut header = tar::Header::new_gnu();
     header.set_path(name)?;
     header.set_size(size);
     header.set_mode(0o600);
@@ -86,7 +86,7 @@ impl Writer {
             super::backup_dir::prepare(dir)?;
         }
         let (file, scratch) = scratch(to)?.into_parts();
-        let mut writer: Self = Self {
+        let mut writer = Self {
             to: to.clone(),
             file: BufWriter::with_capacity(256 << 10, file.into()),
             scratch,
@@ -112,14 +112,13 @@ impl Writer {
 
     /// Gives the snapshot's SHA-256.
     pub async fn finish(mut self) -> Result<String> {
-        let snapshot: String = std::mem::replace(&mut self.checksum, Checksum::new(0))
+        let snapshot = std::mem::replace(&mut self.checksum, Checksum::new(0))
             .finish()
             .context("the snapshot did not arrive whole")?;
-        let sums: Vec<u8> = entry(SUMS, sums(&self.contents, &snapshot).as_bytes(), self.time)?;
+        let sums = entry(SUMS, sums(&self.contents, &snapshot).as_bytes(), self.time)?;
         self.write(&[padding(self.size), sums, vec![0; 2 * BLOCK as usize]].concat()).await?;
         self.file.flush().await.map_err(|error| failed(&self.to, &error))?;
-        let (file, scratch, to): (File, TempPath, Destination) =
-            (self.file.into_inner().into_std().await, self.scratch, self.to);
+        let (file, scratch, to) = (self.file.into_inner().into_std().await, self.scratch, self.to);
         tokio::task::spawn_blocking(move || deliver(file, scratch, &to).map_err(|error| failed(&to, &error))).await??;
         Ok(snapshot)
     }
@@ -130,7 +129,7 @@ fn deliver(mut file: File, scratch: TempPath, to: &Destination) -> io::Result<()
         Destination::Stdout => {
             drop(scratch);
             file.rewind()?;
-            return files::pour(&mut file);
+            return files::write_to_stdout(&mut file);
         }
         Destination::New(path) | Destination::BeforeUpgrade(path, _) => {
             file.sync_all().and_then(|()| Ok(scratch.persist_noclobber(path)?))?

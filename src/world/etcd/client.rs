@@ -24,10 +24,10 @@ use super::messages::{
 };
 use crate::{
     format::{Authority, Keys, Ordinal},
-    observed::{MemberId, Peer},
+    observed::{ListedMember, MemberId},
     pki::{Pair, Subject, certificates},
     reconcile::EtcdChange,
-    spec::Span,
+    spec::HumanDuration,
     world::host::tunnel::{Stream, Tunnel},
 };
 
@@ -39,13 +39,12 @@ impl Identity {
     pub const NONE: Self = Self(None);
 
     pub fn new(trust: &str, pair: &Pair) -> Result<Self> {
-        let mut roots: RootCertStore = RootCertStore::empty();
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(trust).into_iter().map(CertificateDer::from));
-        let chain: Vec<CertificateDer<'_>> =
-            certificates(&pair.certificate).into_iter().map(CertificateDer::from).collect();
-        let key: PrivateKeyDer<'_> = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())
+        let chain: Vec<_> = certificates(&pair.certificate).into_iter().map(CertificateDer::from).collect();
+        let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())
             .map_err(|_| anyhow!("the key is not a private key in PEM"))?;
-        let mut config: ClientConfig = ClientConfig::builder_with_provider(crate::world::host::cryptography())
+        let mut config = ClientConfig::builder_with_provider(crate::world::host::cryptography())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_client_auth_cert(chain, key)?;
@@ -57,8 +56,8 @@ impl Identity {
 
     /// A certificate that is made for this run and never leaves it.
     pub fn of_plane(keys: &Keys) -> Result<Self> {
-        let pair: Pair =
-            keys.issue(Authority::Etcd, &Subject::client("ctl", None), jiff::Timestamp::now(), Span::days(1))?;
+        let pair =
+            keys.issue(Authority::Etcd, &Subject::client("ctl", None), jiff::Timestamp::now(), HumanDuration::days(1))?;
         Self::new(keys.trust(Authority::Etcd)?, &pair)
     }
 }
@@ -86,15 +85,14 @@ impl Client {
             Some(config) => {
                 let tls =
                     TlsConnector::from(config.clone()).connect(ServerName::try_from(name.to_owned())?, stream).await?;
-                let presented: Option<Vec<u8>> =
-                    tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
+                let presented = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| der.to_vec());
                 (Box::new(tls), presented.unwrap_or_default())
             }
         };
-        let mut builder: http2::Builder<TokioExecutor> = http2::Builder::new(TokioExecutor::new());
+        let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(WINDOW).initial_connection_window_size(WINDOW);
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
-        let mut task: JoinSet<()> = JoinSet::new();
+        let mut task = JoinSet::new();
         task.spawn(async move {
             let _ = connection.await;
             drop(keeper);
@@ -103,7 +101,7 @@ impl Client {
     }
 
     pub async fn open(&self, method: &str, message: impl Message) -> Result<Reply> {
-        let mut frame: BytesMut = BytesMut::new();
+        let mut frame = BytesMut::new();
         frame.put_u8(0);
         frame.put_u32(message.encoded_len() as u32);
         message.encode(&mut frame)?;
@@ -115,7 +113,7 @@ impl Client {
             request = request.header("hasleader", "true");
         }
         let response = self.sender.clone().send_request(request.body(Full::new(frame.freeze()))?).await?;
-        verdict(response.headers())?;
+        check_status(response.headers())?;
         Ok(Reply { body: response.into_body(), pending: BytesMut::new() })
     }
 
@@ -128,9 +126,9 @@ impl Client {
     }
 
     /// Succeeds only on a voter that is part of a quorum.
-    pub async fn roster(&self) -> Result<Vec<Peer>> {
+    pub async fn member_list(&self) -> Result<Vec<ListedMember>> {
         let list: MemberList = self.call("Cluster/MemberList", ListMembers { linearizable: true }).await?;
-        let peer = |member: messages::Member| Peer {
+        let peer = |member: messages::Member| ListedMember {
             id: MemberId(member.id),
             ordinal: member.peer_urls.iter().find_map(|url| Ordinal::from_peer_url(url)),
             started: !member.name.is_empty(),
@@ -158,7 +156,7 @@ impl Client {
     }
 
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        let mut reply: Reply = self.open("Maintenance/Snapshot", ()).await?;
+        let mut reply = self.open("Maintenance/Snapshot", ()).await?;
         let first: SnapshotPart = reply.next().await?.context("etcd sent no snapshot")?;
         Ok(Snapshot { size: first.remaining + first.blob.len() as u64, first: Some(first.blob), reply })
     }
@@ -204,7 +202,7 @@ impl Reply {
     pub async fn next<T: Message + Default>(&mut self) -> Result<Option<T>> {
         const PREFIX: usize = 5;
         loop {
-            let length: Option<usize> = self.pending.get(1..PREFIX).map(|mut bytes| bytes.get_u32() as usize);
+            let length = self.pending.get(1..PREFIX).map(|mut bytes| bytes.get_u32() as usize);
             if let Some(length) = length.filter(|length| self.pending.len() >= PREFIX + length) {
                 self.pending.advance(PREFIX);
                 return Ok(Some(T::decode(self.pending.split_to(length).freeze())?));
@@ -212,13 +210,13 @@ impl Reply {
             let Some(frame) = self.body.frame().await.transpose()? else { return Ok(None) };
             match frame.into_data() {
                 Ok(data) => self.pending.extend_from_slice(&data),
-                Err(other) => other.trailers_ref().map_or(Ok(()), verdict)?,
+                Err(other) => other.trailers_ref().map_or(Ok(()), check_status)?,
             }
         }
     }
 }
 
-fn verdict(headers: &HeaderMap) -> Result<()> {
+fn check_status(headers: &HeaderMap) -> Result<()> {
     if headers.get("grpc-status").is_some_and(|status| status != "0") {
         bail!(
             "{}",

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     format::PlaneId,
-    reconcile::prefix::{MARKERS, Tenants, folder},
+    reconcile::prefix::{MARKERS, PrefixUsers, folder},
 };
 
 const PAGE: i64 = 50;
@@ -29,8 +29,7 @@ impl Client {
 
     /// What follows `folder` in each of its keys.
     pub async fn names_in(&self, folder: &str) -> Result<Vec<String>> {
-        let range: Range =
-            Range { key: folder.into(), end: end_of(folder), limit: 0, serializable: true, keys_only: true };
+        let range = Range { key: folder.into(), end: end_of(folder), limit: 0, serializable: true, keys_only: true };
         let found: Entries = self.call("KV/Range", range).await?;
         Ok(found.entries.iter().map(|entry| String::from_utf8_lossy(&entry.key).replacen(folder, "", 1)).collect())
     }
@@ -39,27 +38,27 @@ impl Client {
         self.page(MARKERS, format!("{MARKERS}/").into_bytes(), 0).await
     }
 
-    pub async fn tenants(&self, prefix: &str) -> Result<Tenants> {
-        let text = |bytes: &[u8]| -> String { String::from_utf8_lossy(bytes).into_owned() };
+    pub async fn prefix_users(&self, prefix: &str) -> Result<PrefixUsers> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let marked = self
             .markers()
             .await?
             .into_iter()
             .map(|entry| (text(&entry.key[MARKERS.len()..]), PlaneId(text(&entry.value))));
-        let own: String = folder(prefix);
-        Ok(Tenants {
+        let own = folder(prefix);
+        Ok(PrefixUsers {
             marked: marked.collect(),
             holds_keys: !self.page(&own, own.clone().into_bytes(), 1).await?.is_empty(),
         })
     }
 
     /// Writes the marker if `admit` allows it, and if nobody else has written it meanwhile.
-    pub async fn mark(&self, prefix: &str, id: &PlaneId, admit: impl Fn(&Tenants) -> Result<()>) -> Result<()> {
-        let key: Vec<u8> = format!("{MARKERS}{}", folder(prefix)).into_bytes();
-        let since: i64 = self.markers().await?.iter().find(|entry| entry.key == key).map_or(0, |entry| entry.modified);
-        admit(&self.tenants(prefix).await?)?;
-        let condition: Unmodified = Unmodified { target: MOD_REVISION, key: key.clone(), since };
-        let then: Operation = Operation { put: Put { key, value: id.0.clone().into_bytes() } };
+    pub async fn mark(&self, prefix: &str, id: &PlaneId, admit: impl Fn(&PrefixUsers) -> Result<()>) -> Result<()> {
+        let key = format!("{MARKERS}{}", folder(prefix)).into_bytes();
+        let since = self.markers().await?.iter().find(|entry| entry.key == key).map_or(0, |entry| entry.modified);
+        admit(&self.prefix_users(prefix).await?)?;
+        let condition = Unmodified { target: MOD_REVISION, key: key.clone(), since };
+        let then = Operation { put: Put { key, value: id.0.clone().into_bytes() } };
         ensure!(
             self.call::<Committed>("KV/Txn", Transaction { condition, then }).await?.succeeded,
             "the marker changed meanwhile"
@@ -69,14 +68,14 @@ impl Client {
 
     /// The first key under `prefix` on which the two differ. The API servers' own leases run out by themselves.
     pub async fn first_difference(&self, other: &Self, prefix: &str) -> Result<Option<String>> {
-        let own: String = folder(prefix);
-        let fleeting: String = format!("{own}masterleases/");
-        let mut start: Vec<u8> = own.clone().into_bytes();
+        let own = folder(prefix);
+        let leases = format!("{own}masterleases/");
+        let mut start = own.clone().into_bytes();
         loop {
-            let (mut here, mut there): (Vec<Entry>, Vec<Entry>) =
+            let (mut here, mut there) =
                 tokio::try_join!(self.page(&own, start.clone(), PAGE), other.page(&own, start, PAGE))?;
             // Both pages are complete up to the earlier of their ends.
-            let reach: Option<Vec<u8>> = [&here, &there]
+            let reach = [&here, &there]
                 .into_iter()
                 .filter(|page| page.len() == PAGE as usize)
                 .filter_map(|page| page.last())
@@ -84,15 +83,13 @@ impl Client {
                 .min();
             for page in [&mut here, &mut there] {
                 page.retain(|entry| {
-                    !entry.key.starts_with(fleeting.as_bytes())
-                        && reach.as_ref().is_none_or(|reach| entry.key <= *reach)
+                    !entry.key.starts_with(leases.as_bytes()) && reach.as_ref().is_none_or(|reach| entry.key <= *reach)
                 });
             }
             let lacks = |page: &[Entry], entry: &Entry| {
-                !page.iter().any(|twin| twin.key == entry.key && twin.value == entry.value)
+                !page.iter().any(|counterpart| counterpart.key == entry.key && counterpart.value == entry.value)
             };
-            let odd: Option<&Entry> =
-                here.iter().find(|entry| lacks(&there, entry)).or(there.iter().find(|entry| lacks(&here, entry)));
+            let odd = here.iter().find(|entry| lacks(&there, entry)).or(there.iter().find(|entry| lacks(&here, entry)));
             match (odd, reach) {
                 (Some(entry), _) => return Ok(Some(String::from_utf8_lossy(&entry.key).into_owned())),
                 (None, Some(reach)) => start = [reach, vec![0]].concat(),

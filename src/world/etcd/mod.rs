@@ -6,6 +6,6 @@ mod messages;
 mod probe;
 
 pub use self::{
-    client::{Client, Identity, Snapshot},
+    client::{Client, Identity},
     probe::Members,
 };

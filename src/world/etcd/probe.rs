@@ -5,16 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Result, anyhow};
 use futures::future::join_all;
 
-use super::{Client, Identity, messages::Status};
+use super::{Client, Identity};
 use crate::{
     format::{Ordinal, Uid},
-    observed::{Alarm, EtcdView, MemberId, Peer, Pod, Report},
+    observed::{Alarm, EtcdView, ListedMember, MemberHealth, MemberId, Pod},
     spec::ETCD,
     world::host::{Host, tunnel},
 };
 
-const SHORTEST_PATIENCE: Duration = Duration::from_millis(1500);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1500);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Members {
     host: Host,
@@ -22,16 +22,16 @@ pub struct Members {
     /// By pod, and by the last refresh of its certificates, which only a new handshake shows.
     connections: BTreeMap<(Uid, Option<String>), Client>,
     /// Grows while a ready member is too slow, for the sake of distant hosts.
-    patience: Duration,
+    timeout: Duration,
 }
 
 fn key(pod: &Pod) -> (Uid, Option<String>) {
-    (pod.handle.uid.clone(), pod.refresh.clone())
+    (pod.object_ref.uid.clone(), pod.refresh.clone())
 }
 
 impl Members {
     pub fn new(host: Host, identity: Identity) -> Self {
-        Self { host, identity, connections: BTreeMap::new(), patience: SHORTEST_PATIENCE }
+        Self { host, identity, connections: BTreeMap::new(), timeout: SHORTEST_TIMEOUT }
     }
 
     pub async fn client(&self, pod: &Pod) -> Result<Client> {
@@ -46,40 +46,40 @@ impl Members {
     }
 
     pub async fn observe(&mut self, running: Vec<(Ordinal, &Pod)>) -> EtcdView {
-        let answers = join_all(running.iter().map(|(_, pod)| tokio::time::timeout(self.patience, self.ask(pod)))).await;
-        let mut view: EtcdView = EtcdView::default();
-        let patience: Duration = self.patience;
+        let answers = join_all(running.iter().map(|(_, pod)| tokio::time::timeout(self.timeout, self.ask(pod)))).await;
+        let mut view = EtcdView::default();
+        let timeout = self.timeout;
         self.connections.clear();
         for ((ordinal, pod), answer) in running.into_iter().zip(answers) {
             if answer.is_err() && pod.ready {
-                self.patience = (patience * 2).min(LONGEST_PATIENCE);
+                self.timeout = (timeout * 2).min(LONGEST_TIMEOUT);
             }
             match answer.unwrap_or_else(|_| Err(anyhow!("it does not answer"))) {
-                Ok((client, report, roster)) => {
+                Ok((client, report, member_list)) => {
                     self.connections.insert(key(pod), client);
-                    if roster.is_some() && (report.leads || view.roster.is_none()) {
-                        view.roster = roster;
+                    if member_list.is_some() && (report.leads || view.member_list.is_none()) {
+                        view.member_list = member_list;
                     }
                     view.reports.insert(ordinal, report);
                 }
                 Err(error) => {
-                    drop(view.silent.insert(ordinal, format!("{ordinal} cannot be asked: {}", error.root_cause())))
+                    drop(view.errors.insert(ordinal, format!("{ordinal} cannot be asked: {}", error.root_cause())))
                 }
             }
         }
         view
     }
 
-    async fn ask(&self, pod: &Pod) -> Result<(Client, Report, Option<Vec<Peer>>)> {
-        let client: Client = self.client(pod).await?;
-        let status: Status = client.status().await?;
-        let roster: Option<Vec<Peer>> = client.roster().await.ok();
-        let raised = |name: &str| -> bool { status.errors.iter().any(|error| error.contains(name)) };
-        let report: Report = Report {
+    async fn ask(&self, pod: &Pod) -> Result<(Client, MemberHealth, Option<Vec<ListedMember>>)> {
+        let client = self.client(pod).await?;
+        let status = client.status().await?;
+        let member_list = client.member_list().await.ok();
+        let raised = |name: &str| status.errors.iter().any(|error| error.contains(name));
+        let report: MemberHealth = MemberHealth {
             cluster_id: format!("{:x}", status.header.cluster_id),
             id: MemberId(status.header.member_id),
             leads: status.leader == status.header.member_id,
-            healthy: roster.is_some(),
+            healthy: member_list.is_some(),
             version: status.version.parse().ok(),
             size: status.size,
             size_in_use: status.size_in_use,
@@ -90,6 +90,6 @@ impl Members {
                 .collect(),
             certificate: client.certificate.clone(),
         };
-        Ok((client, report, roster))
+        Ok((client, report, member_list))
     }
 }

@@ -12,24 +12,22 @@ use crate::observed::{Kind, Permission};
 /// One request lists the rules that RBAC knows. Only what they do not cover is asked about singly.
 pub async fn denied(host: &Host, needed: &[Permission]) -> Result<Option<BTreeSet<Permission>>, ApiError> {
     let review = async |kind: &str, spec: Value| -> Result<Option<Value>, ApiError> {
-        let path: String = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
-        let body: Value = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
+        let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
+        let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
         unless_forbidden(host.api.call(Call::send(Method::POST, path, body)).await)
     };
-    let listed: Value = match host.namespace.as_str() {
+    let listed = match host.namespace.as_str() {
         // Rules are listed for one namespace only.
         "" => Value::Null,
         namespace => review("SelfSubjectRulesReview", json!({"namespace": namespace})).await?.unwrap_or_default(),
     };
     let rules: &[Value] = listed["status"]["resourceRules"].as_array().map_or(&[], Vec::as_slice);
     let ask = async |needed: &Permission| -> Result<Option<Option<Permission>>, ApiError> {
-        let (group, resource): (&str, &str) = needed.kind.resource();
-        let namespace: Option<&str> =
-            (needed.kind.is_namespaced() || needed.verb == "delete").then_some(&host.namespace);
-        let name: Option<&str> = namespace.filter(|_| needed.kind == Kind::Namespace);
-        let attributes: Value = json!({"namespace": namespace, "name": name, "verb": needed.verb, "group": group, "resource": resource, "subresource": needed.subresource});
-        let answer: Option<Value> =
-            review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})).await?;
+        let (group, resource) = needed.kind.resource();
+        let namespace = (needed.kind.is_namespaced() || needed.verb == "delete").then_some(&host.namespace);
+        let name = namespace.filter(|_| needed.kind == Kind::Namespace);
+        let attributes = json!({"namespace": namespace, "name": name, "verb": needed.verb, "group": group, "resource": resource, "subresource": needed.subresource});
+        let answer = review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})).await?;
         Ok(answer.map(|answer| (answer["status"]["allowed"] != true).then_some(*needed)))
     };
     let answers: Option<Vec<Option<Permission>>> =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::{Method, Request, header};
 use kube::client::Body;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -23,7 +23,7 @@ pub struct Api {
     pub client: kube::Client,
     pub server: String,
     /// How long one request is repeated.
-    pub patience: Duration,
+    pub timeout: Duration,
     pub events: Events,
 }
 
@@ -56,12 +56,11 @@ impl ApiError {
 
     /// What was read has changed or gone since, which includes a write whose first reply was lost.
     pub fn is_stale(&self) -> bool {
-        let other_object =
-            |message: &str| -> bool { message.contains("metadata.uid") || message.contains("UID in precondition") };
+        let other_object = |message: &str| message.contains("metadata.uid") || message.contains("UID in precondition");
         matches!(self, Self::Status { code, message } if matches!(code, 404 | 409) || other_object(message))
     }
 
-    pub fn may_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Status { code: 408 | 429 | 500 | 502..=504, .. })
     }
 }
@@ -89,7 +88,7 @@ impl Call {
     }
 
     pub fn apply(path: &str, body: Value) -> Self {
-        let path: String = format!("{path}?fieldManager={}&force=true", crate::format::names::MANAGER);
+        let path = format!("{path}?fieldManager={}&force=true", crate::format::names::MANAGER);
         Self { content_type: "application/apply-patch+yaml", ..Self::send(Method::PATCH, path, body) }
     }
 
@@ -99,18 +98,18 @@ impl Call {
 }
 
 impl Api {
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
     }
 
-    /// Returns within the patience once the server has stopped answering, whatever else is under way.
+    /// Returns within the timeout once the server has stopped answering, whatever else is under way.
     pub async fn silence(&self) -> ApiError {
-        let pause: Duration = self.patience / 8;
-        let api: Self = self.with_patience(self.patience - pause);
+        let pause = self.timeout / 8;
+        let api = self.with_timeout(self.timeout - pause);
         loop {
             sleep(pause).await;
             if let Err(error @ ApiError::Unreachable { .. }) =
-                api.fetch(&Call::get("/version".into()), ApiError::may_pass).await
+                api.fetch(&Call::get("/version".into()), ApiError::is_retryable).await
             {
                 return error;
             }
@@ -125,26 +124,25 @@ impl Api {
     }
 
     pub async fn call(&self, call: Call) -> Result<Value, ApiError> {
-        let bytes: Bytes = self.fetch(&call, ApiError::may_pass).await?;
+        let bytes = self.fetch(&call, ApiError::is_retryable).await?;
         serde_json::from_slice(&bytes)
             .map_err(|_| ApiError::Garbled(format!("{} does not answer like a Kubernetes API", self.server)))
     }
 
-    pub async fn fetch(&self, call: &Call, may_pass: impl Fn(&ApiError) -> bool) -> Result<Bytes, ApiError> {
-        let deadline: Instant = Instant::now() + self.patience;
-        let mut pause: Duration = Duration::from_millis(25);
-        let mut refusals: u32 = 0;
+    pub async fn fetch(&self, call: &Call, is_retryable: impl Fn(&ApiError) -> bool) -> Result<Bytes, ApiError> {
+        let deadline = Instant::now() + self.timeout;
+        let mut pause = Duration::from_millis(25);
+        let mut refusals = 0;
         loop {
             let attempt = async { self.read(self.open(call).await?).await };
-            let limit: Instant =
-                deadline.min(Instant::now() + ATTEMPT.min(self.patience / 2).max(Duration::from_secs(1)));
-            let error: ApiError = match timeout_at(limit, attempt).await {
+            let limit = deadline.min(Instant::now() + ATTEMPT.min(self.timeout / 2).max(Duration::from_secs(1)));
+            let error = match timeout_at(limit, attempt).await {
                 Ok(Ok(bytes)) => return Ok(bytes),
                 Ok(Err(error)) => error,
                 Err(_) => self.unreachable("it does not answer"),
             };
             refusals += u32::from(error.code().is_some_and(|code| code < 502 && code != 429));
-            if !may_pass(&error) || refusals >= MOST_REFUSALS || Instant::now() + pause >= deadline {
+            if !is_retryable(&error) || refusals >= MOST_REFUSALS || Instant::now() + pause >= deadline {
                 return Err(error);
             }
             (self.events)(Event::Detail(format!("repeating {} {}: {error}", call.method, call.path)));
@@ -155,20 +153,20 @@ impl Api {
 
     /// One attempt, with the body still to be read.
     pub async fn open(&self, call: &Call) -> Result<Body, ApiError> {
-        let request: Request<Body> = Request::builder()
+        let request = Request::builder()
             .method(&call.method)
             .uri(&call.path)
             .header(header::CONTENT_TYPE, call.content_type)
             .header(header::ACCEPT, call.accept)
             .body(Body::from(call.body.clone()))
             .map_err(|error| ApiError::Garbled(format!("{} is not a request: {error}", call.path)))?;
-        let response: Response<Body> = self.client.send(request).await.map_err(|error| self.broken(&error))?;
-        let status: http::StatusCode = response.status();
+        let response = self.client.send(request).await.map_err(|error| self.broken(&error))?;
+        let status = response.status();
         if status.is_success() {
             return Ok(response.into_body());
         }
         let answer: Value = serde_json::from_slice(&self.read(response.into_body()).await?).unwrap_or_default();
-        let message: String =
+        let message =
             answer["message"].as_str().map_or_else(|| format!("{} answered {status}", self.server), str::to_owned);
         Err(ApiError::Status { code: status.as_u16(), message })
     }

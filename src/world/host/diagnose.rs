@@ -5,43 +5,42 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use super::{Call, Host};
-use crate::observed::{Handle, Kind, Object, Observed, Trouble};
+use crate::observed::{Kind, Object, ObjectRef, Observed, PodError};
 
 const LOG_LINES: usize = 5;
 const LINE_LENGTH: usize = 400;
 
-pub async fn causes(host: &Host, seen: &Observed, suspects: &[Handle]) -> Vec<String> {
-    let host: Host = Host { api: host.api.with_patience(Duration::from_secs(6)), ..host.clone() };
-    let about = async |suspect: &Handle| -> Option<String> {
-        let trouble: Option<&Trouble> =
-            seen.pods.iter().find(|pod| pod.handle.uid == suspect.uid).and_then(|pod| pod.trouble.as_ref());
-        let leaving: bool = seen.find(suspect.kind, &suspect.name).is_some_and(Object::is_terminating);
-        match (suspect.kind, trouble) {
-            (_, Some(Trouble::Crash { container, .. })) => last_lines(&host, &suspect.name, container).await,
-            (_, Some(Trouble::Image { detail, .. })) => {
+pub async fn causes(host: &Host, seen: &Observed, objects: &[ObjectRef]) -> Vec<String> {
+    let host = Host { api: host.api.with_timeout(Duration::from_secs(6)), ..host.clone() };
+    let about = async |object: &ObjectRef| -> Option<String> {
+        let error = seen.pods.iter().find(|pod| pod.object_ref.uid == object.uid).and_then(|pod| pod.error.as_ref());
+        let leaving = seen.find(object.kind, &object.name).is_some_and(Object::is_terminating);
+        match (object.kind, error) {
+            (_, Some(PodError::Crash { container, .. })) => last_lines(&host, &object.name, container).await,
+            (_, Some(PodError::Image { detail, .. })) => {
                 Some(detail.clone()).filter(|detail| !detail.starts_with("Back-off"))
             }
             (_, Some(_)) | (Kind::Namespace, _) => None,
-            (Kind::Claim, _) if leaving => holders(&host, &suspect.name).await,
+            (Kind::Claim, _) if leaving => holders(&host, &object.name).await,
             (Kind::Pod, _) if leaving => None,
             (Kind::Claim, _) => Some(format!(
-                "{suspect} is not bound{}",
-                event(&host, suspect).await.map(|why| format!(": {why}")).unwrap_or_default()
+                "{object} is not bound{}",
+                event(&host, object).await.map(|why| format!(": {why}")).unwrap_or_default()
             )),
-            _ => Some(format!("{suspect}: {}", event(&host, suspect).await?)),
+            _ => Some(format!("{object}: {}", event(&host, object).await?)),
         }
     };
-    join_all(suspects.iter().take(8).map(about)).await.into_iter().flatten().collect()
+    join_all(objects.iter().take(8).map(about)).await.into_iter().flatten().collect()
 }
 
 pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<String> {
     for previous in [false, true] {
-        let path: String = format!(
+        let path = format!(
             "{}/log?container={container}&tailLines=60&limitBytes=131072&previous={previous}",
             host.path(Kind::Pod, pod)
         );
-        let Ok(log) = host.api.fetch(&Call::get(path), super::ApiError::may_pass).await else { continue };
-        let lines: Vec<String> = String::from_utf8_lossy(&log)
+        let Ok(log) = host.api.fetch(&Call::get(path), super::ApiError::is_retryable).await else { continue };
+        let lines: Vec<_> = String::from_utf8_lossy(&log)
             .lines()
             .take_while(|line| !line.starts_with("goroutine "))
             .filter(|line| !line.trim().is_empty())
@@ -59,27 +58,26 @@ pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<Strin
 /// etcd logs JSON, where a stack trace would crowd out the message.
 fn readable(line: &str) -> String {
     let entry: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
-    let parts: Vec<&str> = [&entry["msg"], &entry["error"]].into_iter().filter_map(serde_json::Value::as_str).collect();
-    let whole: String = if parts.is_empty() { line.to_owned() } else { parts.join(": ") };
+    let parts: Vec<_> = [&entry["msg"], &entry["error"]].into_iter().filter_map(serde_json::Value::as_str).collect();
+    let whole = if parts.is_empty() { line.to_owned() } else { parts.join(": ") };
     whole.chars().take(LINE_LENGTH).collect()
 }
 
 /// The newest event that says what is wrong. A claim's are not warnings, and failed probes are part of starting.
-async fn event(host: &Host, about: &Handle) -> Option<String> {
-    let events: Vec<Object> =
+async fn event(host: &Host, about: &ObjectRef) -> Option<String> {
+    let events =
         host.list(Kind::Event, &[("fieldSelector", &format!("involvedObject.uid={}", about.uid.0))]).await.ok()?;
-    let telling = |event: &&Object| -> bool {
-        let routine: bool = event.text("/reason") == Some("Unhealthy") && event.count("/count") < 20;
+    let telling = |event: &&Object| {
+        let routine = event.text("/reason") == Some("Unhealthy") && event.count("/count") < 20;
         !routine && (about.kind == Kind::Claim || event.text("/type") == Some("Warning"))
     };
-    let newest: &Object =
+    let newest =
         events.iter().filter(telling).max_by_key(|event| event.text("/lastTimestamp").or(event.text("/eventTime")))?;
     newest.text("/message").map(str::to_owned)
 }
 
 async fn holders(host: &Host, claim: &str) -> Option<String> {
-    let (pods, _): (Vec<Object>, String) =
-        host.list_where(Kind::Pod, &[], |pod| pod.mounted_claims().any(|name| name == claim)).await.ok()?;
-    let names: Vec<&str> = pods.iter().map(Object::name).collect();
+    let (pods, _) = host.list_where(Kind::Pod, &[], |pod| pod.mounted_claims().any(|name| name == claim)).await.ok()?;
+    let names: Vec<_> = pods.iter().map(Object::name).collect();
     (!names.is_empty()).then(|| format!("claim {claim} is held by pod {}", names.join(" and pod ")))
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kube::api::{AttachParams, AttachedProcess};
-use serde_json::{Value, json};
+use kube::api::AttachParams;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -16,13 +16,13 @@ use super::{
 use crate::{
     failure::{Failure, Reason},
     format::names,
-    observed::{Handle, Kind, Manifest, Object, Observed, Pod, Trouble},
-    reconcile::Manner,
+    observed::{Kind, Manifest, ObjectRef, Observed, Pod, PodError},
+    reconcile::DeleteMode,
 };
 
 pub struct Helper {
     host: Host,
-    handle: Handle,
+    object_ref: ObjectRef,
 }
 
 pub fn random_name() -> Result<String> {
@@ -35,8 +35,8 @@ pub fn random_name() -> Result<String> {
 impl Helper {
     /// The record owns it, or before there is one the lock, so that it cannot outlive the plane.
     pub async fn start(host: &Host, manifest: &Manifest) -> Result<Self> {
-        let name: String = format!("{}-{}", manifest.name, random_name()?);
-        let mut body: Value = manifest.body.clone();
+        let name = format!("{}-{}", manifest.name, random_name()?);
+        let mut body = manifest.body.clone();
         body["metadata"]["name"] = json!(name);
         for (version, kind, owner) in
             [("v1", Kind::ConfigMap, names::RECORD), ("coordination.k8s.io/v1", Kind::Lease, names::LOCK)]
@@ -47,15 +47,17 @@ impl Helper {
                 break;
             }
         }
-        let pod: Object = match host.create(Kind::Pod, body, Write::Real).await {
+        let pod = match host.create(Kind::Pod, body, Write::Real).await {
             Err(error) if error.code() == Some(409) => {
                 host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?
             }
             // A new namespace has no service account yet.
-            Err(error) if error.may_pass() || error.to_string().contains("service account") => return Err(error.into()),
+            Err(error) if error.is_retryable() || error.to_string().contains("service account") => {
+                return Err(error.into());
+            }
             other => other.map_err(Failure::from)?,
         };
-        Ok(Self { host: host.clone(), handle: pod.handle() })
+        Ok(Self { host: host.clone(), object_ref: pod.object_ref() })
     }
 
     pub async fn running(&self) -> Result<()> {
@@ -67,32 +69,33 @@ impl Helper {
     }
 
     pub async fn pod(&self) -> Result<Pod> {
-        Ok(Pod::from(&self.host.get(Kind::Pod, &self.handle.name).await?.context("the helper pod was deleted")?))
+        Ok(Pod::from(&self.host.get(Kind::Pod, &self.object_ref.name).await?.context("the helper pod was deleted")?))
     }
 
     pub async fn last_line(&self, container: &str) -> Option<String> {
-        Some(diagnose::last_lines(&self.host, &self.handle.name, container).await?.lines().last()?.trim().to_owned())
+        Some(
+            diagnose::last_lines(&self.host, &self.object_ref.name, container).await?.lines().last()?.trim().to_owned(),
+        )
     }
 
     async fn until(&self, what: &str, reached: fn(&Pod) -> bool) -> Result<()> {
-        let deadline: Instant = Instant::now() + self.host.api.patience;
+        let deadline = Instant::now() + self.host.api.timeout;
         loop {
             let pod = self.pod().await?;
             if reached(&pod) {
                 return Ok(());
             }
-            let failed: bool =
-                pod.ended || pod.trouble.as_ref().is_some_and(|trouble| !matches!(trouble, Trouble::Unschedulable(_)));
+            let failed =
+                pod.ended || pod.error.as_ref().is_some_and(|error| !matches!(error, PodError::Unschedulable(_)));
             if failed || Instant::now() > deadline {
-                let what: String =
-                    pod.complaint().unwrap_or_else(|| format!("gave up waiting for pod {} {what}", pod.name()));
-                let causes: Vec<String> = diagnose::causes(
+                let what = pod.message().unwrap_or_else(|| format!("gave up waiting for pod {} {what}", pod.name()));
+                let causes = diagnose::causes(
                     &self.host,
                     &Observed { pods: vec![pod], ..Observed::default() },
-                    std::slice::from_ref(&self.handle),
+                    std::slice::from_ref(&self.object_ref),
                 )
                 .await;
-                let failure: Failure = Failure::new(
+                let failure = Failure::new(
                     if failed { Reason::Stuck } else { Reason::TimedOut },
                     [vec![what], causes].concat().join("\n- "),
                 );
@@ -104,15 +107,15 @@ impl Helper {
 
     /// The command's input and output, as one stream.
     pub async fn exec(&self, container: &str, command: Vec<String>) -> Result<Tunnel> {
-        let parameters: AttachParams = AttachParams::default()
+        let parameters = AttachParams::default()
             .container(container)
             .stdin(true)
             .stderr(false)
             .max_stdin_buf_size(256 << 10)
             .max_stdout_buf_size(64 << 10);
-        let started = tunnel::pods(&self.host).exec(&self.handle.name, command, &parameters).await;
-        let mut process: AttachedProcess =
-            started.map_err(|error| anyhow!("no command can be run in {}: {}", self.handle, root_cause(&error)))?;
+        let started = tunnel::pods(&self.host).exec(&self.object_ref.name, command, &parameters).await;
+        let mut process =
+            started.map_err(|error| anyhow!("no command can be run in {}: {}", self.object_ref, root_cause(&error)))?;
         let (output, input) = process.stdout().zip(process.stdin()).context("the command has no streams")?;
         Ok(Tunnel {
             stream: Box::new(tokio::io::join(output, input)),
@@ -122,10 +125,10 @@ impl Helper {
 
     /// Runs `work`, and removes the pod whatever comes of it.
     pub async fn with<T>(host: &Host, manifest: &Manifest, work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
-        let helper: Self = Self::start(host, manifest).await?;
-        let outcome: Result<T> = work(&helper).await;
+        let helper = Self::start(host, manifest).await?;
+        let outcome = work(&helper).await;
         // One that stays is removed by the loop, or by the next run.
-        let _ = host.delete(&helper.handle, Manner::Promptly).await;
+        let _ = host.delete(&helper.object_ref, DeleteMode::ShortGrace).await;
         outcome
     }
 }

@@ -1,9 +1,6 @@
 //! Planes and their volumes across namespaces, in few requests and little memory.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use serde_json::json;
@@ -18,18 +15,17 @@ use crate::{
 /// Whether anything of a plane is in the namespace. What the user may not list counts as nothing.
 pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
     let any = async |kind: Kind| -> Result<bool, ApiError> {
-        let path: String = with_query(&host.collection(kind), &[("labelSelector", names::PLANE_ID), ("limit", "1")]);
+        let path = with_query(&host.collection(kind), &[("labelSelector", names::PLANE_ID), ("limit", "1")]);
         Ok(unless_forbidden(host.api.get(&path).await)?.flatten().is_some_and(|list| list["items"].get(0).is_some()))
     };
-    let kinds: [Kind; 6] =
-        [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
+    let kinds = [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
     let (own, adopted) = tokio::try_join!(try_join_all(kinds.map(any)), karmadactl::outline(host))?;
     Ok(own.contains(&true) || !adopted.is_empty())
 }
 
 /// Each plane's record, claims and StatefulSet, or for one with a newer record why it cannot be read.
 pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Observed, Failure>)>, ApiError> {
-    let records: String = format!("{},{}=record", names::PLANE_ID, names::COMPONENT);
+    let records = format!("{},{}=record", names::PLANE_ID, names::COMPONENT);
     let list = async |(kind, selector): (Kind, &str)| host.list_where(kind, &[("labelSelector", selector)], slim).await;
     let lists = try_join_all(
         [(Kind::ConfigMap, records.as_str()), (Kind::Claim, names::PLANE_ID), (Kind::StatefulSet, names::PLANE_ID)]
@@ -68,10 +64,10 @@ fn slim(object: &mut Object) -> bool {
     true
 }
 
-/// Every volume that carries a stamp. `None` if the user may not list volumes.
+/// Every volume that carries a plane's metadata. `None` if the user may not list volumes.
 pub async fn volumes(host: &Host) -> Result<Option<Vec<Volume>>, ApiError> {
-    let mut found: Vec<Volume> = Vec::new();
-    let collect = |object: &mut Object| -> bool {
+    let mut found = Vec::new();
+    let collect = |object: &mut Object| {
         found.push(Volume::from(&*object));
         false
     };
@@ -81,8 +77,8 @@ pub async fn volumes(host: &Host) -> Result<Option<Vec<Volume>>, ApiError> {
 
 /// The names of the claims that any pod of the namespace uses.
 pub async fn mounted_claims(host: &Host) -> Result<BTreeSet<String>, ApiError> {
-    let mut mounted: BTreeSet<String> = BTreeSet::new();
-    let collect = |pod: &mut Object| -> bool {
+    let mut mounted = BTreeSet::new();
+    let collect = |pod: &mut Object| {
         mounted.extend(pod.mounted_claims().map(str::to_owned));
         false
     };
@@ -93,8 +89,13 @@ pub async fn mounted_claims(host: &Host) -> Result<BTreeSet<String>, ApiError> {
 /// The names of the first few objects of each kind that `is_wanted`.
 pub async fn sample(host: &Host, kinds: &[Kind], is_wanted: impl Fn(&Object) -> bool) -> Result<Vec<String>, ApiError> {
     let of = async |kind: &Kind| -> Result<Vec<Object>, ApiError> {
-        let mut room: Range<usize> = 0..5;
+        let mut room = 0..5;
         Ok(host.list_where(*kind, &[], |object| is_wanted(object) && room.next().is_some()).await?.0)
     };
-    Ok(try_join_all(kinds.iter().map(of)).await?.iter().flatten().map(|object| object.handle().to_string()).collect())
+    Ok(try_join_all(kinds.iter().map(of))
+        .await?
+        .iter()
+        .flatten()
+        .map(|object| object.object_ref().to_string())
+        .collect())
 }

@@ -20,9 +20,9 @@ pub async fn outline(host: &Host) -> Result<Vec<Object>, ApiError> {
 }
 
 pub async fn find(host: &Host) -> Result<Vec<Object>, ApiError> {
-    let mut found: Vec<Object> = labelled(host, &karmadactl::KINDS, karmadactl::LABEL).await?;
+    let mut found = labelled(host, &karmadactl::KINDS, karmadactl::LABEL).await?;
     if found.iter().any(|object| matches!(object.kind, Kind::Deployment | Kind::StatefulSet)) {
-        let names: Vec<&str> = Profile::Karmada.components().map(|component| component.name).collect();
+        let names: Vec<_> = Profile::Karmada.components().map(|component| component.name).collect();
         found.extend(labelled(host, &karmadactl::OWNED_KINDS, &format!("app in ({})", names.join(","))).await?);
     }
     Ok(karmadactl::adopt(found))

@@ -28,70 +28,67 @@ fn bad(message: String) -> Failure {
 
 impl Target {
     pub async fn connect(&self, events: Events) -> Result<Host, Failure> {
-        let (context, config): (String, Config) = self.config().await?;
-        let server: String = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client: Client = client(config)
+        let (context, config) = self.config().await?;
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let client = client(config)
             .map_err(|error| bad(format!("the context {context} cannot be used: {}", describe(&error))))?;
         // A little is held back, to free the lock and still end within the timeout.
-        let api: Api = Api { client, server, patience: self.timeout.mul_f32(0.85), events };
+        let api = Api { client, server, timeout: self.timeout.mul_f32(0.85), events };
         // Until the host has answered once, these mean a wrong address and not a bad moment.
         let is_wrong = |cause: &str| {
             ["refused", "lookup", "certificate", "unreachable", "No route", "corrupt message"]
                 .iter()
                 .any(|sign| cause.contains(sign))
         };
-        let may_pass = |error: &ApiError| {
-            error.may_pass() && !matches!(error, ApiError::Unreachable { cause, .. } if is_wrong(cause))
+        let is_retryable = |error: &ApiError| {
+            error.is_retryable() && !matches!(error, ApiError::Unreachable { cause, .. } if is_wrong(cause))
         };
         let hint = |error: ApiError| {
             Failure::from(error)
                 .or_hint(format!("check that the context {context} is the right one and that its cluster is up"))
         };
         let answer = api
-            .with_patience(api.patience.min(Duration::from_secs(30)))
-            .fetch(&Call::get("/version".into()), may_pass)
+            .with_timeout(api.timeout.min(Duration::from_secs(30)))
+            .fetch(&Call::get("/version".into()), is_retryable)
             .await;
         let version: Value = serde_json::from_slice(&answer.map_err(hint)?).unwrap_or_default();
         Ok(Host { api, context, namespace: String::new(), version })
     }
 
     async fn config(&self) -> Result<(String, Config), Failure> {
-        let paths: Vec<PathBuf> = self.paths();
+        let paths = self.paths();
         let mut merged: Option<Kubeconfig> = None;
         // Entries of a list may be missing. A file that was named may not.
         for path in paths.iter().filter(|path| self.kubeconfig.is_some() || path.exists()) {
             let unreadable = |error: KubeconfigError| {
                 bad(format!("the kubeconfig {} cannot be read: {}", path.display(), summary(&error)))
             };
-            let mut next: Kubeconfig = Kubeconfig::read_from(path).map_err(unreadable)?;
+            let mut next = Kubeconfig::read_from(path).map_err(unreadable)?;
             next.current_context.take_if(|name| name.is_empty());
             merged = Some(merged.unwrap_or_default().merge(next).map_err(unreadable)?);
         }
         let Some(merged) = merged.filter(|merged| !merged.contexts.is_empty()) else {
-            let tried: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-            let inside: Option<Config> =
-                Config::incluster().ok().filter(|_| self.context.is_none() && self.kubeconfig.is_none());
-            return inside
+            let tried: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+            let in_cluster = Config::incluster().ok().filter(|_| self.context.is_none() && self.kubeconfig.is_none());
+            return in_cluster
                 .map(|config| ("in-cluster".to_owned(), config))
                 .ok_or_else(|| bad(format!("found no kubeconfig with a context at {}", tried.join(", "))));
         };
-        let known: Vec<&str> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
-        let name: String = match self.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty())
-        {
+        let known: Vec<_> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
+        let name = match self.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty()) {
             Some(name) if known.contains(&name.as_str()) => name,
             Some(name) => {
                 return Err(bad(format!("the kubeconfig has no context {name:?}; it has {}", known.join(", "))));
             }
             None => return Err(bad(format!("the kubeconfig has no current context; it has {}", known.join(", ")))),
         };
-        let options: KubeConfigOptions =
-            KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
-        let cluster: Option<&String> = merged
+        let options = KubeConfigOptions { context: Some(name.clone()), ..KubeConfigOptions::default() };
+        let cluster = merged
             .contexts
             .iter()
             .find(|context| context.name == name)
             .and_then(|context| Some(&context.context.as_ref()?.cluster));
-        let own_proxy: Option<String> = merged
+        let own_proxy = merged
             .clusters
             .iter()
             .find(|named| Some(&named.name) == cluster)
@@ -118,21 +115,20 @@ impl Target {
 /// As in Go, and not as in kube: the cluster's own proxy ignores `NO_PROXY`, loopback ignores the
 /// environment's, an exception may name a port, and a proxy without a scheme is HTTP.
 fn proxy(own: Option<String>, config: &Config) -> Option<http::Uri> {
-    let host: &str = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local: bool = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    let exceptions: String = env::var("NO_PROXY").or(env::var("no_proxy")).unwrap_or_default();
-    let is_excepted: bool = exceptions
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let exceptions = env::var("NO_PROXY").or(env::var("no_proxy")).unwrap_or_default();
+    let is_excepted = exceptions
         .split(',')
         .any(|entry| config.cluster_url.authority().is_some_and(|server| *server == *entry.trim()));
-    let inherited: Option<String> =
-        config.proxy_url.as_ref().filter(|_| !is_local && !is_excepted).map(ToString::to_string);
-    let chosen: String = own.filter(|url| !url.is_empty()).or(inherited)?;
+    let inherited = config.proxy_url.as_ref().filter(|_| !is_local && !is_excepted).map(ToString::to_string);
+    let chosen = own.filter(|url| !url.is_empty()).or(inherited)?;
     if chosen.contains("://") { chosen } else { format!("http://{chosen}") }.parse().ok()
 }
 
 /// kube would send a token file's last line break along. Any other file stays one, to be read again as it rotates.
 fn trim_token(config: &mut Config) {
-    let text: Option<String> = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    let text = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
     if let Some(text) = text.filter(|text| text.trim() != text) {
         (config.auth_info.token, config.auth_info.token_file) = (Some(text.trim().into()), None);
     }
@@ -140,7 +136,7 @@ fn trim_token(config: &mut Config) {
 
 /// A parser's message quotes the file, and so can quote a key.
 fn summary(error: &KubeconfigError) -> String {
-    let text: String = error.to_string();
+    let text = error.to_string();
     match (error, text.find("line ")) {
         (KubeconfigError::Parse(_), Some(at)) => {
             let line: String = text[at + 5..].chars().take_while(char::is_ascii_digit).collect();

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -18,7 +18,7 @@ use crate::{
     failure::{Failure, Reason},
     format::{PlaneId, names},
     observed::{Kind, Object},
-    reconcile::Manner,
+    reconcile::DeleteMode,
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub const VALID_FOR: Duration = Duration::from_secs(8);
 const LAPSE: Duration = Duration::from_secs(12);
 
 #[derive(Clone)]
-enum Hold {
+enum LockState {
     Renewed(Instant),
     Lost(Failure),
 }
@@ -35,7 +35,7 @@ enum Hold {
 pub struct Lock {
     host: Host,
     holder: String,
-    hold: Arc<Mutex<Hold>>,
+    hold: Arc<Mutex<LockState>>,
     renewal: Mutex<JoinSet<()>>,
 }
 
@@ -44,19 +44,19 @@ fn holder_of(lease: &Object) -> &str {
 }
 
 fn locked(host: &Host, lease: &Object) -> Failure {
-    let message: String = format!("another run holds the lock in namespace {}: {}", host.namespace, holder_of(lease));
+    let message = format!("another run holds the lock in namespace {}: {}", host.namespace, holder_of(lease));
     Failure::new(Reason::Locked, message).hint("try again when it has finished")
 }
 
-fn lost(how: &str) -> Hold {
-    Hold::Lost(Failure::new(Reason::LockLost, format!("this run has stopped, because its lock {how}")))
+fn lost(how: &str) -> LockState {
+    LockState::Lost(Failure::new(Reason::LockLost, format!("this run has stopped, because its lock {how}")))
 }
 
 /// `None` while another try may still renew the lock.
-fn starved(error: &ApiError, unrenewed: Duration, patience: Duration) -> Option<Hold> {
-    let longest: Duration = if error.may_pass() || error.is_stale() { patience.max(VALID_FOR) } else { VALID_FOR };
+fn renewal_failure(error: &ApiError, unrenewed: Duration, timeout: Duration) -> Option<LockState> {
+    let longest = if error.is_retryable() || error.is_stale() { timeout.max(VALID_FOR) } else { VALID_FOR };
     (unrenewed > longest).then(|| match error {
-        ApiError::Unreachable { .. } => Hold::Lost(error.clone().into()),
+        ApiError::Unreachable { .. } => LockState::Lost(error.clone().into()),
         _ => lost(&format!("could not be renewed for {}s: {error}", longest.as_secs())),
     })
 }
@@ -67,20 +67,20 @@ fn now() -> String {
 
 impl Lock {
     /// Waits to learn whether the present holder, if any, is alive. Gives the Lease that a dead one left.
-    pub async fn vacancy(host: &Host) -> Result<Option<Object>, Failure> {
+    pub async fn wait_for_holder(host: &Host) -> Result<Option<Object>, Failure> {
         // A user who may not read it hears so from the checks, along with all else that is missing.
         let Some(first) = unless_forbidden(host.get(Kind::Lease, names::LOCK).await)?.flatten() else {
             return Ok(None);
         };
-        let since: Instant = Instant::now();
+        let since = Instant::now();
         (host.api.events)(Event::Waiting(format!(
             "a sign of life from the run that holds the lock, {}",
             holder_of(&first)
         )));
-        let outcome: Result<Option<Object>, Failure> = loop {
+        let outcome = loop {
             match host.get(Kind::Lease, names::LOCK).await? {
                 None => break Ok(None),
-                Some(lease) if lease.handle() != first.handle() => break Err(locked(host, &lease)),
+                Some(lease) if lease.object_ref() != first.object_ref() => break Err(locked(host, &lease)),
                 Some(_) if since.elapsed() < LAPSE => sleep(Duration::from_millis(250)).await,
                 Some(lease) if lease.plane().is_some() => break Ok(Some(lease)),
                 Some(_) => {
@@ -94,10 +94,9 @@ impl Lock {
 
     /// Not held until `acquire`. It exists first, so that a signal in between can still free it.
     pub fn new(host: &Host, command: &str) -> Self {
-        let user: String =
-            std::env::var("USER").unwrap_or_else(|_| format!("uid{}", rustix::process::getuid().as_raw()));
-        let machine: String = gethostname::gethostname().to_string_lossy().into_owned();
-        let holder: String = format!(
+        let user = std::env::var("USER").unwrap_or_else(|_| format!("uid{}", rustix::process::getuid().as_raw()));
+        let machine = gethostname::gethostname().to_string_lossy().into_owned();
+        let holder = format!(
             "ctl {command} by {user}@{machine}, process {}, since {:.3}",
             std::process::id(),
             jiff::Timestamp::now()
@@ -111,15 +110,15 @@ impl Lock {
     }
 
     pub async fn acquire(&self, id: &PlaneId, abandoned: Option<&Object>) -> Result<(), Failure> {
-        let body: Value = json!({
+        let body = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {"name": names::LOCK, "labels": id.labels("lock")},
             "spec": {"holderIdentity": self.holder, "leaseDurationSeconds": LAPSE.as_secs(), "acquireTime": now(), "renewTime": now()},
         });
-        let sent: Instant = Instant::now();
-        let mut read: Option<&Object> = abandoned;
-        let lease: Object = loop {
+        let sent = Instant::now();
+        let mut read = abandoned;
+        let lease = loop {
             match self.host.store(Kind::Lease, body.clone(), read).await {
                 Ok(lease) => break lease,
                 Err(error) if !error.is_stale() => return Err(error.into()),
@@ -131,13 +130,13 @@ impl Lock {
                 },
             }
         };
-        set(&self.hold, Hold::Renewed(sent));
+        set(&self.hold, LockState::Renewed(sent));
         let renewal = renew(self.host.clone(), lease, sent, self.hold.clone());
         self.renewal.lock().unwrap_or_else(PoisonError::into_inner).spawn(renewal);
         Ok(())
     }
 
-    fn hold(&self) -> Hold {
+    fn hold(&self) -> LockState {
         self.hold.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -145,16 +144,16 @@ impl Lock {
     pub async fn held(&self) -> Result<(), Failure> {
         loop {
             match self.hold() {
-                Hold::Lost(failure) => return Err(failure),
-                Hold::Renewed(at) if at.elapsed() < VALID_FOR => return Ok(()),
-                Hold::Renewed(_) => sleep(Duration::from_millis(100)).await,
+                LockState::Lost(failure) => return Err(failure),
+                LockState::Renewed(at) if at.elapsed() < VALID_FOR => return Ok(()),
+                LockState::Renewed(_) => sleep(Duration::from_millis(100)).await,
             }
         }
     }
 
     /// Returns when it is no longer safe to write, so that a write that is being repeated can be dropped.
     pub async fn lapse(&self) {
-        while matches!(self.hold(), Hold::Renewed(at) if at.elapsed() < VALID_FOR) {
+        while matches!(self.hold(), LockState::Renewed(at) if at.elapsed() < VALID_FOR) {
             sleep(Duration::from_millis(100)).await;
         }
     }
@@ -165,33 +164,32 @@ impl Lock {
         set(&self.hold, lost("was given up"));
     }
 
-    pub async fn release(&self, patience: Duration) -> Result<(), ApiError> {
+    pub async fn release(&self, timeout: Duration) -> Result<(), ApiError> {
         self.let_go();
-        let host: Host = Host { api: self.host.api.with_patience(patience), ..self.host.clone() };
-        let own: Option<Object> =
-            host.get(Kind::Lease, names::LOCK).await?.filter(|lease| holder_of(lease) == self.holder);
+        let host = Host { api: self.host.api.with_timeout(timeout), ..self.host.clone() };
+        let own = host.get(Kind::Lease, names::LOCK).await?.filter(|lease| holder_of(lease) == self.holder);
         let Some(lease) = own else { return Ok(()) };
-        unless_stale(host.delete(&lease.handle(), Manner::Cascade).await)
+        unless_stale(host.delete(&lease.object_ref(), DeleteMode::Cascade).await)
     }
 }
 
-fn set(hold: &Mutex<Hold>, to: Hold) {
+fn set(hold: &Mutex<LockState>, to: LockState) {
     *hold.lock().unwrap_or_else(PoisonError::into_inner) = to;
 }
 
-async fn renew(host: Host, mut lease: Object, mut renewed_at: Instant, hold: Arc<Mutex<Hold>>) {
-    let patience: Duration = host.api.patience;
-    let host: Host = Host { api: host.api.with_patience(VALID_FOR), ..host };
-    let mut pause: Duration = RENEW_EVERY;
-    let end: Hold = loop {
+async fn renew(host: Host, mut lease: Object, mut renewed_at: Instant, hold: Arc<Mutex<LockState>>) {
+    let timeout = host.api.timeout;
+    let host = Host { api: host.api.with_timeout(VALID_FOR), ..host };
+    let mut pause = RENEW_EVERY;
+    let end = loop {
         sleep(std::mem::replace(&mut pause, Duration::from_millis(100))).await;
-        let mut body: Value = lease.to_json();
+        let mut body = lease.to_json();
         body["spec"]["renewTime"] = json!(now());
-        let sent: Instant = Instant::now();
-        let error: ApiError = match host.store(Kind::Lease, body, Some(&lease)).await {
+        let sent = Instant::now();
+        let error = match host.store(Kind::Lease, body, Some(&lease)).await {
             Ok(renewed) => {
                 (lease, pause, renewed_at) = (renewed, RENEW_EVERY, sent);
-                set(&hold, Hold::Renewed(sent));
+                set(&hold, LockState::Renewed(sent));
                 continue;
             }
             Err(error) => error,
@@ -204,7 +202,7 @@ async fn renew(host: Host, mut lease: Object, mut renewed_at: Instant, hold: Arc
                 Err(_) => {}
             }
         }
-        if let Some(end) = starved(&error, renewed_at.elapsed(), patience) {
+        if let Some(end) = renewal_failure(&error, renewed_at.elapsed(), timeout) {
             break end;
         }
     };

@@ -4,14 +4,14 @@ pub mod access;
 mod api;
 pub mod diagnose;
 mod helper;
-pub mod inside;
+pub mod host_facts;
 pub mod inventory;
 pub mod karmadactl;
 mod kubeconfig;
 mod lock;
-mod mirror;
-pub mod survey;
+pub mod plane_api;
 pub mod tunnel;
+mod watch_cache;
 mod write;
 
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub use self::{
     helper::{Helper, random_name},
     kubeconfig::Target,
     lock::Lock,
-    mirror::Mirror,
+    watch_cache::WatchCache,
     write::Write,
 };
 use crate::observed::{Kind, Object};
@@ -47,8 +47,8 @@ impl Host {
     }
 
     pub fn collection(&self, kind: Kind) -> String {
-        let (group, resource): (&str, &str) = kind.resource();
-        let root: String = if group.is_empty() { "/api/v1".into() } else { format!("/apis/{group}/v1") };
+        let (group, resource) = kind.resource();
+        let root = if group.is_empty() { "/api/v1".into() } else { format!("/apis/{group}/v1") };
         if kind.is_namespaced() && !self.namespace.is_empty() {
             format!("{root}/namespaces/{}/{resource}", self.namespace)
         } else {
@@ -75,15 +75,15 @@ impl Host {
         query: &[(&str, &str)],
         mut keep: impl FnMut(&mut Object) -> bool,
     ) -> Result<(Vec<Object>, String), ApiError> {
-        let mut found: Vec<Object> = Vec::new();
-        let mut token: String = String::new();
+        let mut found = Vec::new();
+        let mut token = String::new();
         loop {
-            let limit: String = PAGE.to_string();
+            let limit = PAGE.to_string();
             let paging: [(&str, &str); 2] = [("limit", &limit), ("continue", &token)];
             let mut page: Value =
                 self.api.call(Call::get(with_query(&self.collection(kind), &[query, &paging].concat()))).await?;
             for item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
-                let mut object: Object = parse(kind, item)?;
+                let mut object = parse(kind, item)?;
                 if keep(&mut object) {
                     found.push(object);
                 }

@@ -45,7 +45,7 @@ pub fn pods(host: &Host) -> kube::Api<ApiPod> {
 
 pub async fn open(host: &Host, pod: &str, port: u16) -> Result<Tunnel> {
     let failed = |error: kube::Error| anyhow!("no tunnel to pod {pod}: {}", root_cause(&error));
-    let mut forwarder: Portforwarder = pods(host).portforward(pod, &[port]).await.map_err(failed)?;
+    let mut forwarder = pods(host).portforward(pod, &[port]).await.map_err(failed)?;
     let stream = forwarder.take_stream(port).context("the tunnel has no stream")?;
     Ok(Tunnel { stream: Box::new(stream), keeper: Box::new(Forwarding(forwarder)) })
 }
@@ -71,20 +71,20 @@ impl Gateway {
         plane: &crate::format::PlaneId,
         component: &crate::spec::Component,
     ) -> io::Result<Self> {
-        let listener: TcpListener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let port: u16 = listener.local_addr()?.port();
-        let selector: String = match *plane == crate::format::PlaneId::karmadactl() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let port = listener.local_addr()?.port();
+        let selector = match *plane == crate::format::PlaneId::karmadactl() {
             true => format!("app={}", component.name),
             false => format!("{}={plane},{}={}", names::PLANE_ID, names::COMPONENT, component.name),
         };
-        let route: Arc<Route> = Arc::new(Route {
+        let route = Arc::new(Route {
             host: host.clone(),
             selector,
             port: component.port,
             pod: Mutex::default(),
             failure: Mutex::default(),
         });
-        let mut task: JoinSet<()> = JoinSet::new();
+        let mut task = JoinSet::new();
         task.spawn(serve(listener, route.clone()));
         Ok(Self { port, route, _listener: task })
     }
@@ -96,7 +96,7 @@ impl Gateway {
 }
 
 async fn serve(listener: TcpListener, route: Arc<Route>) {
-    let mut connections: JoinSet<()> = JoinSet::new();
+    let mut connections = JoinSet::new();
     loop {
         match listener.accept().await {
             Ok((client, _)) => drop(connections.spawn(relay(client, route.clone()))),
@@ -111,7 +111,7 @@ async fn relay(mut client: TcpStream, route: Arc<Route>) {
     let _ = client.set_nodelay(true);
     for attempt in 0..ATTEMPTS {
         tokio::time::sleep(Duration::from_millis(20) * attempt).await;
-        let opened: Result<Tunnel> = route.open().await;
+        let opened = route.open().await;
         *route.failure.lock().unwrap_or_else(PoisonError::into_inner) = opened.as_ref().err().map(ToString::to_string);
         if let Ok(mut tunnel) = opened {
             // A pod that is stopping still takes tunnels, and then gives nothing back.
@@ -129,16 +129,16 @@ impl Route {
     }
 
     async fn open(&self) -> Result<Tunnel> {
-        let pod: String = match self.remember(None) {
+        let pod = match self.remember(None) {
             Some(pod) => pod,
             None => {
                 let listed = self.host.list(Kind::Pod, &[("labelSelector", &self.selector)]).await?;
-                let newest: Option<Pod> =
+                let newest =
                     listed.iter().map(Pod::from).filter(|pod| pod.is_up()).max_by_key(|pod| (pod.ready, pod.created));
-                newest.context("no API server runs")?.handle.name
+                newest.context("no API server runs")?.object_ref.name
             }
         };
-        let tunnel: Tunnel = open(&self.host, &pod, self.port).await?;
+        let tunnel = open(&self.host, &pod, self.port).await?;
         self.remember(Some(pod));
         Ok(tunnel)
     }

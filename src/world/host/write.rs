@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{ApiError, Call, Host, parse};
 use crate::{
     format::names,
-    observed::{Handle, Kind, Manifest, Object},
-    reconcile::{Manner, PROMPT_SECONDS},
+    observed::{Kind, Manifest, Object, ObjectRef},
+    reconcile::{DeleteMode, SHORT_GRACE_SECONDS},
 };
 
 pub enum Write {
@@ -17,7 +17,7 @@ pub enum Write {
 
 impl Host {
     pub async fn apply(&self, manifest: &Manifest, live: Option<&Object>) -> Result<(), ApiError> {
-        let mut body: Value = manifest.body.clone();
+        let mut body = manifest.body.clone();
         if let Some(live) = live {
             body["metadata"]["uid"] = json!(live.uid());
         }
@@ -25,7 +25,7 @@ impl Host {
     }
 
     pub async fn create(&self, kind: Kind, body: Value, write: Write) -> Result<Object, ApiError> {
-        let suffix: &str = match write {
+        let suffix = match write {
             Write::Real => "",
             Write::DryRun => "?dryRun=All",
         };
@@ -35,14 +35,14 @@ impl Host {
     /// Creates the object, or replaces exactly the version of it that was read.
     pub async fn store(&self, kind: Kind, mut body: Value, read: Option<&Object>) -> Result<Object, ApiError> {
         let Some(read) = read else { return self.create(kind, body, Write::Real).await };
-        let mut metadata: Value = json!(read.meta);
+        let mut metadata = json!(read.meta);
         json_patch::merge(&mut metadata, &body["metadata"]);
         body["metadata"] = metadata;
         parse(kind, self.api.call(Call::send(Method::PUT, self.path(kind, read.name()), body)).await?)
     }
 
-    pub async fn patch(&self, target: &Handle, patch: &Value) -> Result<(), ApiError> {
-        let mut patch: Value = patch.clone();
+    pub async fn patch(&self, target: &ObjectRef, patch: &Value) -> Result<(), ApiError> {
+        let mut patch = patch.clone();
         patch["metadata"]["uid"] = json!(target.uid);
         self.api
             .call(Call::merge(
@@ -53,12 +53,12 @@ impl Host {
             .map(drop)
     }
 
-    pub async fn delete(&self, target: &Handle, manner: Manner) -> Result<(), ApiError> {
-        let mut options: Value = json!({"preconditions": {"uid": target.uid}, "propagationPolicy": "Background"});
-        match manner {
-            Manner::Cascade => {}
-            Manner::Orphan => options["propagationPolicy"] = json!("Orphan"),
-            Manner::Promptly => options["gracePeriodSeconds"] = json!(PROMPT_SECONDS),
+    pub async fn delete(&self, target: &ObjectRef, mode: DeleteMode) -> Result<(), ApiError> {
+        let mut options = json!({"preconditions": {"uid": target.uid}, "propagationPolicy": "Background"});
+        match mode {
+            DeleteMode::Cascade => {}
+            DeleteMode::Orphan => options["propagationPolicy"] = json!("Orphan"),
+            DeleteMode::ShortGrace => options["gracePeriodSeconds"] = json!(SHORT_GRACE_SECONDS),
         }
         self.api.call(Call::send(Method::DELETE, self.path(target.kind, &target.name), options)).await.map(drop)
     }

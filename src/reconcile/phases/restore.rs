@@ -2,33 +2,37 @@
 
 use super::Plane;
 use crate::{
-    format::{Member, MemberState, Ordinal, Seed, Task},
-    observed::{Deed, Kind, Pod},
+    format::{Member, MemberState, Ordinal, RestoreTask, Task},
+    observed::{CompletedStep, Kind, Pod},
     reconcile::{
-        Action, InsideChange, moves,
+        Action, PlaneApiChange, moves,
         step::{Stage, perform, save, until, until_gone},
     },
 };
 
 impl Plane<'_> {
-    pub fn seed(&self) -> Stage {
-        let Some(seed) = self.record.seed().filter(|seed| !seed.planted) else { return Ok(()) };
+    pub fn restore(&self) -> Stage {
+        let Some(restore) = self.record.restore().filter(|restore| !restore.loaded) else { return Ok(()) };
         self.stop_all()?;
         self.record.volume_moves.iter().try_for_each(|moving| moves::finish(self.record, moving, self.seen))?;
         until_gone("a deleted claim to go", self.seen.of(Kind::Claim).filter(|claim| claim.is_terminating()))?;
-        let Some(claim) = self.seen.claim(seed.ordinal) else {
-            return perform([self.create_claim(seed.ordinal)?]);
+        let Some(claim) = self.seen.claim(restore.ordinal) else {
+            return perform([self.create_claim(restore.ordinal)?]);
         };
-        if !self.seen.deeds.contains(&Deed::Planted) {
-            return perform([Action::LoadData { pod: self.renderer().planter(seed)?, life: seed.life }]);
+        if !self.seen.completed.contains(&CompletedStep::LoadedData) {
+            return perform([Action::LoadData {
+                pod: self.renderer().data_loader(restore)?,
+                generation: restore.generation,
+            }]);
         }
         save(self.record, |record| {
-            let vacant =
-                |ordinal: Ordinal| (ordinal, Member { state: MemberState::Vacant, life: seed.life, store: None });
-            record.members = Ordinal::first(seed.ordinal.0 + 1).map(vacant).collect();
-            record.admit(seed.ordinal, Some(claim.uid().clone()));
-            (record.cluster_id, record.ran) = (None, seed.ran);
-            record.task = Some(Task::Seed(Seed { planted: true, ..seed.clone() }));
+            let vacant = |ordinal: Ordinal| {
+                (ordinal, Member { state: MemberState::Vacant, generation: restore.generation, storage_uid: None })
+            };
+            record.members = Ordinal::first(restore.ordinal.0 + 1).map(vacant).collect();
+            record.admit(restore.ordinal, Some(claim.uid().clone()));
+            (record.cluster_id, record.last_run) = (None, restore.last_run);
+            record.task = Some(Task::Restore(RestoreTask { loaded: true, ..restore.clone() }));
         })
     }
 
@@ -42,8 +46,8 @@ impl Plane<'_> {
         until(pods().any(Pod::is_up), || self.wait_for(server.name.to_owned(), pods()))?;
         let encrypts = self.spec.components.of(server).extra_args.contains_key("encryption-provider-config");
         let resources: &[&str] = if encrypts { &["secrets", "configmaps"] } else { &["secrets"] };
-        let is_read = self.seen.deeds.contains(&Deed::ReadRestoredData);
-        perform((!is_read).then_some(Action::Inside(InsideChange::ReadAll(resources))))?;
+        let is_read = self.seen.completed.contains(&CompletedStep::ReadRestoredData);
+        perform((!is_read).then_some(Action::PlaneApi(PlaneApiChange::ReadAll(resources))))?;
         save(self.record, |record| {
             if let Some(restore) = &mut record.history.last_restore {
                 (restore.verified, restore.replaced) = (true, None);

@@ -13,11 +13,11 @@ use super::{Api, ApiError, Call, Host, kubeconfig::client, tunnel::Gateway};
 use crate::{
     failure::Failure,
     format::{Authority, Keys, Phase, PlaneId, names},
-    observed::{Damage, Inside, Leadership, Observed},
-    pki::{Pair, Subject, certificates, kubeconfig},
+    observed::{Damage, Leadership, Observed, PlaneApiStatus},
+    pki::{Subject, certificates, kubeconfig},
     reconcile::Setup,
-    render::{Renderer, Site, crds::Crds},
-    spec::{Profile, Proof, Span, Test},
+    render::{RenderContext, Renderer, crds::Crds},
+    spec::{HumanDuration, Profile, ReadinessCheck, Test},
 };
 
 const CRD: &str = "CustomResourceDefinition";
@@ -45,14 +45,14 @@ impl Expected {
         else {
             return Ok(None);
         };
-        let site = Site { namespace: seen.scope.namespace.clone(), ..Site::default() };
+        let context = RenderContext { namespace: seen.scope.namespace.clone(), ..RenderContext::default() };
         let arguments = &spec.components.of(spec.profile.api_server()).extra_args;
         let mut bundles = vec![("client-ca-file", keys.trust(Authority::Plane)?.to_owned())];
         if !arguments.contains_key(PROXY_TRUST) {
             bundles.push((PROXY_TRUST, keys.trust(Authority::FrontProxy)?.to_owned()));
         }
         Ok(Some(Self {
-            objects: Renderer { spec, record, site: &site }.setup(keys.trust(Authority::Plane)?)?,
+            objects: Renderer { spec, record, context: &context }.setup(keys.trust(Authority::Plane)?)?,
             bundles,
             uses_rbac: arguments.get("authorization-mode").is_none_or(|modes| modes.contains("RBAC")),
             is_ready: record.phase == Phase::Ready,
@@ -68,24 +68,23 @@ pub struct PlaneApi {
 
 impl PlaneApi {
     pub async fn connect(host: &Host, id: &PlaneId, profile: Profile, keys: &Keys) -> Result<Self> {
-        let gateway: Gateway = Gateway::start(host, id, profile.api_server()).await.context("listening on loopback")?;
+        let gateway = Gateway::start(host, id, profile.api_server()).await.context("listening on loopback")?;
         // RBAC may not be set up yet. This certificate never leaves the process.
-        let pair: Pair = keys.issue(
+        let pair = keys.issue(
             Authority::Plane,
             &Subject::client("ctl", Some("system:masters")),
             jiff::Timestamp::now(),
-            Span::days(1),
+            HumanDuration::days(1),
         )?;
-        let server: String = format!("https://127.0.0.1:{}", gateway.port);
+        let server = format!("https://127.0.0.1:{}", gateway.port);
         let file: Kubeconfig =
             serde_json::from_value(kubeconfig("plane", &server, keys.trust(Authority::Plane)?, "ctl", &pair))?;
-        let mut config: kube::Config =
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        let api: Api = Api {
+        let api = Api {
             client: client(config)?,
             server: "the plane".into(),
-            patience: Duration::from_secs(10),
+            timeout: Duration::from_secs(10),
             events: host.api.events.clone(),
         };
         Ok(Self { api, profile, gateway })
@@ -101,24 +100,24 @@ impl PlaneApi {
 
     /// A server takes connections seconds before it answers, and meanwhile there is more to look at.
     pub async fn is_ready(&self) -> bool {
-        self.api.with_patience(Duration::from_secs(1)).fetch(&Call::get("/readyz".into()), |_| false).await.is_ok()
+        self.api.with_timeout(Duration::from_secs(1)).fetch(&Call::get("/readyz".into()), |_| false).await.is_ok()
     }
 
-    pub async fn observe(&self, expected: Option<&Expected>) -> Result<Inside, String> {
+    pub async fn observe(&self, expected: Option<&Expected>) -> Result<PlaneApiStatus, String> {
         let look = async {
-            let setup: Option<Value> = self.ask(Call::get(SETUP.into())).await?;
-            let mut inside: Inside = Inside {
+            let setup = self.ask(Call::get(SETUP.into())).await?;
+            let mut plane_api = PlaneApiStatus {
                 setup: setup.and_then(|found| found["data"]["digest"].as_str().map(str::to_owned)),
                 leases: self.leases().await?,
-                ..Inside::default()
+                ..PlaneApiStatus::default()
             };
-            if let Some(expected) = expected.filter(|expected| expected.is_ready || inside.setup.is_some()) {
-                inside.damage = self.damage(expected).await?;
+            if let Some(expected) = expected.filter(|expected| expected.is_ready || plane_api.setup.is_some()) {
+                plane_api.damage = self.damage(expected).await?;
             }
-            for proof in self.profile.proofs() {
-                inside.lacking.extend(self.disprove(proof).await?.map(|answer| (proof, answer)));
+            for check in self.profile.readiness_checks() {
+                plane_api.missing.extend(self.failure_of(check).await?.map(|answer| (check, answer)));
             }
-            Ok::<Inside, ApiError>(inside)
+            Ok::<PlaneApiStatus, ApiError>(plane_api)
         };
         look.await.map_err(|error| self.gateway.failure().unwrap_or_else(|| error.to_string()))
     }
@@ -190,12 +189,11 @@ impl PlaneApi {
     }
 
     async fn leases(&self) -> Result<BTreeMap<String, Leadership>, ApiError> {
-        let mut held: BTreeMap<String, Leadership> = BTreeMap::new();
+        let mut held = BTreeMap::new();
         for name in self.profile.deployments().filter_map(|component| component.lease) {
-            let lease: Value = self.ask(Call::get(format!("{LEASES}/{name}"))).await?.unwrap_or_default();
+            let lease = self.ask(Call::get(format!("{LEASES}/{name}"))).await?.unwrap_or_default();
             // A holder is its pod's name, an underscore and something random.
-            let holder: Option<&str> =
-                lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
+            let holder = lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
             if let (Some(holder), Some(version)) =
                 (holder.filter(|holder| !holder.is_empty()), lease["metadata"]["resourceVersion"].as_str())
             {
@@ -205,12 +203,12 @@ impl PlaneApi {
         Ok(held)
     }
 
-    async fn disprove(&self, proof: &Proof) -> Result<Option<String>, ApiError> {
-        let call: Call = match proof.test {
-            Test::Exists => Call::get(proof.path.into()),
+    async fn failure_of(&self, check: &ReadinessCheck) -> Result<Option<String>, ApiError> {
+        let call: Call = match check.test {
+            Test::Exists => Call::get(check.path.into()),
             Test::Admits(object) => Call::send(
                 Method::POST,
-                format!("{}?dryRun=All", proof.path),
+                format!("{}?dryRun=All", check.path),
                 serde_json::from_str(object).unwrap_or_default(),
             ),
         };
@@ -222,7 +220,7 @@ impl PlaneApi {
     }
 
     pub async fn free_lease(&self, name: &str, held: &Leadership) -> Result<()> {
-        let patch: Value = json!({"metadata": {"resourceVersion": held.version}, "spec": {"holderIdentity": ""}});
+        let patch = json!({"metadata": {"resourceVersion": held.version}, "spec": {"holderIdentity": ""}});
         Ok(self.api.call(Call::merge(format!("{LEASES}/{name}"), patch)).await.map(drop)?)
     }
 
@@ -232,8 +230,8 @@ impl PlaneApi {
         try_join_all(setup.objects.iter().filter(is("Namespace")).map(|object| self.apply(object))).await?;
         match &setup.crds {
             Some(archive) => {
-                let crds: Crds = Crds::unpack(archive)?;
-                let bundle: String = BASE64_STANDARD.encode(trust);
+                let crds = Crds::unpack(archive)?;
+                let bundle = BASE64_STANDARD.encode(trust);
                 let each =
                     stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
                 each.buffer_unordered(3).try_collect::<()>().await?;
@@ -252,7 +250,7 @@ impl PlaneApi {
         let rest = setup.objects.iter().filter(|object| !is("Namespace")(object) && !is(CRD)(object));
         stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
         let digest: &str = &setup.digest;
-        let metadata: Value = json!({"name": "ctl-setup", "namespace": "kube-system"});
+        let metadata = json!({"name": "ctl-setup", "namespace": "kube-system"});
         self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"digest": digest}}))
             .await
     }
@@ -271,9 +269,9 @@ impl PlaneApi {
 
     /// The answer is not parsed, because a CRD's is large.
     async fn apply_whole(&self, object: Value) -> Result<()> {
-        let path: String = path(&object);
+        let path = path(&object);
         self.api
-            .fetch(&Call::apply(&path, object), ApiError::may_pass)
+            .fetch(&Call::apply(&path, object), ApiError::is_retryable)
             .await
             .map(drop)
             .map_err(|error| anyhow!("{path}: {error}"))
@@ -281,10 +279,10 @@ impl PlaneApi {
 }
 
 fn path(object: &Value) -> String {
-    let text = |pointer: &str| -> &str { object.pointer(pointer).and_then(Value::as_str).unwrap_or_default() };
-    let (version, kind, name): (&str, &str, &str) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
-    let root: &str = if version == "v1" { "api" } else { "apis" };
-    let scope: String = Some(text("/metadata/namespace"))
+    let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let (version, kind, name) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
+    let root = if version == "v1" { "api" } else { "apis" };
+    let scope = Some(text("/metadata/namespace"))
         .filter(|name| !name.is_empty())
         .map(|name| format!("/namespaces/{name}"))
         .unwrap_or_default();

@@ -4,10 +4,10 @@ use super::Plane;
 use crate::{
     failure::Failure,
     format::{MemberState, Ordinal, names},
-    observed::{Kind, Manifest, Object, Pod, Trouble, secret_files},
+    observed::{Kind, Manifest, Object, Pod, PodError, secret_files},
     pki::certificates,
     reconcile::{
-        Action, Manner, Patch, Wait, health,
+        Action, DeleteMode, Patch, Wait, health,
         step::{Stage, perform, save, until, until_gone},
         versions,
     },
@@ -22,18 +22,18 @@ impl Plane<'_> {
         self.claim_sizes()?;
         self.let_claims_bind()?;
         let wanted = self.stateful_set()?;
-        self.unstick(wanted.pod_revision())?;
+        self.delete_stuck_pods(wanted.pod_revision())?;
         self.refresh_certificates()?;
         Ok(wanted)
     }
 
-    pub fn store(&self) -> Stage {
+    pub fn etcd(&self) -> Stage {
         let wanted = self.start_etcd()?;
         let revision = wanted.pod_revision();
-        self.found()?;
+        self.bootstrap()?;
         self.same_cluster()?;
         self.adopt_claims()?;
-        self.depart()?;
+        self.remove_members()?;
         self.join()?;
         self.all_healthy()?;
         self.restart(revision)?;
@@ -42,37 +42,36 @@ impl Plane<'_> {
     }
 
     pub fn is_outdated(&self, pod: &Pod, revision: Option<&str>) -> bool {
-        let edited: bool = self.serving.overwrite.contains(&(Kind::StatefulSet, names::ETCD_SET.to_owned()));
-        let template: Option<&str> = self.seen.set().and_then(|set| set.text("/status/updateRevision"));
+        let edited = self.serving.overwrite.contains(&(Kind::StatefulSet, names::ETCD_SET.to_owned()));
+        let template = self.seen.set().and_then(|set| set.text("/status/updateRevision"));
         pod.revision.as_deref() != revision || (edited && pod.template.as_deref() != template)
     }
 
     /// Deletes pods that serve nobody and would not get better by themselves.
-    fn unstick(&self, revision: Option<&str>) -> Stage {
-        let configured: Option<jiff::Timestamp> =
-            self.seen.find(Kind::ConfigMap, names::ETCD_CONFIG).and_then(Object::written);
-        let is_stuck = |ordinal: Ordinal, state: MemberState, pod: &Pod| -> bool {
-            let has_joined: bool = state == MemberState::Voting
+    fn delete_stuck_pods(&self, revision: Option<&str>) -> Stage {
+        let configured = self.seen.find(Kind::ConfigMap, names::ETCD_CONFIG).and_then(Object::written);
+        let is_stuck = |ordinal: Ordinal, state: MemberState, pod: &Pod| {
+            let has_joined = state == MemberState::Voting
                 || self.seen.etcd.peer(ordinal).is_some_and(|peer| peer.started)
                 || (state == MemberState::Joining && pod.running);
-            let holds_data: bool = self.spec.storage() == Storage::EmptyDir
-                && state != MemberState::Founding
+            let holds_data = self.spec.storage() == Storage::EmptyDir
+                && state != MemberState::Bootstrapping
                 && has_joined
                 && !pod.pending;
-            let down: bool = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
-            let unneeded: bool = !pod.running || state != MemberState::Voting || self.seen.etcd.roster.is_some();
+            let down = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
+            let unneeded = !pod.running || state != MemberState::Voting || self.seen.etcd.member_list.is_some();
             // A crashing pod backs off for minutes, although its configuration is right by now.
-            let misconfigured: bool = matches!(pod.trouble, Some(Trouble::Crash { .. }))
+            let misconfigured = matches!(pod.error, Some(PodError::Crash { .. }))
                 && pod.created <= configured
                 && state != MemberState::Vacant;
             // Before 1.27, a claim is only made together with a pod.
-            let claimless: bool = pod.pending
+            let claimless = pod.pending
                 && self.spec.storage() == Storage::Claims
                 && self.seen.claim(ordinal).is_none()
                 && ordinal.0 < self.spec.members();
             !pod.terminating
                 && !holds_data
-                && (down || matches!(state, MemberState::Founding | MemberState::Vacant))
+                && (down || matches!(state, MemberState::Bootstrapping | MemberState::Vacant))
                 && unneeded
                 && (self.is_outdated(pod, revision) || misconfigured || claimless)
         };
@@ -81,16 +80,15 @@ impl Plane<'_> {
                 .member_pod(*ordinal)
                 .filter(|pod| member.state != MemberState::Leaving && is_stuck(*ordinal, member.state, pod))
         });
-        perform(stuck.map(|pod| Action::Delete(pod.handle.clone(), Manner::Promptly)))
+        perform(stuck.map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::ShortGrace)))
     }
 
     /// etcd reads its certificates at each handshake, so new ones need only reach its pods.
     fn refresh_certificates(&self) -> Stage {
-        let secret: Option<&Object> = self.seen.find(Kind::Secret, &names::certificates_secret(ETCD.name));
-        let issued: Option<Vec<u8>> =
-            secret.and_then(|secret| certificates(secret_files(secret).get("tls.crt")?).into_iter().next());
-        let is_behind = |ordinal: Ordinal| -> bool {
-            let refused: bool = self.seen.etcd.silent.get(&ordinal).is_some_and(|why| why.contains("certificate"));
+        let secret = self.seen.find(Kind::Secret, &names::certificates_secret(ETCD.name));
+        let issued = secret.and_then(|secret| certificates(secret_files(secret).get("tls.crt")?).into_iter().next());
+        let is_behind = |ordinal: Ordinal| {
+            let refused = self.seen.etcd.errors.get(&ordinal).is_some_and(|why| why.contains("certificate"));
             refused
                 || self
                     .seen
@@ -99,42 +97,42 @@ impl Plane<'_> {
                     .get(&ordinal)
                     .is_some_and(|report| Some(&report.certificate) != issued.as_ref())
         };
-        let behind: Vec<&Pod> = self.seen.pods.iter().filter(|pod| pod.ordinal.is_some_and(is_behind)).collect();
+        let behind: Vec<_> = self.seen.pods.iter().filter(|pod| pod.ordinal.is_some_and(is_behind)).collect();
         // Repeated, because the kubelet may not have seen the new Secret the first time.
         let round = self.seen.now.as_second() / 2;
         // One that started on expired certificates has no quorum, and so does not say what it has.
-        let is_mute = |pod: &&Pod| {
-            pod.ordinal.is_some_and(|ordinal| self.seen.etcd.silent.contains_key(&ordinal))
+        let is_unresponsive = |pod: &&Pod| {
+            pod.ordinal.is_some_and(|ordinal| self.seen.etcd.errors.contains_key(&ordinal))
                 && pod.created < secret.and_then(Object::written)
         };
         let due = self
             .seen
             .pods
             .iter()
-            .filter(|pod| behind.contains(pod) || is_mute(pod))
+            .filter(|pod| behind.contains(pod) || is_unresponsive(pod))
             .filter(|pod| pod.refresh != Some(round.to_string()));
-        perform(due.map(|pod| Action::Patch(pod.handle.clone(), Patch::Refresh(round))))?;
+        perform(due.map(|pod| Action::Patch(pod.object_ref.clone(), Patch::Refresh(round))))?;
         until(behind.is_empty(), || {
-            Wait::new("etcd to take up its new certificates").because(self.seen.etcd.silent.values().cloned())
+            Wait::new("etcd to take up its new certificates").because(self.seen.etcd.errors.values().cloned())
         })
     }
 
     /// Once the first members serve, none of them may ever start a cluster again.
-    fn found(&self) -> Stage {
-        let founders: Vec<Ordinal> = self.record.in_state(MemberState::Founding).collect();
+    fn bootstrap(&self) -> Stage {
+        let initial_members: Vec<_> = self.record.in_state(MemberState::Bootstrapping).collect();
         // An API server takes longer to start than running members take to elect a leader.
-        if !founders.is_empty()
-            && founders.iter().all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.is_up()))
+        if !initial_members.is_empty()
+            && initial_members.iter().all(|ordinal| self.seen.member_pod(*ordinal).is_some_and(|pod| pod.is_up()))
         {
             self.address()?;
-            self.launch(Milestone::Store)?;
+            self.launch(Milestone::Etcd)?;
         }
-        self.until_healthy("etcd", &founders)?;
+        self.until_healthy("etcd", &initial_members)?;
         save(self.record, |record| {
-            for ordinal in founders {
-                record.admit(ordinal, self.seen.store(ordinal, self.spec.storage()).cloned());
+            for ordinal in initial_members {
+                record.admit(ordinal, self.seen.storage_uid(ordinal, self.spec.storage()).cloned());
                 record.cluster_id = self.seen.etcd.reports.get(&ordinal).map(|report| report.cluster_id.clone());
-                record.ran = versions::ran(record, self.seen);
+                record.last_run = versions::last_run(record, self.seen);
             }
         })
     }
@@ -149,7 +147,7 @@ impl Plane<'_> {
                 record.cluster_id = record.cluster_id.take().or(Some(report.cluster_id.clone()))
             })?;
             if self.record.cluster_id.as_ref() != Some(&report.cluster_id) {
-                let message: String = format!(
+                let message = format!(
                     "{ordinal} belongs to etcd cluster {}, and not to the plane's: its volume holds other data",
                     report.cluster_id
                 );
@@ -166,39 +164,39 @@ impl Plane<'_> {
         let returned = self.seen.returned_members(self.record).into_iter();
         save(self.record, |record| {
             for ordinal in returned.filter(|ordinal| self.seen.is_in_cluster(*ordinal, self.record)) {
-                record.admit(ordinal, self.seen.store(ordinal, Storage::Claims).cloned());
+                record.admit(ordinal, self.seen.storage_uid(ordinal, Storage::Claims).cloned());
             }
         })
     }
 
     pub fn all_healthy(&self) -> Stage {
         if let Some(lost) = self.seen.lost_members(self.record).first() {
-            let hint: String = format!("run: {}", self.seen.scope.command(&format!("etcd replace {}", lost.0)));
+            let hint = format!("run: {}", self.seen.scope.command(&format!("etcd replace {}", lost.0)));
             return Err(Failure::stuck(format!("{lost} has lost its data")).hint(hint).into());
         }
         self.until_healthy("etcd", &self.record.in_state(MemberState::Voting).collect::<Vec<Ordinal>>())
     }
 
     pub fn until_healthy(&self, what: &str, members: &[Ordinal]) -> Stage {
-        let ailing: Vec<Ordinal> =
+        let unhealthy: Vec<_> =
             members.iter().copied().filter(|ordinal| !self.seen.etcd.is_healthy(*ordinal)).collect();
-        until(ailing.is_empty(), || self.wait_for_members(what, &ailing))
+        until(unhealthy.is_empty(), || self.wait_for_members(what, &unhealthy))
     }
 
     pub fn wait_for_members(&self, what: &str, members: &[Ordinal]) -> Wait {
-        let pods: Vec<&Pod> = members.iter().filter_map(|ordinal| self.seen.member_pod(*ordinal)).collect();
+        let pods: Vec<_> = members.iter().filter_map(|ordinal| self.seen.member_pod(*ordinal)).collect();
         let unbound = members.iter().filter_map(|ordinal| self.seen.claim(*ordinal)).filter(|claim| !claim.bound);
-        let set: Option<&Object> = self.seen.set().filter(|_| pods.len() < members.len());
-        let silent =
-            pods.iter().filter(|pod| pod.ready).filter_map(|pod| self.seen.etcd.silent.get(&pod.ordinal?)).cloned();
+        let set = self.seen.set().filter(|_| pods.len() < members.len());
+        let errors =
+            pods.iter().filter(|pod| pod.ready).filter_map(|pod| self.seen.etcd.errors.get(&pod.ordinal?)).cloned();
         self.wait_for(what.to_owned(), pods.clone())
-            .because(silent)
-            .on(unbound.map(|claim| claim.handle.clone()))
-            .on(set.map(Object::handle))
+            .because(errors)
+            .on(unbound.map(|claim| claim.object_ref.clone()))
+            .on(set.map(Object::object_ref))
     }
 
     pub fn etcd_is_ready(&self) -> Stage {
-        let unready: Vec<Ordinal> = self
+        let unready: Vec<_> = self
             .record
             .members
             .keys()
@@ -214,7 +212,7 @@ impl Plane<'_> {
         if self.record.in_state(MemberState::Vacant).next().is_some() || !self.record.volume_moves.is_empty() {
             return Ok(());
         }
-        let leader: Option<Ordinal> = self.seen.etcd.leader();
+        let leader = self.seen.etcd.leader();
         let outdated = self
             .record
             .in_state(MemberState::Voting)
@@ -225,13 +223,13 @@ impl Plane<'_> {
         };
         until_gone("etcd", self.seen.of(Kind::Pod).filter(|pod| pod.component() == ETCD.name && pod.is_terminating()))?;
         self.etcd_is_ready()?;
-        self.hand_over(ordinal)?;
+        self.move_leader(ordinal)?;
         match (self.spec.storage(), self.record.members.len()) {
             (Storage::EmptyDir, 1) => {
                 Err(Failure::stuck("etcd's only member keeps its data in its pod, which a restart would lose").into())
             }
             (Storage::EmptyDir, _) => save(self.record, |record| record.set_state(ordinal, MemberState::Leaving)),
-            _ => perform([Action::Delete(pod.handle.clone(), Manner::Cascade)]),
+            _ => perform([Action::Delete(pod.object_ref.clone(), DeleteMode::Cascade)]),
         }
     }
 }

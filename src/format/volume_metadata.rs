@@ -5,24 +5,26 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Life, Ordinal, PlaneId};
-use crate::spec::{Profile, skew::Ran};
+use super::{DataGeneration, Ordinal, PlaneId};
+use crate::spec::{Profile, skew::LastRunVersions};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stamp {
+pub struct VolumeMetadata {
     pub format: u32,
     pub id: PlaneId,
     pub namespace: String,
     pub ordinal: Ordinal,
     /// The data folders on the volume, oldest first.
-    pub lives: Vec<Life>,
+    #[serde(rename = "lives")]
+    pub generations: Vec<DataGeneration>,
     /// Whether the last of them is a member's data, and not that of one that was retired.
     pub current: bool,
     pub members: u32,
     pub cluster_id: Option<String>,
-    pub ran: Ran,
+    #[serde(rename = "ran")]
+    pub last_run: LastRunVersions,
     pub protected: bool,
     pub profile: Profile,
     pub service_cidr: IpNet,
@@ -30,10 +32,10 @@ pub struct Stamp {
     pub key_prefix: String,
 }
 
-impl Stamp {
+impl VolumeMetadata {
     pub const FORMAT: u32 = 1;
 
-    pub fn life(&self) -> Life {
-        self.lives.last().copied().unwrap_or_default()
+    pub fn generation(&self) -> DataGeneration {
+        self.generations.last().copied().unwrap_or_default()
     }
 }

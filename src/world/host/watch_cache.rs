@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Default)]
-struct Shelf {
+struct KindCache {
     objects: BTreeMap<Uid, Object>,
     /// Anything older than this is already reflected.
     version: String,
@@ -26,17 +26,17 @@ struct Shelf {
 
 #[derive(Default)]
 struct Shared {
-    shelves: Mutex<BTreeMap<Kind, Shelf>>,
+    caches: Mutex<BTreeMap<Kind, KindCache>>,
     changed: Notify,
 }
 
-pub struct Mirror {
+pub struct WatchCache {
     host: Host,
     shared: Arc<Shared>,
     watches: JoinSet<()>,
 }
 
-impl Mirror {
+impl WatchCache {
     pub fn new(host: Host) -> Self {
         Self { host, shared: Arc::default(), watches: JoinSet::new() }
     }
@@ -48,9 +48,8 @@ impl Mirror {
     }
 
     pub fn objects(&self) -> Vec<Object> {
-        let mut all: Vec<Object> =
-            self.shared.shelves().values().flat_map(|shelf| shelf.objects.values().cloned()).collect();
-        all.sort_by_key(Object::handle);
+        let mut all: Vec<_> = self.shared.caches().values().flat_map(|cache| cache.objects.values().cloned()).collect();
+        all.sort_by_key(Object::object_ref);
         all
     }
 
@@ -91,28 +90,28 @@ fn is_older(version: &str, than: &str) -> bool {
 }
 
 impl Shared {
-    fn shelves(&self) -> MutexGuard<'_, BTreeMap<Kind, Shelf>> {
-        self.shelves.lock().unwrap_or_else(PoisonError::into_inner)
+    fn caches(&self) -> MutexGuard<'_, BTreeMap<Kind, KindCache>> {
+        self.caches.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn list(&self, host: &Host, kind: Kind) -> Result<(), ApiError> {
-        let (objects, version): (Vec<Object>, String) =
-            host.list_where(kind, &[("labelSelector", names::PLANE_ID)], |_| true).await?;
-        let mut shelves = self.shelves();
-        let shelf: &mut Shelf = shelves.entry(kind).or_default();
-        if !is_older(&version, &shelf.version) {
-            *shelf =
-                Shelf { objects: objects.into_iter().map(|object| (object.uid(), lean(object))).collect(), version };
+        let (objects, version) = host.list_where(kind, &[("labelSelector", names::PLANE_ID)], |_| true).await?;
+        let mut caches = self.caches();
+        let cache = caches.entry(kind).or_default();
+        if !is_older(&version, &cache.version) {
+            *cache = KindCache {
+                objects: objects.into_iter().map(|object| (object.uid(), lean(object))).collect(),
+                version,
+            };
         }
         Ok(())
     }
 
     async fn watch(&self, host: &Host, kind: Kind) -> Option<()> {
-        let version: String = self.shelves().get(&kind)?.version.clone();
-        let query: [(&str, &str); 3] =
-            [("watch", "true"), ("labelSelector", names::PLANE_ID), ("resourceVersion", &version)];
+        let version = self.caches().get(&kind)?.version.clone();
+        let query = [("watch", "true"), ("labelSelector", names::PLANE_ID), ("resourceVersion", &version)];
         let mut body = host.api.open(&Call::get(with_query(&host.collection(kind), &query))).await.ok()?;
-        let mut pending: Vec<u8> = Vec::new();
+        let mut pending = Vec::new();
         loop {
             pending.extend(body.frame().await?.ok()?.into_data().ok()?);
             while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
@@ -122,15 +121,15 @@ impl Shared {
     }
 
     fn take(&self, kind: Kind, mut event: Value) -> Option<()> {
-        let object: Object = Object::new(kind, event["object"].take()).ok().filter(|_| event["type"] != "ERROR")?;
-        let version: String = object.handle().version;
-        let mut shelves = self.shelves();
-        let shelf: &mut Shelf = shelves.get_mut(&kind)?;
-        if !is_older(&version, &shelf.version) {
-            shelf.version = version;
+        let object = Object::new(kind, event["object"].take()).ok().filter(|_| event["type"] != "ERROR")?;
+        let version = object.object_ref().version;
+        let mut caches = self.caches();
+        let cache = caches.get_mut(&kind)?;
+        if !is_older(&version, &cache.version) {
+            cache.version = version;
             match event["type"].as_str()? {
-                "DELETED" => shelf.objects.remove(&object.uid()),
-                _ => shelf.objects.insert(object.uid(), lean(object)),
+                "DELETED" => cache.objects.remove(&object.uid()),
+                _ => cache.objects.insert(object.uid(), lean(object)),
             };
             self.changed.notify_one();
         }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     event::Event,
@@ -16,22 +16,26 @@ use crate::{
 /// A stream that is silent for this long is taken for cut.
 const SILENCE: Duration = Duration::from_secs(30);
 
-pub(super) async fn promptly<T>(host: &Host, work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(SILENCE.min(host.api.patience), work).await.context("there was no answer in time")?
+pub(super) async fn with_idle_timeout<T>(host: &Host, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(SILENCE.min(host.api.timeout), work).await.context("there was no answer in time")?
 }
 
-/// For a chore outside the loop, which would otherwise do the repeating.
-pub async fn persist<T>(host: &Host, what: &str, mut chore: impl AsyncFnMut() -> Result<T>) -> Result<T, Failure> {
+/// For work outside the loop, which would otherwise do the repeating.
+pub async fn until_it_works<T>(
+    host: &Host,
+    what: &str,
+    mut chore: impl AsyncFnMut() -> Result<T>,
+) -> Result<T, Failure> {
     const ATTEMPTS: u32 = 12;
     (host.api.events)(Event::Doing(what.to_owned()));
-    let (mut attempts, mut since): (u32, Option<Instant>) = (0, None);
+    let (mut attempts, mut since) = (0, None);
     loop {
         attempts += 1;
         match chore().await.map_err(anyhow::Error::downcast::<Failure>) {
             Ok(done) => return Ok(done),
             Err(Ok(failure)) => return Err(failure),
             Err(Err(error))
-                if attempts == ATTEMPTS || since.get_or_insert_with(Instant::now).elapsed() > host.api.patience / 2 =>
+                if attempts == ATTEMPTS || since.get_or_insert_with(Instant::now).elapsed() > host.api.timeout / 2 =>
             {
                 return Err(Failure::new(Reason::Failed, format!("{what}: {error:#}")));
             }
@@ -41,6 +45,6 @@ pub async fn persist<T>(host: &Host, what: &str, mut chore: impl AsyncFnMut() ->
     }
 }
 
-pub async fn run_to_its_end(host: &Host, pod: &Manifest) -> Result<()> {
+pub async fn run_pod(host: &Host, pod: &Manifest) -> Result<()> {
     Helper::with(host, pod, async |helper: &Helper| helper.finished().await).await
 }

@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use serde_json::Value;
 
-use super::{Handle, Kind};
+use super::{Kind, ObjectRef};
 use crate::{
     format::{Backup, Destination},
     spec::{Minor, Version},
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct HostFacts {
     pub version: Option<Minor>,
     /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.
     pub native_retention: bool,
@@ -24,7 +24,7 @@ pub struct Survey {
     pub port_refusal: Option<String>,
     pub denied: BTreeSet<Permission>,
     /// Objects that have a name the plane needs, and are not the plane's.
-    pub foreign: Vec<Handle>,
+    pub foreign: Vec<ObjectRef>,
     /// What the settings name, and the namespace lacks.
     pub missing: Vec<(Kind, String)>,
     /// The checks that could not be made, each with the reason.
@@ -32,7 +32,7 @@ pub struct Survey {
     /// Karmada's archive, if it was asked for.
     pub crds: Option<Vec<u8>>,
     /// Other people's objects in the namespace, of the kinds that were asked for.
-    pub strangers: Vec<String>,
+    pub foreign_objects: Vec<String>,
     /// The Deployments of Karmada's add-ons.
     pub add_ons: Vec<String>,
     /// Karmada's member clusters, if etcd was asked and answered.
@@ -75,7 +75,7 @@ impl Permission {
 
     /// `rule` is one that the host lists for the user in a namespace.
     pub fn is_granted_by(&self, rule: &Value) -> bool {
-        let names = |list: &str, word: &str| -> bool {
+        let names = |list: &str, word: &str| {
             rule[list].as_array().into_iter().flatten().any(|entry| entry == word || entry == "*")
         };
         self.kind.is_namespaced()
@@ -87,14 +87,14 @@ impl Permission {
 
     /// As RBAC writes it.
     pub fn resource(&self) -> String {
-        let resource: &str = self.kind.resource().1;
+        let resource = self.kind.resource().1;
         self.subresource.map_or_else(|| resource.to_owned(), |part| format!("{resource}/{part}"))
     }
 }
 
 /// What to find out.
 #[derive(Clone, Debug, Default)]
-pub struct Questions {
+pub struct HostQuery {
     pub permissions: Vec<Permission>,
     /// Names that the plane needs and does not have yet.
     pub unused: Vec<(Kind, String)>,
@@ -103,9 +103,9 @@ pub struct Questions {
     pub node_address: bool,
     pub classes: bool,
     /// Whether the host takes the retention policy, and which user the pods run as.
-    pub site: bool,
+    pub context: bool,
     pub crds: Option<Version>,
-    pub strangers: &'static [Kind],
+    pub foreign_objects: &'static [Kind],
     /// Its add-ons and member clusters.
     pub karmada: bool,
     pub mounted_claims: bool,

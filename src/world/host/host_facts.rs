@@ -5,43 +5,43 @@ use serde_json::{Value, json};
 
 use super::{ApiError, Call, Host, Write, access::denied, unless_forbidden, with_query};
 use crate::{
-    observed::{Kind, Object, Observed, Questions, StorageClass, Survey},
-    render::Site,
+    observed::{HostFacts, HostQuery, Kind, Object, Observed, StorageClass},
+    render::RenderContext,
     spec::Minor,
 };
 
 impl Host {
     /// A host that emulates an older release has that release's gates.
     pub fn release(&self) -> Option<Minor> {
-        let text = |key: &str| -> &str { self.version[key].as_str().unwrap_or_default() };
+        let text = |key: &str| self.version[key].as_str().unwrap_or_default();
         Minor::from_parts(text("emulationMajor"), text("emulationMinor"))
             .or_else(|| text("gitVersion").parse().ok().filter(|minor: &Minor| minor.0 > 0))
             .or_else(|| Minor::from_parts(text("major"), text("minor")))
     }
 }
 
-pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result<Survey, ApiError> {
+pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<HostFacts, ApiError> {
     // Dry runs need a namespace that exists.
-    let stand_in: Host = if seen.namespace_is_absent { host.within("default") } else { host.clone() };
+    let existing_namespace = if seen.namespace_is_absent { host.within("default") } else { host.clone() };
     let exists = async |(kind, name): &(Kind, String)| unless_forbidden(host.get(*kind, name).await);
     let (native, ids, node_address, classes, port, denied, unused, required) = tokio::try_join!(
-        async { if questions.site { native_retention(&stand_in, seen).await } else { Ok(Some(false)) } },
-        async { if questions.site { ids(host, seen).await } else { Ok(None) } },
-        async { if questions.node_address { node_address(host).await } else { Ok(None) } },
-        async { if questions.classes { unless_forbidden(classes(host).await) } else { Ok(None) } },
-        port_refusal(&stand_in, questions.node_port),
-        denied(host, &questions.permissions),
-        try_join_all(questions.unused.iter().map(exists)),
-        try_join_all(questions.required.iter().map(exists)),
+        async { if asked.context { native_retention(&existing_namespace, seen).await } else { Ok(Some(false)) } },
+        async { if asked.context { ids(host, seen).await } else { Ok(None) } },
+        async { if asked.node_address { node_address(host).await } else { Ok(None) } },
+        async { if asked.classes { unless_forbidden(classes(host).await) } else { Ok(None) } },
+        port_refusal(&existing_namespace, asked.node_port),
+        denied(host, &asked.permissions),
+        try_join_all(asked.unused.iter().map(exists)),
+        try_join_all(asked.required.iter().map(exists)),
     )?;
-    let skipped: [(bool, &str); 5] = [
-        (questions.classes && classes.is_none(), "the storage class, because you may not list storage classes"),
+    let skipped = [
+        (asked.classes && classes.is_none(), "the storage class, because you may not list storage classes"),
         (port.is_none(), "the node port, because you may not try out a Service"),
         (denied.is_none(), "your permissions, because you may not ask about them"),
         (native.is_none(), "whether the host takes the retention policy, so its version decides"),
         (seen.namespace.is_none() && !seen.namespace_is_absent, "the namespace, because you may not read it"),
     ];
-    Ok(Survey {
+    Ok(HostFacts {
         version: host.release(),
         native_retention: native.unwrap_or(host.release() >= Some(Minor::NATIVE_RETENTION)),
         ids,
@@ -49,15 +49,15 @@ pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result
         classes,
         port_refusal: port.flatten(),
         denied: denied.unwrap_or_default(),
-        // A controller may have made one of the plane's own since the look.
+        // A controller may have made one of the plane's own since the observation.
         foreign: unused
             .iter()
             .flatten()
             .flatten()
             .filter(|found| seen.id.is_none() || found.plane() != seen.id)
-            .map(Object::handle)
+            .map(Object::object_ref)
             .collect(),
-        missing: questions
+        missing: asked
             .required
             .iter()
             .zip(required)
@@ -65,15 +65,15 @@ pub async fn take(host: &Host, seen: &Observed, questions: &Questions) -> Result
             .map(|(name, _)| name.clone())
             .collect(),
         skipped: skipped.into_iter().filter(|(skipped, _)| *skipped).map(|(_, what)| what.to_owned()).collect(),
-        ..Survey::default()
+        ..HostFacts::default()
     })
 }
 
 /// The gate can be off after 1.27 and on before, so the host is asked: it echoes the field only if it takes it.
 async fn native_retention(host: &Host, seen: &Observed) -> Result<Option<bool>, ApiError> {
     const FIELD: &str = "/spec/persistentVolumeClaimRetentionPolicy";
-    let labels: Value = json!({"ctl.internal/probe": "retention"});
-    let probe: Value = json!({
+    let labels = json!({"ctl.internal/probe": "retention"});
+    let probe = json!({
         "apiVersion": "apps/v1",
         "kind": "StatefulSet",
         "metadata": {"generateName": "ctl-probe-"},
@@ -105,25 +105,27 @@ async fn ids(host: &Host, seen: &Observed) -> Result<Option<(u32, u32)>, ApiErro
             .parse()
             .ok()
     };
-    Ok(Some(first("uid-range").map_or(Site::DEFAULT_IDS, |user| (user, first("supplemental-groups").unwrap_or(user)))))
+    Ok(Some(
+        first("uid-range")
+            .map_or(RenderContext::DEFAULT_IDS, |user| (user, first("supplemental-groups").unwrap_or(user))),
+    ))
 }
 
 async fn node_address(host: &Host) -> Result<Option<String>, ApiError> {
     let page: Option<Value> =
         unless_forbidden(host.api.call(Call::get(with_query(&host.collection(Kind::Node), &[("limit", "10")]))).await)?;
     let nodes = page.iter().filter_map(|page| page["items"].as_array()).flatten();
-    let addresses: Vec<&Value> = nodes.filter_map(|node| node["status"]["addresses"].as_array()).flatten().collect();
+    let addresses: Vec<_> = nodes.filter_map(|node| node["status"]["addresses"].as_array()).flatten().collect();
     let of_type =
         |kind: &str| -> Option<&str> { addresses.iter().find(|address| address["type"] == kind)?["address"].as_str() };
     Ok(of_type("ExternalIP").or(of_type("InternalIP")).map(str::to_owned))
 }
 
 async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {
-    let marks: [&str; 2] =
-        ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+    let issuer_id = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
     let read = |class: &Object| StorageClass {
         name: class.name().to_owned(),
-        default: marks.iter().any(|mark| class.annotation(mark) == Some("true")),
+        default: issuer_id.iter().any(|mark| class.annotation(mark) == Some("true")),
         grows: class.part("/allowVolumeExpansion"),
     };
     Ok(host.list(Kind::StorageClass, &[]).await?.iter().map(read).collect())
@@ -133,13 +135,12 @@ async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {
 async fn port_refusal(host: &Host, port: Option<u16>) -> Result<Option<Option<String>>, ApiError> {
     let Some(port) = port else { return Ok(Some(None)) };
     let takes = |service: &mut Object| service.items("/spec/ports").iter().any(|entry| entry["nodePort"] == port);
-    let users: Option<(Vec<Object>, String)> =
-        unless_forbidden(host.within("").list_where(Kind::Service, &[], takes).await)?;
+    let users = unless_forbidden(host.within("").list_where(Kind::Service, &[], takes).await)?;
     if let Some(user) = users.as_ref().and_then(|(users, _)| users.first()) {
         return Ok(Some(Some(format!("Service {}/{} has it", user.namespace(), user.name()))));
     }
-    let spec: Value = json!({"type": "NodePort", "ports": [{"port": 1, "nodePort": port}]});
-    let probe: Value =
+    let spec = json!({"type": "NodePort", "ports": [{"port": 1, "nodePort": port}]});
+    let probe =
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"generateName": "ctl-probe-"}, "spec": spec});
     match host.create(Kind::Service, probe, Write::DryRun).await {
         Err(ApiError::Status { code: 422, message }) => Ok(Some(message.rsplit(": ").next().map(str::to_owned))),
