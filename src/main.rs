@@ -12,6 +12,8 @@ mod pki;
 mod reconcile;
 mod render;
 mod report;
+#[cfg(test)]
+mod sim;
 mod spec;
 #[cfg(test)]
 mod tests;

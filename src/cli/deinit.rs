@@ -27,7 +27,7 @@ pub struct Arguments {
     /// It overrides the recorded policy. Data that was retained earlier goes only when this says Delete.
     #[arg(long, alias = "etcd-sts-pvc-delete-policy", value_name = "POLICY")]
     etcd_pvc_delete_policy: Option<Policy>,
-    /// Back up after the last write
+    /// Back up after the last write; etcd must have a quorum
     #[arg(long, value_name = "FILE")]
     backup: Option<PathBuf>,
     /// Replace the backup's file if it exists

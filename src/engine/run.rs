@@ -49,7 +49,10 @@ impl<'a, W: World> Run<'a, W> {
                     if waits.gives_up(self.world, &wait, &seen).await? {
                         self.completed.insert(CompletedStep::TimedOut(wait.what.clone()));
                     }
-                    self.world.wait(&seen, &wait.objects).await.map(|()| true)?
+                    self.world.wait(&seen, &wait.objects).await?;
+                    // Counted now, because an action that comes next starts the clock anew.
+                    waits.spend(&wait.what, self.world.now());
+                    true
                 }
             };
             read = match (took_effect, etcd_stands) {

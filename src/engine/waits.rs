@@ -40,7 +40,7 @@ impl Waits {
         }
     }
 
-    fn spend(&mut self, on: &str, now: Duration) -> Duration {
+    pub fn spend(&mut self, on: &str, now: Duration) -> Duration {
         let total = self.spent.entry(on.to_owned()).or_default();
         *total += now.saturating_sub(std::mem::replace(&mut self.ticked, now));
         *total

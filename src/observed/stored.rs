@@ -25,6 +25,12 @@ impl Record {
                 || claim.metadata.as_ref().is_some_and(|metadata| self.matches(*ordinal, metadata)))
     }
 
+    /// Whether the StatefulSet made `claim` in place of one whose volume is being rescued. It has never held data.
+    pub fn is_in_the_way(&self, claim: &Claim) -> bool {
+        let is_for = |moving: &VolumeMove| moving.to == claim.name() && claim.volume.as_ref() != Some(&moving.volume);
+        claim.metadata.is_none() && !self.has_data_on(claim) && self.volume_moves.iter().any(is_for)
+    }
+
     pub fn is_to_delete(&self, claim: &Claim) -> bool {
         self.to_delete.contains_key(claim.uid())
     }
@@ -37,9 +43,9 @@ impl ClaimToDelete {
 }
 
 impl VolumeMove {
-    pub fn new(claim: &Claim, volume: &Volume, to: String) -> Self {
+    pub fn new(volume: &Volume, to: String) -> Self {
         Self {
-            from: claim.uid().clone(),
+            from: volume.claim.clone().unwrap_or_default(),
             to,
             volume: volume.object_ref.name.clone(),
             reclaim: volume.reclaim,

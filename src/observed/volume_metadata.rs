@@ -42,7 +42,8 @@ impl VolumeMetadata {
             current: record.installer == Installer::Ctl,
             members: record.members.len() as u32,
             cluster_id: record.cluster_id.clone(),
-            last_run: record.last_run,
+            // Ahead of the record during an upgrade: were that lost, nothing else would tell how far it got.
+            last_run: record.last_run.or_newer(spec),
             protected: record.is_protected(),
             profile: spec.profile,
             service_cidr: spec.service_cidr,

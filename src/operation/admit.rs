@@ -1,9 +1,9 @@
 //! What an operation does about the command before it, if that did not finish.
 
-use super::{Operation, etcd::OldVolume, init::Retained};
+use super::{Operation, init::Retained};
 use crate::{
     failure::Failure,
-    format::{Installer, Ordinal, Phase, Record, RestoreTask, Source, Task},
+    format::{Installer, Ordinal, Phase, Record, RestoreTask, Source, Task, VolumeMove},
     observed::Observed,
     reconcile::{health, versions},
 };
@@ -21,7 +21,7 @@ pub enum Admission {
 enum Unfinished<'a> {
     Install,
     Upgrade,
-    Replace(Ordinal, OldVolume),
+    Replace(Ordinal),
     /// A restore, a recovery, or an install from a backup.
     Restore(&'a RestoreTask),
     /// Also one that has finished: the plane stays stopped until something starts it.
@@ -34,8 +34,7 @@ impl<'a> Unfinished<'a> {
         Some(match (record.phase, &record.task) {
             (Phase::Purging, _) => Self::DeletingDeinit,
             (Phase::Retaining | Phase::Retained, _) | (_, Some(Task::Backup { .. })) => Self::RetainingDeinit,
-            (_, Some(Task::Replace { ordinal, detach: Some(_) })) => Self::Replace(*ordinal, OldVolume::Detach),
-            (_, Some(Task::Replace { ordinal, detach: None })) => Self::Replace(*ordinal, OldVolume::Delete),
+            (_, Some(Task::Replace { ordinal, .. })) => Self::Replace(*ordinal),
             (_, Some(Task::Restore(restore))) => Self::Restore(restore),
             (Phase::Installing, None) => Self::Install,
             (Phase::Changing, None) => Self::Upgrade,
@@ -53,7 +52,7 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
         |restore: &RestoreTask, snapshot: &str| matches!(&restore.source, Source::Snapshot(own) if own == snapshot);
     match asked {
         Operation::Init(init) => match unfinished {
-            Install | Upgrade | Replace(..) => Some(Resume),
+            Install | Upgrade | Replace(_) => Some(Resume),
             Restore(restore) => restore.loaded.then_some(Resume),
             RetainingDeinit => Some(Supersede),
             DeletingDeinit => (init.retained == Some(Retained::Discard)).then_some(Supersede),
@@ -61,43 +60,43 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
         Operation::InitFromBackup(asked) => match unfinished {
             Restore(restore) if is_from(restore, &asked.backup.snapshot) => Some(Resume),
             // It looks for itself whether the namespace is free.
-            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
         },
         Operation::Upgrade(_) | Operation::Renew(_) | Operation::Defrag => match unfinished {
             Upgrade => Some(Start),
-            Install | Replace(..) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+            Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Amend(_) => match unfinished {
-            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => None,
         },
         Operation::Replace(ordinal, _) => match unfinished {
             Install | Upgrade => Some(Start),
-            Replace(begun, _) => (begun == *ordinal).then_some(Resume),
+            Replace(begun) => resumes_if(begun == *ordinal),
             Restore(restore) => restore.loaded.then_some(Supersede),
             RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Restore(asked) => match unfinished {
             Restore(restore) => resumes_if(is_from(restore, &asked.backup.snapshot)),
-            Install | Upgrade | Replace(_, OldVolume::Delete) | RetainingDeinit => Some(Supersede),
-            Replace(_, OldVolume::Detach) | DeletingDeinit => None,
+            Install | Upgrade | Replace(_) | RetainingDeinit => Some(Supersede),
+            DeletingDeinit => None,
         },
         Operation::Recover(survivor) => match unfinished {
             Restore(restore) => resumes_if(matches!(restore.source, Source::Folder(_)) && restore.ordinal == *survivor),
-            Install | Upgrade | Replace(_, OldVolume::Delete) | RetainingDeinit => Some(Supersede),
-            Replace(_, OldVolume::Detach) | DeletingDeinit => None,
+            Install | Upgrade | Replace(_) | RetainingDeinit => Some(Supersede),
+            DeletingDeinit => None,
         },
         Operation::Deinit(_) => match unfinished {
-            Install | Upgrade | Replace(..) | Restore(_) => Some(Supersede),
+            Install | Upgrade | Replace(_) | Restore(_) => Some(Supersede),
             RetainingDeinit | DeletingDeinit => Some(Resume),
         },
         Operation::RecoverVolumes(_) => match unfinished {
-            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => None,
         },
         // They pass over what is in use.
         Operation::Prune(_) | Operation::PruneVolumes(_) => match unfinished {
-            Install | Upgrade | Replace(..) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => Some(Resume),
         },
     }
@@ -165,7 +164,12 @@ pub fn record_to_go_on_from(asked: &Operation, admission: Admission, seen: &Obse
     if record.restore().is_none() && !matches!(asked, Operation::Restore(_)) {
         record.history.last_restore.iter_mut().for_each(|restore| restore.replaced = None);
     }
-    record.volume_moves.retain(|moving| seen.volumes.is_none() || seen.volume(&moving.volume).is_some());
+    // A volume that is gone cannot be kept any more.
+    let exists = |moving: &VolumeMove| seen.volumes.is_none() || seen.volume(&moving.volume).is_some();
+    record.volume_moves.retain(exists);
+    if let Some(Task::Replace { detach, .. }) = &mut record.task {
+        detach.take_if(|moving| !exists(moving));
+    }
     if record.restore().is_none_or(|restore| restore.loaded) {
         catch_up(&mut record);
     }

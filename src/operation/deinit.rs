@@ -90,7 +90,7 @@ pub(super) fn initial_record(data: Retention, record: &Record, seen: &Observed) 
     initial_record.phase = if deletes { Phase::Purging } else { Phase::Retaining };
     // Those that are gone stay named, so that their volumes are still reported.
     initial_record.to_delete.retain(|uid, _| match seen.claims.iter().find(|claim| claim.uid() == uid) {
-        Some(claim) => claim.terminating && !deletes,
+        Some(claim) => !deletes && (claim.terminating || record.is_in_the_way(claim)),
         None => deletes,
     });
     let going = seen.claims.iter().filter(|claim| fate::fate(claim, data, seen) == Fate::Delete);
@@ -109,7 +109,7 @@ pub(super) fn initial_record(data: Retention, record: &Record, seen: &Observed) 
                 .or_insert(ClaimToDelete { claim: moving.to, volume: Some(moving.volume) });
         }
     }
-    initial_record.volume_moves.retain(|moving| seen.volumes.is_none() || seen.volume(&moving.volume).is_some());
+
     Ok(initial_record)
 }
 

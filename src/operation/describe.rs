@@ -7,7 +7,7 @@ use super::{
     draft::{Draft, Purpose},
 };
 use crate::{
-    format::{Ordinal, Reclaim, Record},
+    format::{MemberState, Ordinal, Reclaim, Record},
     observed::{Claim, HostFacts, Kind, Manifest, Observed},
     pki::Credentials,
     reconcile::{
@@ -59,7 +59,11 @@ impl Draft {
     fn describe_removal(&mut self, removal: &Removal, seen: &Observed, host_facts: &HostFacts) {
         let collects = host_facts.native_retention && fate::may_cascade(&self.initial_record, seen);
         let plan = |claim: &Claim| {
-            let verb = self.moved(claim).filter(|_| removal.data == Retention::Retain);
+            let is_in_the_way = self.initial_record.is_to_delete(claim) && !claim.terminating;
+            let verb = self
+                .moved(claim)
+                .or(is_in_the_way.then_some(Verb::Delete))
+                .filter(|_| removal.data == Retention::Retain);
             let plan = ClaimPlan::of(claim, verb.unwrap_or(fate::fate(claim, removal.data, seen).into()), seen);
             let is_collected = collects && seen.set().is_some_and(|set| claim.is_owned_by(&set.uid()));
             ClaimPlan {
@@ -186,7 +190,11 @@ impl Draft {
         let is_new = |ordinal: &Ordinal| {
             !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.initial_record.is_to_delete(claim))
         };
-        let new = Ordinal::first(spec.members()).filter(|ordinal| spec.storage() == Storage::Claims && is_new(ordinal));
+        // A StatefulSet has no gaps, so a lost member below one that has yet to leave gets a claim too.
+        let voters = self.initial_record.in_state(MemberState::Voting).last().map_or(0, |last| last.0 + 1);
+        let new = Ordinal::first(spec.members())
+            .chain((spec.members()..voters).map(Ordinal).filter(|ordinal| seen.claim(*ordinal).is_none()))
+            .filter(|ordinal| spec.storage() == Storage::Claims && is_new(ordinal));
         let new = new.map(|ordinal| {
             ClaimPlan::create(
                 ordinal.claim(),

@@ -35,7 +35,10 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
         "add it again as a learner, which copies the data from the others".into(),
         "promote it".into(),
     ];
-    if record.volume_moves.iter().any(|moving| moving.member() == Some(ordinal)) {
+    let is_moving = |moving: &VolumeMove| {
+        moving.member() == Some(ordinal) || seen.claim(ordinal).is_some_and(|claim| *claim.uid() == moving.from)
+    };
+    if record.volume_moves.iter().any(is_moving) {
         return Err(busy(record, seen));
     }
     let member = record.members.get(&ordinal);
@@ -44,13 +47,18 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
         record.is_to_delete(claim) || member.is_some_and(|member| member.storage_uid.as_ref() == Some(claim.uid()))
     };
     let claim = match context.admission {
-        Admission::Resume if record.moves().any(|moving| moving.member().is_none()) => return Ok(draft),
+        Admission::Resume if matches!(record.task, Some(Task::Replace { detach: Some(_), .. })) => return Ok(draft),
         // For as long as the old claim is whole, this command decides its fate.
         Admission::Resume => match seen.claim(ordinal).filter(is_old).filter(|claim| is_out && !claim.terminating) {
             Some(claim) => Some(claim),
             None => return Ok(draft),
         },
         Admission::Start | Admission::Supersede => {
+            // One member at a time, unless this one is what keeps the other's replacement from finishing.
+            let replacing = seen.record.as_ref().filter(|stored| matches!(stored.task, Some(Task::Replace { .. })));
+            if let Some(stored) = replacing.filter(|_| seen.etcd.is_healthy(ordinal)) {
+                return Err(busy(stored, seen));
+            }
             require_member(ordinal, record)?;
             require_others(ordinal, record, seen)?;
             draft.initial_record.set_state(ordinal, MemberState::Leaving);
@@ -76,7 +84,9 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
 
 /// The others must be a quorum of the cluster as it is, or the member cannot be removed from it.
 fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
-    let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
+    let still_votes = |leaving: &Ordinal| seen.etcd.peer(*leaving).is_some_and(|peer| !peer.learner);
+    let leaving = record.in_state(MemberState::Leaving).filter(still_votes);
+    let voters: Vec<_> = record.in_state(MemberState::Voting).chain(leaving).collect();
     let healthy = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
     if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
         return Ok(());
@@ -95,11 +105,7 @@ fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<
 fn detach(claim: &Claim, seen: &Observed) -> Result<VolumeMove, Failure> {
     let unreadable = || Failure::refused("--keep-pvc moves a volume to another claim, and you may not read volumes");
     let suffix: String = claim.uid().0.chars().take(8).collect();
-    Ok(VolumeMove::new(
-        claim,
-        seen.volume_of(claim).ok_or_else(unreadable)?,
-        format!("{}-detached-{suffix}", claim.name()),
-    ))
+    Ok(VolumeMove::new(seen.volume_of(claim).ok_or_else(unreadable)?, format!("{}-detached-{suffix}", claim.name())))
 }
 
 pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {

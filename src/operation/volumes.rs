@@ -115,7 +115,9 @@ pub fn recoverable(
     seen: &Observed,
 ) -> Result<BTreeMap<PlaneId, Vec<Volume>>, Failure> {
     let is_free = |volume: &Volume| {
-        volume.released || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.object_ref.name))
+        volume.released
+            || volume.claim.is_none()
+            || seen.claims.iter().any(|claim| claim.volume.as_ref() == Some(&volume.object_ref.name))
     };
     let is_meant =
         |metadata: &VolumeMetadata| named.map_or(metadata.namespace == seen.scope.namespace, |id| *id == metadata.id);
@@ -147,9 +149,10 @@ pub fn recoverable(
 pub(super) fn recover(left: Option<&(PlaneId, Vec<Volume>)>, context: &Context<'_>) -> Result<Draft, Failure> {
     let seen = context.seen;
     if let Some(record) = context.record.filter(|record| left.is_none_or(|(id, _)| *id == record.id)) {
-        let is_moving = record.volume_moves.iter().any(|moving| moving.member().is_some());
-        if is_moving || health::at_risk(record, seen).next().is_some() {
-            return rescue(record, context);
+        let moves = moves(record, left.map_or(&[], |(_, volumes)| volumes), seen)?;
+        let record = record.with(|record| record.volume_moves.extend(moves));
+        if record.volume_moves.iter().any(|moving| moving.member().is_some()) {
+            return rescue(&Context { record: Some(&record), new_identity: context.new_identity.clone(), ..*context });
         }
     }
     let mut draft = match (left, context.record) {
@@ -178,13 +181,34 @@ fn can_serve(context: &Context<'_>) -> bool {
             && record.restore().is_none_or(|restore| restore.loaded)
             && health::require_quorum(record, seen).is_ok()
     };
-    seen.installer() == Installer::Ctl && seen.keys().is_some() && seen.record.as_ref().is_some_and(is_ready_to)
+    seen.installer() == Installer::Ctl && seen.keys().is_some() && context.record.is_some_and(is_ready_to)
+}
+
+/// For each claim that is being deleted, and for each that is gone already where binding alone would not do.
+fn moves(record: &Record, left: &[Volume], seen: &Observed) -> Result<Vec<VolumeMove>, Failure> {
+    let unreadable = |claim: &Claim| {
+        let message =
+            format!("the volume of claim {} cannot be read; you need get and patch on persistentvolumes", claim.name());
+        Failure::refused(message)
+            .hint(format!("meanwhile, keep its pod running, and take a backup: {}", seen.scope.command("backup FILE")))
+    };
+    let terminating = health::at_risk(record, seen).map(|claim| {
+        Ok(VolumeMove::new(seen.volume_of(claim).ok_or_else(|| unreadable(claim))?, claim.name().to_owned()))
+    });
+    let lost =
+        seen.lost_members(record).into_iter().filter(|ordinal| seen.is_running() || seen.claim(*ordinal).is_some());
+    let gone = lost.filter(|_| seen.spec().is_some()).filter_map(|ordinal| {
+        let is_its =
+            |volume: &&Volume| volume.metadata.as_ref().is_some_and(|metadata| record.matches(ordinal, metadata));
+        Some(Ok(VolumeMove::new(left.iter().find(is_its)?, ordinal.claim())))
+    });
+    terminating.chain(gone).collect()
 }
 
 /// A deleted claim cannot be taken back, so its volume gets a new one. A plane that cannot be served is stopped.
-fn rescue(record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {
-    const SUMMARY: &str = "Rescue the volumes of the claims that are being deleted";
-    let seen = context.seen;
+fn rescue(context: &Context<'_>) -> Result<Draft, Failure> {
+    const SUMMARY: &str = "Rescue the volumes of the claims that were deleted";
+    let (record, seen) = (context.record()?, context.seen);
     let (mut draft, stopping) = if can_serve(context) {
         (context.in_place(SUMMARY)?, "restart each such member in turn, on a new claim for the same volume")
     } else {
@@ -195,25 +219,12 @@ fn rescue(record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {
             "stop the plane, and give each volume a new claim",
         )
     };
-    for claim in health::at_risk(record, seen) {
-        let volume = seen.volume_of(claim).ok_or_else(|| {
-            let backup = seen.scope.command("backup FILE");
-            Failure::refused(format!(
-                "the volume of claim {} cannot be read; you need get and patch on persistentvolumes",
-                claim.name()
-            ))
-            .hint(format!("meanwhile, keep its pod running, and take a backup: {backup}"))
-        })?;
-        draft.initial_record.volume_moves.push(VolumeMove::new(claim, volume, claim.name().to_owned()));
-    }
-    // The StatefulSet makes an empty claim for a pod that stopped too early.
-    for moving in &draft.initial_record.volume_moves {
-        let is_empty = |claim: &&Claim| claim.metadata.is_none() && claim.volume.as_ref() != Some(&moving.volume);
-        let in_the_way = moving.member().and_then(|ordinal| seen.claim(ordinal)).filter(is_empty);
-        draft.initial_record.to_delete.extend(in_the_way.map(ClaimToDelete::entry));
-    }
-    draft.preview.steps =
-        ["set their reclaim policy to Retain", stopping, "put the reclaim policy back"].map(String::from).into();
+    let in_the_way = seen.claims.iter().filter(|claim| record.is_in_the_way(claim));
+    draft.initial_record.to_delete.extend(in_the_way.map(ClaimToDelete::entry));
+
+    draft.preview.steps = ["make sure that their reclaim policy is Retain", stopping, "put the reclaim policy back"]
+        .map(String::from)
+        .into();
     let pauses = record.members.len() == 1 && matches!(draft.purpose, Purpose::Serve);
     draft.preview.warnings.extend(pauses.then(|| "etcd has one member, so the plane pauses meanwhile".to_owned()));
     Ok(draft)

@@ -74,7 +74,13 @@ fn all(seen: &Observed) -> Vec<Problem> {
     };
     let unfinished = unfinished(record, seen);
     if !record.is_installed() {
-        return unfinished.into_iter().collect();
+        // A start cannot finish past a member that has lost its data.
+        let is_starting = record.phase == Phase::Installing
+            && seen.set().is_some()
+            && record.restore().is_none_or(|restore| restore.loaded);
+        let blocking =
+            is_starting.then(|| of_etcd(record, seen)).into_iter().flatten().filter(|found| found.remedy.is_some());
+        return unfinished.into_iter().chain(blocking).collect();
     }
     let keyless = seen.keys().is_none().then(|| {
         problem(
@@ -154,7 +160,11 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     };
     let unhealthy: Vec<_> =
         voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
-    let has_quorum = voters.is_empty() || is_quorum(voters.len() - unhealthy.len(), voters.len());
+    // A member that is on its way out still votes.
+    let is_leaving = record.in_state(MemberState::Leaving).next().is_some();
+    let has_quorum = voters.is_empty()
+        || (is_leaving && seen.etcd.has_quorum())
+        || is_quorum(voters.len() - unhealthy.len(), voters.len());
     let mut found = Vec::new();
     // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
     if !has_quorum

@@ -24,7 +24,7 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     label(seen)?;
     stop::clients(seen)?;
     // No client is left, so this holds the last write.
-    if let Some(to) = removal.backup.as_ref().filter(|_| record.task.is_some()) {
+    if let Some(to) = removal.backup.as_ref().filter(|_| seen.record.is_some() && record.task.is_some()) {
         let snapshot = backup::take(to, seen)?;
         save(record, |record| (record.task, record.history.final_backup) = (None, Some(snapshot.to_owned())))?;
     }
@@ -33,7 +33,8 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
         stop::cascade_set(seen)?;
     }
     stop::etcd(record, seen)?;
-    record.volume_moves.iter().try_for_each(|moving| moves::finish(record, moving, seen))?;
+    let mut moves = seen.record.iter().flat_map(|record| &record.volume_moves);
+    moves.try_for_each(|moving| moves::finish(record, moving, seen))?;
     delete_claims(record, seen)?;
     let rest =
         seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));

@@ -39,7 +39,25 @@ pub fn quote(value: &Value) -> String {
     })
 }
 
+#[cfg(not(test))]
+pub use self::render as documents;
+
+/// The simulator renders the same few objects millions of times.
+#[cfg(test)]
 pub fn documents(template: &str, values: &Value) -> Result<Vec<Value>> {
+    use std::{cell::RefCell, collections::HashMap};
+    thread_local!(static RENDERED: RefCell<HashMap<Value, HashMap<String, Vec<Value>>>> = RefCell::default());
+    RENDERED.with_borrow_mut(|cache| {
+        if let Some(known) = cache.get(values).and_then(|templates| templates.get(template)) {
+            return Ok(known.clone());
+        }
+        let rendered = render(template, values)?;
+        cache.entry(values.clone()).or_default().insert(template.to_owned(), rendered.clone());
+        Ok(rendered)
+    })
+}
+
+pub fn render(template: &str, values: &Value) -> Result<Vec<Value>> {
     let tera = ENGINE.as_ref().map_err(|error| anyhow!("a built-in template is broken: {error}"))?;
     let text = tera.render(template, &Context::from_serialize(values)?)?;
     let documents = serde_yaml::Deserializer::from_str(&text).map(Value::deserialize);

@@ -18,6 +18,15 @@ pub struct LastRunVersions {
 }
 
 impl LastRunVersions {
+    /// With each newer minor of `spec` in place of a known one.
+    pub fn or_newer(self, spec: &Spec) -> Self {
+        let newer = |release: Release| {
+            let (known, next) = (self.of(release)?, spec.running_version(release));
+            Some(if next.line > known.line { next } else { known })
+        };
+        Self { etcd: newer(Release::Etcd), kubernetes: newer(Release::Kubernetes), ..self }
+    }
+
     pub fn of(self, release: Release) -> Option<Version> {
         match release {
             Release::Etcd => self.etcd,

@@ -69,7 +69,11 @@ pub fn protection_holds(draft: &mut Draft, input: &RuleInput) -> Result<(), Fail
         return Ok(());
     }
     // What an earlier run confirmed is no exception.
-    let whole: Vec<_> = draft.destroyed(seen).filter(|claim| claim.bound).cloned().collect();
+    let whole: Vec<_> = draft
+        .destroyed(seen)
+        .filter(|claim| claim.bound && !draft.initial_record.is_in_the_way(claim))
+        .cloned()
+        .collect();
     for claim in whole {
         let is_asked =
             matches!(input.operation, Some(Operation::Replace(ordinal, _)) if Some(ordinal) == claim.ordinal);
@@ -163,6 +167,7 @@ pub fn destruction_needs_consent(draft: &mut Draft, input: &RuleInput, _: &HostF
         Purpose::Remove(_) if draft.purging().is_some() => {
             !seen.claims.is_empty() || fate::is_in_pods(seen) || (seen.keys().is_some() && holds_data(input))
         }
+        Purpose::Remove(_) => draft.destroyed(seen).any(|claim| !claim.terminating),
         Purpose::Serve if draft.purge.is_some() => holds_data(input),
         Purpose::Serve => {
             let is_replacing = matches!(draft.initial_record.task, Some(Task::Replace { .. }));
@@ -170,7 +175,7 @@ pub fn destruction_needs_consent(draft: &mut Draft, input: &RuleInput, _: &HostF
                 || (draft.destroyed(seen).next().is_some() && (is_replacing || input.served(draft).is_some()))
         }
         Purpose::Prune | Purpose::DeleteVolumes(_) => true,
-        Purpose::Nothing | Purpose::Amend | Purpose::Defragment | Purpose::Remove(_) | Purpose::Vanish => false,
+        Purpose::Nothing | Purpose::Amend | Purpose::Defragment | Purpose::Vanish => false,
     };
     if destroys {
         draft.consent = Consent::Typed(seen.scope.namespace.clone());

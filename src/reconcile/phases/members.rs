@@ -59,7 +59,15 @@ impl Plane<'_> {
         {
             return self.ask(EtcdChange::Remove(stray.ordinal, stray.id));
         }
-        let Some(ordinal) = self.record.in_state(MemberState::Leaving).next() else { return self.drop_vacant() };
+        // One that serves stays until every other that is to be replaced is back.
+        let is_coming = |state: MemberState| self.record.in_state(state).any(is_wanted);
+        let is_short = is_coming(MemberState::Vacant) || is_coming(MemberState::Joining);
+        let serves = |ordinal: &Ordinal| self.seen.etcd.is_healthy(*ordinal);
+        let leaving = self
+            .record
+            .in_state(MemberState::Leaving)
+            .filter(|ordinal| !(serves(ordinal) && is_short && is_wanted(*ordinal)));
+        let Some(ordinal) = leaving.min_by_key(serves) else { return self.drop_vacant() };
         let Some(peer) = self.seen.etcd.peer(ordinal) else {
             return save(self.record, |record| record.set_state(ordinal, MemberState::Vacant));
         };

@@ -77,7 +77,13 @@ impl Plane<'_> {
         perform(small.filter(|_| grows).map(|claim| Action::Patch(claim.object_ref.clone(), Patch::Grow(size))))?;
         let template: Option<Size> =
             self.seen.set().and_then(|set| set.part("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"));
-        if template.is_some_and(|has| has != size) || self.seen.set().is_none_or(Object::is_terminating) {
+        // A record that was made from the claims names their class, where the template may name none.
+        let class = self.seen.set().map(|set| set.text("/spec/volumeClaimTemplates/0/spec/storageClassName"));
+        let is_of_another_class = template.is_some() && class != Some(self.spec.etcd.storage_class.as_deref());
+        if is_of_another_class
+            || template.is_some_and(|has| has != size)
+            || self.seen.set().is_none_or(Object::is_terminating)
+        {
             stop::release_set(self.record, self.seen)?;
         }
         Ok(())

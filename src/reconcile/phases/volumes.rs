@@ -17,7 +17,8 @@ impl Plane<'_> {
         if let Some(begun) = record.volume_moves.iter().find(|moving| moving.begun) {
             return moves::finish(record, begun, seen);
         }
-        let serving = |moving: &VolumeMove| moving.member().filter(|ordinal| seen.etcd.is_healthy(*ordinal));
+        let old_claim = |moving: &VolumeMove| seen.claims.iter().find(|claim| *claim.uid() == moving.from);
+        let serving = |moving: &VolumeMove| old_claim(moving)?.ordinal.filter(|ordinal| seen.etcd.is_healthy(*ordinal));
         let is_sound = |(ordinal, member): (&Ordinal, &Member)| {
             member.state == MemberState::Voting
                 && seen.etcd.is_healthy(*ordinal)

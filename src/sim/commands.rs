@@ -1,0 +1,204 @@
+//! Command lines, as operations on the model.
+
+use std::{sync::LazyLock, time::Duration};
+
+use futures::FutureExt;
+
+use super::{Sim, api::EPOCH, world::Session};
+use crate::{
+    engine,
+    failure::{Failure, Reason},
+    format::{Destination, Keys, Ordinal, PlaneId},
+    observed::{Depth, Kind, Observed, Volume},
+    operation::{
+        Backups, NewIdentity, Operation, Settings,
+        deinit::Deinit,
+        etcd::OldVolume,
+        init::{Init, Retained},
+        restore::{Authorities, FromBackup, Restore, Unreadable},
+        volumes::{self, Planes},
+    },
+};
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Every command that changes something, each after what it needs in order to have work to do. `FILE` is a
+/// backup from before the last few writes.
+pub const COMMANDS: &[(&[&str], &str)] = &[
+    (&["deinit --etcd-pvc-delete-policy=Delete"], "init"),
+    (&["deinit --etcd-pvc-delete-policy=Retain"], "init --etcd-replicas=1"),
+    (&["deinit --etcd-pvc-delete-policy=Retain"], "init --kubernetes-version=1.34.3"),
+    (&["deinit --etcd-pvc-delete-policy=Retain"], "init --discard-data"),
+    (&["deinit --etcd-pvc-delete-policy=Retain"], "init --from-backup=FILE"),
+    (&["delete the admins' binding"], "upgrade"),
+    (&["upgrade --etcd-replicas=3"], "upgrade --etcd-replicas=1"),
+    (&["upgrade --etcd-replicas=1"], "upgrade --etcd-replicas=3"),
+    (&[], "upgrade --kubernetes-version=1.34.3"),
+    (&[], "upgrade --kubernetes-version=1.33.4"),
+    (&[], "upgrade --kubernetes-version=1.35.0"),
+    (&[], "upgrade --kubernetes-version=1.34.99"),
+    (&[], "upgrade --etcd-version=3.6.11"),
+    (&[], "upgrade --etcd-version=3.5.33"),
+    (&[], "upgrade --etcd-quota=3Gi --etcd-pvc-size=8Gi"),
+    (&[], "upgrade --protect"),
+    (&["upgrade --protect"], "upgrade --no-protect"),
+    (&[], "upgrade --etcd-pvc-delete-policy=Delete"),
+    (&[], "upgrade --etcd-pvc-delete-policy=Retain"),
+    (&[], "certs renew"),
+    (&[], "etcd defrag"),
+    (&[], "etcd replace 1"),
+    (&[], "etcd replace 1 --keep-pvc"),
+    (&["wipe volume 1", "wipe volume 2"], "etcd recover --from-member 0"),
+    (&["upgrade --kubernetes-version=1.34.3"], "restore FILE"),
+    (&[], "deinit"),
+    (&[], "deinit --etcd-pvc-delete-policy=Retain"),
+    (&[], "deinit --etcd-pvc-delete-policy=Delete"),
+    (&[], "deinit --etcd-pvc-delete-policy=Delete --backup=FILE --overwrite"),
+    (&["deinit --etcd-pvc-delete-policy=Retain"], "volumes prune"),
+    (&["delete claim 0", "delete claim 1"], "volumes recover"),
+    (&["delete the namespace"], "volumes recover"),
+    (&["restore the namespace"], "volumes recover"),
+];
+
+#[derive(Clone, Copy)]
+pub struct Line<'a>(pub &'a str);
+
+impl<'a> Line<'a> {
+    pub fn has(self, word: &str) -> bool {
+        self.0.split([' ', '=']).any(|found| found == word)
+    }
+
+    pub fn value(self, flag: &str) -> Option<&'a str> {
+        let attached = self.0.split(' ').find_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
+        attached.or(self.0.split(' ').skip_while(|word| *word != flag).nth(1))
+    }
+
+    pub fn settings(self) -> Settings {
+        let mut settings = Settings { backups: Backups::In("backups".into()), ..Settings::default() };
+        let flags = &mut settings.request.flags;
+        for (flag, path) in [
+            ("--kubernetes-version", "kubernetesVersion"),
+            ("--etcd-version", "etcd.version"),
+            ("--etcd-quota", "etcd.quota"),
+            ("--etcd-pvc-size", "etcd.pvcSize"),
+            ("--etcd-pvc-delete-policy", "etcd.pvcDeletePolicy"),
+            ("--storage-class", "etcd.storageClass"),
+        ] {
+            flags.set(path, self.value(flag));
+        }
+        flags.set("components.etcd.replicas", self.value("--etcd-replicas").map(|count| count.parse::<u32>().unwrap()));
+        flags.set("protect", (self.has("--protect") || self.has("--no-protect")).then(|| self.has("--protect")));
+        settings
+    }
+
+    /// For the commands that need no file and no list of volumes.
+    pub fn operation(self) -> Option<Operation> {
+        let ordinal = |after: &str| self.value(after).map(|number| Ordinal(number.parse().unwrap()));
+        let file = self.value("--backup").map(Into::into);
+        Some(match self.0.split(' ').collect::<Vec<_>>()[..] {
+            ["init", ..] => Operation::Init(Init {
+                settings: self.settings(),
+                retained: self.has("--discard-data").then_some(Retained::Discard),
+            }),
+            ["upgrade", ..] => Operation::Upgrade(self.settings()),
+            ["certs", "renew"] => Operation::Renew(None),
+            ["etcd", "defrag"] => Operation::Defrag,
+            ["etcd", "replace", ..] => Operation::Replace(
+                ordinal("replace")?,
+                if self.has("--keep-pvc") { OldVolume::Detach } else { OldVolume::Delete },
+            ),
+            ["etcd", "recover", ..] => Operation::Recover(ordinal("--from-member")?),
+            ["volumes", "prune"] => Operation::Prune(None),
+            ["deinit", ..] => Operation::Deinit(Deinit {
+                policy: self.value("--etcd-pvc-delete-policy").map(|policy| policy.parse().unwrap()),
+                purge_namespace: false,
+                backup: file.map(if self.has("--overwrite") { Destination::Replacing } else { Destination::New }),
+            }),
+            _ => return None,
+        })
+    }
+}
+
+pub fn new_identity(number: usize) -> NewIdentity {
+    static KEYS: LazyLock<Vec<Keys>> = LazyLock::new(|| (0..4).map(|_| Keys::generate(EPOCH).unwrap()).collect());
+    NewIdentity { id: PlaneId(format!("plane{number}")), keys: KEYS[number % KEYS.len()].clone() }
+}
+
+/// Nothing in the model ever waits for real.
+pub fn at_once<T>(work: impl Future<Output = T>) -> T {
+    Box::pin(work).now_or_never().unwrap()
+}
+
+impl Sim {
+    pub fn status(&mut self) -> Result<Observed, Failure> {
+        self.session = Session::default();
+        at_once(engine::examine(self, Depth::Plane, TIMEOUT))
+    }
+
+    fn volumes(&self) -> Vec<Volume> {
+        self.api
+            .of(Kind::Volume)
+            .filter(|volume| volume.plane().is_some())
+            .map(|volume| Volume::from(&**volume))
+            .collect()
+    }
+
+    /// As `cli` does it, with `--yes`.
+    pub fn ctl(&mut self, line: Line<'_>) -> Result<(), Failure> {
+        let depth =
+            if line.has("prune") || (line.has("deinit") && !line.has("--backup")) { Depth::Host } else { Depth::Plane };
+        let seen = at_once(engine::observe_for_a_plan(self, depth, TIMEOUT))?;
+        self.session.archive = line.value("restore").or(line.value("--from-backup")).map(str::to_owned);
+        let (backup, unreadable) =
+            (self.session.archive.as_ref().map(|path| self.files[path].0.clone()), Unreadable::Fail);
+        let operation = match (line.0, backup) {
+            ("volumes recover", _) => {
+                let left = volumes::recoverable(&self.volumes(), seen.id.as_ref(), &seen)?;
+                Operation::RecoverVolumes(left.into_iter().next_back())
+            }
+            ("volumes prune", _) => return self.prune(line, &seen),
+            (_, Some(backup)) if line.has("init") => Operation::InitFromBackup(FromBackup {
+                settings: line.settings(),
+                backup,
+                authorities: Authorities::Same,
+                unreadable,
+            }),
+            _ if seen.id.is_none() && !line.has("init") => return Err(Failure::new(Reason::NotFound, "no plane")),
+            (_, Some(backup)) => Operation::Restore(Restore { backup, resume_controllers: false, unreadable }),
+            ("backup FILE", _) => {
+                let taken = self.back_up(&seen, &Destination::Replacing("FILE".into()));
+                return taken.map(drop).map_err(|_| Failure::refused("no member answers"));
+            }
+            (other, None) => line.operation().unwrap_or_else(|| panic!("the simulator does not know: ctl {other}")),
+        };
+        self.run_operation(line, &operation, &seen)
+    }
+
+    fn prune(&mut self, line: Line<'_>, seen: &Observed) -> Result<(), Failure> {
+        let planes = Planes { readable: std::slice::from_ref(seen), unreadable: &[] };
+        let released: Vec<_> =
+            self.volumes().into_iter().filter(|volume| volumes::may_prune(volume, None, &planes, seen.now)).collect();
+        if seen.id.is_some() {
+            self.run_operation(line, &Operation::Prune(None), seen)?;
+        }
+        if released.is_empty() {
+            Ok(())
+        } else {
+            self.run_operation(line, &Operation::PruneVolumes(released), &Observed::default())
+        }
+    }
+
+    fn run_operation(&mut self, line: Line<'_>, operation: &Operation, seen: &Observed) -> Result<(), Failure> {
+        let identity = new_identity(self.planes_made);
+        let proposal = at_once(engine::propose(self, operation, seen, identity.clone()))?;
+        let keys =
+            proposal.intents().iter().filter_map(|intent| Some((intent.id(), &intent.serving()?.keys))).next_back();
+        self.planes_made += usize::from(keys.is_some_and(|(id, keys)| *id == identity.id || *keys == identity.keys));
+        self.confirm(line, operation, &proposal);
+        let outcome = at_once(engine::execute(self, &proposal, seen, TIMEOUT)).map(drop);
+        if outcome.is_ok() && !self.is_killed() {
+            self.check_success(line, &proposal);
+        }
+        outcome
+    }
+}

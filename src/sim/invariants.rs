@@ -1,0 +1,382 @@
+//! The guarantees, checked after every step. They go by the model and by what the user typed and was shown, and
+//! use none of the product's own judgements.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Sim,
+    commands::Line,
+    controllers::ordinal,
+    etcd::{Disk, Folder},
+    kubelet::{API_SERVER, CONTROLLER_MANAGER},
+};
+use crate::{
+    failure::{Failure, Reason},
+    format::PlaneId,
+    observed::{Kind, Object},
+    operation::{Consent, Operation, Proposal, Verb},
+    reconcile::{Action, EtcdChange, Goal, Intent},
+    spec::Version,
+};
+
+pub const BYSTANDER: &str = "etcd-data-etcd-5";
+
+/// What the user has asked for so far.
+#[derive(Clone, Default)]
+pub struct Oracle {
+    pub violation: Option<String>,
+    /// All that happened, where a failure is being explained.
+    pub log: Option<Vec<String>>,
+    /// For scenarios that do harm on purpose.
+    pub is_off: bool,
+    plane: Option<PlaneId>,
+    /// The UIDs of the claims whose data a confirmed plan deletes.
+    confirmed: BTreeSet<String>,
+    /// And of those that it replaces by another for the same volume.
+    moved: BTreeSet<String>,
+    confirmed_volumes: BTreeSet<String>,
+    /// The volumes that a plan has promised to set aside.
+    detached: BTreeSet<String>,
+    pub deleted_by_hand: BTreeSet<String>,
+    /// The claims that were whole at the last check.
+    claims: BTreeSet<String>,
+    /// By name, as the present command found or announced them.
+    expected_claims: BTreeSet<String>,
+    /// These three are true only where it is certain.
+    is_protected: bool,
+    pub is_retained_by_hand: bool,
+    /// The last command has succeeded.
+    pub is_at_rest: bool,
+    /// Some command has said `whenDeleted: Delete` since the record was last made.
+    has_said_delete: bool,
+    pub is_purging: bool,
+    pub is_upgraded_by_hand: bool,
+    /// The Deployment that someone upgraded by hand is gone, and nothing else says what it ran.
+    pub has_lost_the_only_trace: bool,
+    /// The clusters that clients were served from, the last one last, and those that were loaded from old data.
+    served: Vec<usize>,
+    pub loaded: BTreeSet<usize>,
+    /// The snapshot of the last restore, and the cluster that its first run replaced.
+    replaced: Option<(String, usize)>,
+}
+
+impl Oracle {
+    pub fn record_was_deleted(&mut self) {
+        (self.has_said_delete, self.replaced, self.is_at_rest) = (false, None, false);
+    }
+
+    fn plane_is_given_up(&mut self) {
+        (self.is_protected, self.is_retained_by_hand, self.replaced) = (false, false, None);
+        self.served.clear();
+    }
+}
+
+impl Sim {
+    pub fn check(&mut self, holds: bool, violation: impl FnOnce() -> String) {
+        if !holds && self.oracle.violation.is_none() && !self.oracle.is_off {
+            self.oracle.violation = Some(violation());
+        }
+    }
+
+    fn own_claims(&self) -> Vec<std::sync::Arc<Object>> {
+        self.api.of(Kind::Claim).filter(|claim| claim.name() != BYSTANDER).cloned().collect()
+    }
+
+    fn has_data_on(&self, volume: Option<&str>) -> bool {
+        let disk = volume.and_then(|volume| self.etcd.disks.get(volume));
+        disk.is_some_and(|disk| disk.folders.values().any(|(_, data)| data.kubernetes.is_some()))
+    }
+
+    /// The user says yes to a plan. Guarantee 8 and protection limit what that may be.
+    pub fn confirm(&mut self, line: Line<'_>, operation: &Operation, proposal: &Proposal) {
+        let plans = &proposal.preview.claims;
+        let deleted: Vec<_> = plans.iter().filter(|claim| claim.fate == Verb::Delete).collect();
+        let is_news = |uid: &String| !self.oracle.confirmed.contains(uid) && !self.oracle.deleted_by_hand.contains(uid);
+        let destroys = deleted
+            .iter()
+            .any(|claim| is_news(&claim.uid.clone().unwrap().0) && self.has_data_on(claim.volume.as_deref()));
+        let policy = line.value("--etcd-pvc-delete-policy");
+        let replaces = matches!(operation, Operation::Restore(_)) && !self.oracle.served.is_empty();
+        self.check(!destroys || matches!(proposal.consent, Consent::Typed(_)), || {
+            "data is destroyed without typed consent".into()
+        });
+        self.check(!(destroys && self.oracle.is_protected), || "the plan deletes a protected plane's claim".into());
+        if line.has("deinit") && destroys && !self.oracle.is_purging {
+            let is_asked = policy
+                .map_or(self.oracle.has_said_delete && !self.oracle.is_retained_by_hand, |policy| policy == "Delete");
+            self.check(is_asked, || "deinit deletes claims that were to be retained".into());
+        }
+
+        let oracle = &mut self.oracle;
+        oracle.expected_claims = self
+            .api
+            .of(Kind::Claim)
+            .map(|claim| claim.name().into())
+            .chain(plans.iter().map(|claim| claim.name.clone()))
+            .collect();
+        oracle.confirmed.extend(deleted.iter().filter_map(|claim| Some(claim.uid.clone()?.0)));
+        oracle.detached.retain(|volume| !deleted.iter().any(|claim| claim.volume.as_ref() == Some(volume)));
+        for claim in plans.iter().filter(|claim| claim.fate == Verb::Detach) {
+            oracle.confirmed.remove(&claim.uid.clone().unwrap().0);
+            oracle.moved.insert(claim.uid.clone().unwrap().0);
+            oracle.detached.extend(claim.volume.clone());
+        }
+        if let Operation::PruneVolumes(volumes) = operation {
+            oracle.confirmed_volumes.extend(volumes.iter().map(|volume| volume.object_ref.name.clone()));
+        }
+        let removal = proposal.intents().iter().find_map(|intent| match &intent.goal {
+            Goal::Remove(removal) => Some(removal.data == crate::spec::Retention::Delete),
+            _ => None,
+        });
+        oracle.is_purging = removal.unwrap_or(oracle.is_purging);
+        if removal == Some(true) {
+            oracle.detached.clear();
+        }
+        if !line.has("deinit") && policy.is_some() {
+            oracle.is_retained_by_hand = false;
+            oracle.has_said_delete |= policy.is_some_and(|policy| policy.contains("Delete"));
+        }
+        // A copy has the policy of its backup.
+        if line.has("--from-backup") {
+            oracle.has_said_delete = true;
+            oracle.plane_is_given_up();
+        }
+        let serving = proposal.intents().iter().find(|intent| matches!(intent.goal, Goal::Serve(_) | Goal::Rebind(_)));
+        if serving.is_some_and(|intent| oracle.plane.replace(intent.id().clone()).as_ref() != Some(intent.id()))
+            && removal.is_none()
+        {
+            oracle.plane_is_given_up();
+        }
+        oracle.is_protected &= !line.has("--no-protect");
+        oracle.is_at_rest &= proposal.intents().is_empty();
+        match operation {
+            Operation::Restore(asked)
+                if replaces && oracle.replaced.as_ref().is_none_or(|(last, _)| *last != asked.backup.snapshot) =>
+            {
+                oracle.replaced = Some((asked.backup.snapshot.clone(), *oracle.served.last().unwrap()));
+            }
+            Operation::Recover(_) => oracle.replaced = None,
+            _ => {}
+        }
+    }
+
+    /// Guarantees 1, 4 and 7, just before a write.
+    pub fn check_action(&mut self, action: &Action, intent: &Intent) {
+        let runs = |sim: &Self, component: &str| sim.pods_of(component).next().is_some();
+        let is_removal = matches!(intent.goal, Goal::Remove(_));
+        match action {
+            Action::Delete(target, _) if target.kind == Kind::Pod && target.name.starts_with(API_SERVER) => {
+                self.check(!is_removal || !runs(self, CONTROLLER_MANAGER), || {
+                    "an API server stops before its clients".into()
+                });
+            }
+            Action::Delete(target, _) if target.kind == Kind::Pod && ordinal(&target.name).is_some() => {
+                self.check(!is_removal || !runs(self, API_SERVER), || "etcd stops before its clients".into());
+                self.check_stopping(ordinal(&target.name).unwrap());
+            }
+            Action::Delete(target, _) if target.name.starts_with("ctl-keys") => {
+                self.check(self.own_claims().is_empty(), || "the keys go before the claims".into());
+            }
+            Action::Delete(target, _) if target.name == "ctl-record" => {
+                let is_last = self.own_claims().is_empty() && self.api.get(Kind::Secret, "ctl-keys").is_none();
+                self.check(is_last, || "the record is not the last to go".into());
+                self.oracle.plane_is_given_up();
+                (self.oracle.is_purging, self.oracle.has_said_delete) = (false, false);
+            }
+            Action::Etcd { via, change: EtcdChange::Remove(_, member) } => {
+                let Some(cluster) = self.cluster_at(via.0) else { return };
+                let staying: Vec<_> = self.voters(cluster).filter(|voter| *voter != member.0).collect();
+                let up = self.members_of(cluster).filter(|(_, id, _)| staying.contains(id)).count();
+                self.check(up * 2 > staying.len(), || "a member that the quorum needs is removed".into());
+            }
+            _ => {}
+        }
+    }
+
+    fn check_stopping(&mut self, at: u32) {
+        let Some((member, cluster)) =
+            self.folder_at(at).and_then(|folder| self.etcd.read(folder)).map(|(id, data)| (*id, data.cluster))
+        else {
+            return;
+        };
+        let voters: Vec<_> = self.voters(cluster).collect();
+        if !voters.contains(&member) {
+            return;
+        }
+        let up: Vec<_> = self
+            .members_of(cluster)
+            .filter(|(pod, id, _)| voters.contains(id) && !pod.is_terminating())
+            .map(|(_, id, _)| id)
+            .collect();
+        let is_needed = up.contains(&member) && up.len() * 2 > voters.len() && (up.len() - 1) * 2 <= voters.len();
+        let has_clients = self.pods_of(API_SERVER).next().is_some();
+        self.check(!(is_needed && has_clients && voters.len() > 1), || {
+            format!("etcd-{at} is stopped, and the quorum needs it")
+        });
+
+        let claim = self.api.get(Kind::Claim, &super::controllers::claim_name(at)).unwrap();
+        let volume = self.api.get(Kind::Volume, claim.text("/spec/volumeName").unwrap()).unwrap();
+        let goes = claim.is_terminating() && volume.body["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
+        let is_lost = goes
+            && up.contains(&member)
+            && !self.oracle.confirmed.contains(&claim.uid().0)
+            && self.has_data_on(Some(volume.name()));
+        self.check(!is_lost, || format!("etcd-{at} is stopped, and its terminating claim goes with it"));
+    }
+
+    /// Guarantees 1 and 3, whoever does the deleting.
+    pub fn check_claims(&mut self) {
+        let whole: BTreeSet<_> =
+            self.api.of(Kind::Claim).filter(|claim| !claim.is_terminating()).map(|claim| claim.uid().0).collect();
+        let oracle = &self.oracle;
+        let is_excused = |uid: &&String| {
+            [&oracle.confirmed, &oracle.moved, &oracle.deleted_by_hand].iter().any(|uids| uids.contains(*uid))
+        };
+        let gone = oracle.claims.difference(&whole).find(|uid| !is_excused(uid)).cloned();
+        self.check(gone.is_none(), || {
+            format!("claim {} was deleted, and no confirmed plan names it", gone.clone().unwrap())
+        });
+        self.oracle.claims = whole;
+    }
+
+    pub fn check_disk_may_go(&mut self, volume: &Object) {
+        let (oracle, claim) = (&self.oracle, volume.text("/spec/claimRef/uid").unwrap());
+        let is_confirmed = oracle.confirmed.contains(claim) || oracle.confirmed_volumes.contains(volume.name());
+        let is_accident = oracle.deleted_by_hand.contains(claim);
+        self.check(is_confirmed || is_accident, || {
+            format!("volume {} was deleted, and no confirmed plan names it", volume.name())
+        });
+    }
+
+    /// Guarantee 7, and the rules of skew, as an API server meets its data.
+    pub fn check_opening(&mut self, cluster: usize, version: Version) {
+        let newest = self.etcd.clusters[cluster].committed.kubernetes;
+        // During a rollout, the old server goes on until the new one is ready.
+        let is_rolling = self.pods_of(API_SERVER).any(|pod| {
+            super::kubelet::version(pod).line == version.line && self.process(pod).is_some_and(|process| process.ready)
+        });
+        if let Some(newest) = newest.filter(|newest| *newest != version.line && !is_rolling) {
+            self.check(newest < version.line || self.oracle.has_lost_the_only_trace, || {
+                format!("Kubernetes {version} opened data of {newest}")
+            });
+            self.check(version.line <= newest.next(), || {
+                format!("Kubernetes {version} skipped a minor after {newest}")
+            });
+            let has_backup = self.files.iter().any(|(path, (_, data))| {
+                data.kubernetes == Some(newest) && (path != "FILE" || self.oracle.loaded.contains(&cluster))
+            });
+            self.check(has_backup || self.oracle.is_upgraded_by_hand, || {
+                format!("data of {newest} met {version} without a backup")
+            });
+        }
+        if self.oracle.served.last() != Some(&cluster) {
+            let is_rightful = self.oracle.served.is_empty()
+                || self.oracle.loaded.contains(&cluster)
+                || self.oracle.served.iter().nth_back(1) == Some(&cluster);
+            let has_lost =
+                self.oracle.served.last().is_some_and(|last| !self.etcd.clusters[*last].committed.writes.is_empty());
+            self.check(is_rightful || !has_lost, || "the plane serves other data than it has acknowledged".into());
+            self.oracle.served.push(cluster);
+        }
+    }
+
+    pub fn check_loading(&mut self, folder: &Folder) {
+        self.check(!self.etcd.disks[&folder.0].is_full || !self.oracle.is_at_rest, || {
+            "data is loaded onto a full volume".into()
+        });
+        let is_in_use = self.etcd.read(folder).is_some_and(|(_, data)| self.oracle.served.contains(&data.cluster));
+        self.check(!is_in_use, || "data that has served is overwritten in place".into());
+    }
+
+    pub fn check_pruning(&mut self, before: &Disk, volume: &str, at: u32) {
+        let holds = |disk: &Disk, cluster: usize| disk.folders.values().any(|(_, data)| data.cluster == cluster);
+        let replaced = self.oracle.replaced.as_ref().map(|(_, cluster)| *cluster).filter(|_| at == 0);
+        let is_evicted =
+            replaced.is_some_and(|cluster| holds(before, cluster) && !holds(&self.etcd.disks[volume], cluster));
+        self.check(!is_evicted, || "a repeated restore has removed the data from before the first".into());
+        let is_whole = self.folder_at(at).is_none_or(|folder| self.etcd.read(folder).is_some());
+        self.check(is_whole, || format!("the folder of etcd-{at} was removed"));
+    }
+
+    /// Guarantee 2, and what else a success claims.
+    pub fn check_success(&mut self, line: Line<'_>, proposal: &Proposal) {
+        let claims = self.own_claims();
+        let deleted = proposal.preview.claims.iter().filter(|plan| plan.fate == Verb::Delete);
+        let left = deleted
+            .filter(|plan| claims.iter().any(|claim| Some(claim.uid()) == plan.uid))
+            .map(|plan| &plan.name)
+            .next();
+        self.check(left.is_none(), || format!("success was reported, and claim {} is still there", left.unwrap()));
+        let is_expected = |name: &str| self.oracle.expected_claims.contains(name) || name.contains("detached");
+        let unplanned = claims.iter().find(|claim| !is_expected(claim.name()));
+        self.check(unplanned.is_none(), || {
+            format!("claim {} was made, and no plan names it", unplanned.unwrap().name())
+        });
+        if line.has("deinit") {
+            self.check(self.api.list(Kind::Pod).is_empty(), || "deinit has succeeded, and pods are left".into());
+            let is_empty = self.api.all().all(|object| object.kind == Kind::Volume || object.plane().is_none());
+            self.check(is_empty || !line.has("Delete"), || {
+                "a deleting deinit has succeeded, and objects are left".into()
+            });
+            let is_held = |volume: &String| {
+                claims.iter().any(|claim| {
+                    claim.name().contains("detached")
+                        && claim.text("/spec/volumeName") == Some(volume)
+                        && claim.body["status"]["phase"] == "Bound"
+                })
+            };
+            let dropped = self
+                .oracle
+                .detached
+                .iter()
+                .find(|volume| !is_held(volume))
+                .cloned()
+                .filter(|_| self.oracle.deleted_by_hand.is_empty());
+            self.check(dropped.is_none(), || {
+                format!("volume {} was to be set aside, and has no claim", dropped.clone().unwrap())
+            });
+        }
+        if let Some(path) = line.value("--backup") {
+            let (_, data) = &self.files[path];
+            let is_whole = data.writes == self.etcd.clusters[data.cluster].committed.writes;
+            self.check(is_whole, || "deinit has succeeded, and its backup lacks acknowledged writes".into());
+        }
+        if line.has("--protect") {
+            // Protection reaches what was confirmed before, unless it is too late.
+            let whole = &self.oracle.claims;
+            self.oracle.confirmed.retain(|uid| !whole.contains(uid));
+            self.oracle.is_protected = self
+                .own_claims()
+                .iter()
+                .any(|claim| claim.annotation("ctl.internal/stamp").is_some() && !claim.is_terminating());
+        }
+        self.oracle.is_at_rest |=
+            !proposal.intents().is_empty() && matches!(proposal.intents().last().unwrap().goal, Goal::Serve(_));
+    }
+
+    /// For a command that was not killed.
+    pub fn check_failure(&mut self, failure: &Failure, line: Line<'_>, served_before: Option<usize>) {
+        let is_refusal = matches!(failure.reason.exit_code(), 2..=4);
+        let has_changed = self.session.has_changed_the_host;
+        self.check(!(is_refusal && has_changed), || format!("it changed the host, and then refused: {failure}"));
+        self.check(!failure.message.contains("stopped before"), || format!("the guard fired: {failure}"));
+        self.check(failure.reason != Reason::Locked && failure.reason != Reason::Failed, || {
+            format!("it failed: {failure}")
+        });
+        if line.has("restore") && failure.message.contains("cannot be read") && self.dead_nodes.is_empty() {
+            let is_back = served_before.is_none() || failure.reason == Reason::RolledBack;
+            self.check(is_back, || "readable data was replaced by unreadable data".into());
+        }
+    }
+
+    /// Whether a quorum of the data that clients last saw is still on volumes.
+    pub fn is_data_intact(&self) -> bool {
+        self.oracle.served.last().is_some_and(|cluster| {
+            let folders = || self.etcd.disks.values().flat_map(|disk| disk.folders.values());
+            let kept = self
+                .voters(*cluster)
+                .filter(|voter| folders().any(|(id, data)| id == voter && data.cluster == *cluster));
+            kept.count() * 2 > self.voters(*cluster).count()
+        })
+    }
+}
