@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
-use http::Method;
+use kube::{api::PostParams, core::Request};
 use serde_json::{Value, json};
 
-use super::{ApiError, Call, Host, unless_forbidden};
+use super::{ApiError, Host, unless_forbidden};
 use crate::observed::{Kind, Permission};
 
 /// One request lists the rules that RBAC knows. Only what they do not cover is asked about singly.
 pub async fn denied(host: &Host, needed: &[Permission]) -> Result<Option<BTreeSet<Permission>>, ApiError> {
     let review = async |kind: &str, spec: Value| -> Result<Option<Value>, ApiError> {
-        let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
+        let reviews = Request::new(format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase()));
         let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-        unless_forbidden(host.api.call(Call::send(Method::POST, path, body)).await)
+        unless_forbidden(host.api.call(reviews.create(&PostParams::default(), body.to_string().into())).await)
     };
     let listed = match host.namespace.as_str() {
         // Rules are listed for one namespace only.

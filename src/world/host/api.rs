@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request, header};
-use kube::client::Body;
+use kube::{
+    client::Body,
+    core::{Status, request, response::StatusCause},
+};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -27,19 +29,13 @@ pub struct Api {
     pub events: Events,
 }
 
-#[derive(Clone)]
-pub struct Call {
-    pub method: Method,
-    pub path: String,
-    pub content_type: &'static str,
-    pub accept: &'static str,
-    pub body: Bytes,
-}
+/// What the methods of `kube::core::Request` give.
+pub type Call = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{message}")]
-    Status { code: u16, message: String },
+    Status { code: u16, message: String, causes: Vec<StatusCause> },
     #[error("cannot reach {server}: {cause}")]
     Unreachable { server: String, cause: String },
     #[error("{0}")]
@@ -56,8 +52,9 @@ impl ApiError {
 
     /// What was read has changed or gone since, which includes a write whose first reply was lost.
     pub fn is_stale(&self) -> bool {
-        let other_object = |message: &str| message.contains("metadata.uid") || message.contains("UID in precondition");
-        matches!(self, Self::Status { code, message } if matches!(code, 404 | 409) || other_object(message))
+        // A patch that names another UID counts as a change of that field, and is invalid.
+        let is_uid = |cause: &StatusCause| cause.field == "metadata.uid";
+        matches!(self, Self::Status { code, causes, .. } if matches!(code, 404 | 409) || causes.iter().any(is_uid))
     }
 
     pub fn is_retryable(&self) -> bool {
@@ -78,23 +75,9 @@ impl From<ApiError> for Failure {
     }
 }
 
-impl Call {
-    pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, content_type: "application/json", accept: "*/*", body: Bytes::new() }
-    }
-
-    pub fn send(method: Method, path: String, body: Value) -> Self {
-        Self { method, body: body.to_string().into(), ..Self::get(path) }
-    }
-
-    pub fn apply(path: &str, body: Value) -> Self {
-        let path = format!("{path}?fieldManager={}&force=true", crate::format::names::MANAGER);
-        Self { content_type: "application/apply-patch+yaml", ..Self::send(Method::PATCH, path, body) }
-    }
-
-    pub fn merge(path: String, patch: Value) -> Self {
-        Self { content_type: "application/merge-patch+json", ..Self::send(Method::PATCH, path, patch) }
-    }
+/// For a path that is given whole, which `kube::core::Request` has no method for.
+pub fn get(path: &str) -> Call {
+    http::Request::get(path).body(Vec::new()).map_err(request::Error::BuildRequest)
 }
 
 impl Api {
@@ -108,8 +91,7 @@ impl Api {
         let api = self.with_timeout(self.timeout - pause);
         loop {
             sleep(pause).await;
-            if let Err(error @ ApiError::Unreachable { .. }) =
-                api.fetch(&Call::get("/version".into()), ApiError::is_retryable).await
+            if let Err(error @ ApiError::Unreachable { .. }) = api.fetch(get("/version"), ApiError::is_retryable).await
             {
                 return error;
             }
@@ -117,26 +99,31 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>, ApiError> {
-        match self.call(Call::get(path.to_owned())).await {
+        self.find(get(path)).await
+    }
+
+    /// `None` if it is not found.
+    pub async fn find(&self, call: Call) -> Result<Option<Value>, ApiError> {
+        match self.call(call).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             other => other.map(Some),
         }
     }
 
     pub async fn call(&self, call: Call) -> Result<Value, ApiError> {
-        let bytes = self.fetch(&call, ApiError::is_retryable).await?;
+        let bytes = self.fetch(call, ApiError::is_retryable).await?;
         serde_json::from_slice(&bytes)
             .map_err(|_| ApiError::Garbled(format!("{} does not answer like a Kubernetes API", self.server)))
     }
 
-    pub async fn fetch(&self, call: &Call, is_retryable: impl Fn(&ApiError) -> bool) -> Result<Bytes, ApiError> {
+    pub async fn fetch(&self, call: Call, is_retryable: impl Fn(&ApiError) -> bool) -> Result<Bytes, ApiError> {
+        let request = call.map_err(|error| ApiError::Garbled(error.to_string()))?.map(Bytes::from);
         let deadline = Instant::now() + self.timeout;
         let mut pause = Duration::from_millis(25);
         let mut refusals = 0;
         loop {
-            let attempt = async { self.read(self.open(call).await?).await };
             let limit = deadline.min(Instant::now() + ATTEMPT.min(self.timeout / 2).max(Duration::from_secs(1)));
-            let error = match timeout_at(limit, attempt).await {
+            let error = match timeout_at(limit, self.attempt(request.clone())).await {
                 Ok(Ok(bytes)) => return Ok(bytes),
                 Ok(Err(error)) => error,
                 Err(_) => self.unreachable("it does not answer"),
@@ -145,34 +132,23 @@ impl Api {
             if !is_retryable(&error) || refusals >= MOST_REFUSALS || Instant::now() + pause >= deadline {
                 return Err(error);
             }
-            (self.events)(Event::Detail(format!("repeating {} {}: {error}", call.method, call.path)));
+            (self.events)(Event::Detail(format!("repeating {} {}: {error}", request.method(), request.uri())));
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
     }
 
-    /// One attempt, with the body still to be read.
-    pub async fn open(&self, call: &Call) -> Result<Body, ApiError> {
-        let request = Request::builder()
-            .method(&call.method)
-            .uri(&call.path)
-            .header(header::CONTENT_TYPE, call.content_type)
-            .header(header::ACCEPT, call.accept)
-            .body(Body::from(call.body.clone()))
-            .map_err(|error| ApiError::Garbled(format!("{} is not a request: {error}", call.path)))?;
-        let response = self.client.send(request).await.map_err(|error| self.broken(&error))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response.into_body());
+    async fn attempt(&self, request: http::Request<Bytes>) -> Result<Bytes, ApiError> {
+        let response = self.client.send(request.map(Body::from)).await.map_err(|error| self.broken(&error))?;
+        let code = response.status();
+        let body = response.into_body().collect_bytes().await.map_err(|error| self.broken(&error))?;
+        if code.is_success() {
+            return Ok(body);
         }
-        let answer: Value = serde_json::from_slice(&self.read(response.into_body()).await?).unwrap_or_default();
-        let message =
-            answer["message"].as_str().map_or_else(|| format!("{} answered {status}", self.server), str::to_owned);
-        Err(ApiError::Status { code: status.as_u16(), message })
-    }
-
-    async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
-        body.collect_bytes().await.map_err(|error| self.broken(&error))
+        let Status { message, details, .. } = serde_json::from_slice(&body).unwrap_or_default();
+        let message = if message.is_empty() { format!("{} answered {code}", self.server) } else { message };
+        let causes = details.map(|details| details.causes).unwrap_or_default();
+        Err(ApiError::Status { code: code.as_u16(), message, causes })
     }
 
     fn broken(&self, error: &kube::Error) -> ApiError {

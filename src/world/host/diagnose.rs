@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use kube::api::{ListParams, LogParams};
 
-use super::{Call, Host};
+use super::{ApiError, Host};
 use crate::observed::{Kind, Object, ObjectRef, Observed, PodError};
 
 const LOG_LINES: usize = 5;
@@ -34,12 +35,11 @@ pub async fn causes(host: &Host, seen: &Observed, objects: &[ObjectRef]) -> Vec<
 }
 
 pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<String> {
+    let mut params = LogParams { tail_lines: Some(60), limit_bytes: Some(128 << 10), ..LogParams::default() };
+    params.container = Some(container.to_owned());
     for previous in [false, true] {
-        let path = format!(
-            "{}/log?container={container}&tailLines=60&limitBytes=131072&previous={previous}",
-            host.path(Kind::Pod, pod)
-        );
-        let Ok(log) = host.api.fetch(&Call::get(path), super::ApiError::is_retryable).await else { continue };
+        let call = host.collection(Kind::Pod).logs(pod, &LogParams { previous, ..params.clone() });
+        let Ok(log) = host.api.fetch(call, ApiError::is_retryable).await else { continue };
         let lines: Vec<_> = String::from_utf8_lossy(&log)
             .lines()
             .take_while(|line| !line.starts_with("goroutine "))
@@ -65,8 +65,8 @@ fn readable(line: &str) -> String {
 
 /// The newest event that says what is wrong. A claim's are not warnings, and failed probes are part of starting.
 async fn event(host: &Host, about: &ObjectRef) -> Option<String> {
-    let events =
-        host.list(Kind::Event, &[("fieldSelector", &format!("involvedObject.uid={}", about.uid.0))]).await.ok()?;
+    let params = ListParams::default().fields(&format!("involvedObject.uid={}", about.uid.0));
+    let events = host.list(Kind::Event, params).await.ok()?;
     let telling = |event: &&Object| {
         let routine = event.text("/reason") == Some("Unhealthy") && event.count("/count") < 20;
         !routine && (about.kind == Kind::Claim || event.text("/type") == Some("Warning"))
@@ -77,7 +77,8 @@ async fn event(host: &Host, about: &ObjectRef) -> Option<String> {
 }
 
 async fn holders(host: &Host, claim: &str) -> Option<String> {
-    let (pods, _) = host.list_where(Kind::Pod, &[], |pod| pod.mounted_claims().any(|name| name == claim)).await.ok()?;
+    let mounts = |pod: &mut Object| pod.mounted_claims().any(|name| name == claim);
+    let (pods, _) = host.list_where(Kind::Pod, ListParams::default(), mounts).await.ok()?;
     let names: Vec<_> = pods.iter().map(Object::name).collect();
     (!names.is_empty()).then(|| format!("claim {claim} is held by pod {}", names.join(" and pod ")))
 }

@@ -51,7 +51,7 @@ impl Helper {
             Err(error) if error.code() == Some(409) => {
                 host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?
             }
-            // A new namespace has no service account yet.
+            // A new namespace has no service account yet. The refusal is a plain Forbidden, with no cause.
             Err(error) if error.is_retryable() || error.to_string().contains("service account") => {
                 return Err(error.into());
             }

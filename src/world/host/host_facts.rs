@@ -1,9 +1,10 @@
 //! Finds out what the checks before a change need. Nothing here stores anything.
 
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use kube::api::ListParams;
+use serde_json::json;
 
-use super::{ApiError, Call, Host, Write, access::denied, unless_forbidden, with_query};
+use super::{ApiError, Host, Write, access::denied, unless_forbidden};
 use crate::{
     observed::{HostFacts, HostQuery, Kind, Object, Observed, StorageClass},
     render::RenderContext,
@@ -112,8 +113,8 @@ async fn ids(host: &Host, seen: &Observed) -> Result<Option<(u32, u32)>, ApiErro
 }
 
 async fn node_address(host: &Host) -> Result<Option<String>, ApiError> {
-    let page: Option<Value> =
-        unless_forbidden(host.api.call(Call::get(with_query(&host.collection(Kind::Node), &[("limit", "10")]))).await)?;
+    let page =
+        unless_forbidden(host.api.call(host.collection(Kind::Node).list(&ListParams::default().limit(10))).await)?;
     let nodes = page.iter().filter_map(|page| page["items"].as_array()).flatten();
     let addresses: Vec<_> = nodes.filter_map(|node| node["status"]["addresses"].as_array()).flatten().collect();
     let of_type =
@@ -122,20 +123,20 @@ async fn node_address(host: &Host) -> Result<Option<String>, ApiError> {
 }
 
 async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {
-    let issuer_id = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+    let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
     let read = |class: &Object| StorageClass {
         name: class.name().to_owned(),
-        default: issuer_id.iter().any(|mark| class.annotation(mark) == Some("true")),
+        default: marks.iter().any(|mark| class.annotation(mark) == Some("true")),
         grows: class.part("/allowVolumeExpansion"),
     };
-    Ok(host.list(Kind::StorageClass, &[]).await?.iter().map(read).collect())
+    Ok(host.list(Kind::StorageClass, ListParams::default()).await?.iter().map(read).collect())
 }
 
 /// `None` if it could not be tried. A dry run knows the host's range, and on some releases not what is taken.
 async fn port_refusal(host: &Host, port: Option<u16>) -> Result<Option<Option<String>>, ApiError> {
     let Some(port) = port else { return Ok(Some(None)) };
     let takes = |service: &mut Object| service.items("/spec/ports").iter().any(|entry| entry["nodePort"] == port);
-    let users = unless_forbidden(host.within("").list_where(Kind::Service, &[], takes).await)?;
+    let users = unless_forbidden(host.within("").list_where(Kind::Service, ListParams::default(), takes).await)?;
     if let Some(user) = users.as_ref().and_then(|(users, _)| users.first()) {
         return Ok(Some(Some(format!("Service {}/{} has it", user.namespace(), user.name()))));
     }
@@ -143,7 +144,7 @@ async fn port_refusal(host: &Host, port: Option<u16>) -> Result<Option<Option<St
     let probe =
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"generateName": "ctl-probe-"}, "spec": spec});
     match host.create(Kind::Service, probe, Write::DryRun).await {
-        Err(ApiError::Status { code: 422, message }) => Ok(Some(message.rsplit(": ").next().map(str::to_owned))),
+        Err(ApiError::Status { code: 422, message, .. }) => Ok(Some(message.rsplit(": ").next().map(str::to_owned))),
         Ok(_) | Err(ApiError::Status { .. }) => Ok(users.map(|_| None)),
         Err(error) => Err(error),
     }

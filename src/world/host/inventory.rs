@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
+use kube::api::ListParams;
 use serde_json::json;
 
-use super::{ApiError, Host, karmadactl, unless_forbidden, with_query};
+use super::{ApiError, Host, karmadactl, unless_forbidden, with_labels};
 use crate::{
     failure::Failure,
     format::{Scope, names},
@@ -15,8 +16,8 @@ use crate::{
 /// Whether anything of a plane is in the namespace. What the user may not list counts as nothing.
 pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
     let any = async |kind: Kind| -> Result<bool, ApiError> {
-        let path = with_query(&host.collection(kind), &[("labelSelector", names::PLANE_ID), ("limit", "1")]);
-        Ok(unless_forbidden(host.api.get(&path).await)?.flatten().is_some_and(|list| list["items"].get(0).is_some()))
+        let call = host.collection(kind).list(&with_labels(names::PLANE_ID).limit(1));
+        Ok(unless_forbidden(host.api.find(call).await)?.flatten().is_some_and(|list| list["items"].get(0).is_some()))
     };
     let kinds = [Kind::ConfigMap, Kind::Claim, Kind::StatefulSet, Kind::Deployment, Kind::Secret, Kind::Lease];
     let (own, adopted) = tokio::try_join!(try_join_all(kinds.map(any)), karmadactl::outline(host))?;
@@ -26,7 +27,7 @@ pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
 /// Each plane's record, claims and StatefulSet, or for one with a newer record why it cannot be read.
 pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Observed, Failure>)>, ApiError> {
     let records = format!("{},{}=record", names::PLANE_ID, names::COMPONENT);
-    let list = async |(kind, selector): (Kind, &str)| host.list_where(kind, &[("labelSelector", selector)], slim).await;
+    let list = async |(kind, selector): (Kind, &str)| host.list_where(kind, with_labels(selector), slim).await;
     let lists = try_join_all(
         [(Kind::ConfigMap, records.as_str()), (Kind::Claim, names::PLANE_ID), (Kind::StatefulSet, names::PLANE_ID)]
             .map(list),
@@ -71,8 +72,7 @@ pub async fn volumes(host: &Host) -> Result<Option<Vec<Volume>>, ApiError> {
         found.push(Volume::from(&*object));
         false
     };
-    Ok(unless_forbidden(host.list_where(Kind::Volume, &[("labelSelector", names::PLANE_ID)], collect).await)?
-        .map(|_| found))
+    Ok(unless_forbidden(host.list_where(Kind::Volume, with_labels(names::PLANE_ID), collect).await)?.map(|_| found))
 }
 
 /// The names of the claims that any pod of the namespace uses.
@@ -82,7 +82,7 @@ pub async fn mounted_claims(host: &Host) -> Result<BTreeSet<String>, ApiError> {
         mounted.extend(pod.mounted_claims().map(str::to_owned));
         false
     };
-    host.list_where(Kind::Pod, &[], collect).await?;
+    host.list_where(Kind::Pod, ListParams::default(), collect).await?;
     Ok(mounted)
 }
 
@@ -90,7 +90,7 @@ pub async fn mounted_claims(host: &Host) -> Result<BTreeSet<String>, ApiError> {
 pub async fn sample(host: &Host, kinds: &[Kind], is_wanted: impl Fn(&Object) -> bool) -> Result<Vec<String>, ApiError> {
     let of = async |kind: &Kind| -> Result<Vec<Object>, ApiError> {
         let mut room = 0..5;
-        Ok(host.list_where(*kind, &[], |object| is_wanted(object) && room.next().is_some()).await?.0)
+        Ok(host.list_where(*kind, ListParams::default(), |object| is_wanted(object) && room.next().is_some()).await?.0)
     };
     Ok(try_join_all(kinds.iter().map(of))
         .await?

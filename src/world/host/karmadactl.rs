@@ -1,8 +1,9 @@
 //! Finds what `karmadactl init` made.
 
 use futures::future::try_join_all;
+use kube::api::ListParams;
 
-use super::{ApiError, Host, unless_forbidden};
+use super::{ApiError, Host, unless_forbidden, with_labels};
 use crate::{
     compat::karmadactl,
     observed::{Kind, Object},
@@ -10,7 +11,7 @@ use crate::{
 };
 
 async fn labelled(host: &Host, kinds: &[Kind], selector: &str) -> Result<Vec<Object>, ApiError> {
-    let list = async |kind: &Kind| unless_forbidden(host.list(*kind, &[("labelSelector", selector)]).await);
+    let list = async |kind: &Kind| unless_forbidden(host.list(*kind, with_labels(selector)).await);
     Ok(try_join_all(kinds.iter().map(list)).await?.into_iter().flatten().flatten().collect())
 }
 
@@ -35,11 +36,6 @@ pub async fn add_ons(host: &Host) -> Result<Vec<String>, ApiError> {
             .iter()
             .any(|name| object.name().starts_with(&format!("karmada-{name}")))
     };
-    Ok(host
-        .list_where(Kind::Deployment, &[], is_add_on)
-        .await?
-        .0
-        .iter()
-        .map(|object| object.name().to_owned())
-        .collect())
+    let (found, _) = host.list_where(Kind::Deployment, ListParams::default(), is_add_on).await?;
+    Ok(found.iter().map(|object| object.name().to_owned()).collect())
 }

@@ -9,7 +9,10 @@ use kube::{
 };
 use serde_json::Value;
 
-use super::{Api, ApiError, Call, Host, api::root_cause};
+use super::{
+    Api, ApiError, Host,
+    api::{get, root_cause},
+};
 use crate::{
     event::Events,
     failure::{Failure, Reason},
@@ -47,10 +50,8 @@ impl Target {
             Failure::from(error)
                 .or_hint(format!("check that the context {context} is the right one and that its cluster is up"))
         };
-        let answer = api
-            .with_timeout(api.timeout.min(Duration::from_secs(30)))
-            .fetch(&Call::get("/version".into()), is_retryable)
-            .await;
+        let answer =
+            api.with_timeout(api.timeout.min(Duration::from_secs(30))).fetch(get("/version"), is_retryable).await;
         let version: Value = serde_json::from_slice(&answer.map_err(hint)?).unwrap_or_default();
         Ok(Host { api, context, namespace: String::new(), version })
     }

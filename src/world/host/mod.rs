@@ -16,11 +16,16 @@ mod write;
 
 use std::sync::Arc;
 
+use kube::{
+    Resource,
+    api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, ListParams},
+    core::Request,
+};
 use serde_json::Value;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 
 pub use self::{
-    api::{Api, ApiError, Call},
+    api::{Api, ApiError},
     helper::{Helper, random_name},
     kubeconfig::Target,
     lock::Lock,
@@ -46,50 +51,41 @@ impl Host {
         Self { namespace: namespace.to_owned(), ..self.clone() }
     }
 
-    pub fn collection(&self, kind: Kind) -> String {
-        let (group, resource) = kind.resource();
-        let root = if group.is_empty() { "/api/v1".into() } else { format!("/apis/{group}/v1") };
-        if kind.is_namespaced() && !self.namespace.is_empty() {
-            format!("{root}/namespaces/{}/{resource}", self.namespace)
-        } else {
-            format!("{root}/{resource}")
-        }
-    }
-
-    pub fn path(&self, kind: Kind, name: &str) -> String {
-        format!("{}/{name}", self.collection(kind))
+    fn collection(&self, kind: Kind) -> Request {
+        let (group, plural) = kind.resource();
+        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", ""), plural);
+        let namespace = Some(self.namespace.as_str()).filter(|name| kind.is_namespaced() && !name.is_empty());
+        Request::new(DynamicObject::url_path(&resource, namespace))
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, ApiError> {
-        self.api.get(&self.path(kind, name)).await?.map(|body| parse(kind, body)).transpose()
+        let found = self.api.find(self.collection(kind).get(name, &GetParams::default())).await?;
+        found.map(|body| parse(kind, body)).transpose()
     }
 
-    pub async fn list(&self, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Object>, ApiError> {
-        Ok(self.list_where(kind, query, |_| true).await?.0)
+    pub async fn list(&self, kind: Kind, params: ListParams) -> Result<Vec<Object>, ApiError> {
+        Ok(self.list_where(kind, params, |_| true).await?.0)
     }
 
     /// Page by page, holding only what `keep` wants. Also gives the version to watch from.
     pub async fn list_where(
         &self,
         kind: Kind,
-        query: &[(&str, &str)],
+        params: ListParams,
         mut keep: impl FnMut(&mut Object) -> bool,
     ) -> Result<(Vec<Object>, String), ApiError> {
         let mut found = Vec::new();
-        let mut token = String::new();
+        let mut params = params.limit(PAGE);
         loop {
-            let limit = PAGE.to_string();
-            let paging: [(&str, &str); 2] = [("limit", &limit), ("continue", &token)];
-            let mut page: Value =
-                self.api.call(Call::get(with_query(&self.collection(kind), &[query, &paging].concat()))).await?;
+            let mut page = self.api.call(self.collection(kind).list(&params)).await?;
             for item in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
                 let mut object = parse(kind, item)?;
                 if keep(&mut object) {
                     found.push(object);
                 }
             }
-            token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
-            if token.is_empty() {
+            params.continue_token = continue_token(&page);
+            if params.continue_token.is_none() {
                 return Ok((found, page["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned()));
             }
         }
@@ -100,10 +96,12 @@ fn parse(kind: Kind, body: Value) -> Result<Object, ApiError> {
     Object::new(kind, body).map_err(|error| ApiError::Garbled(format!("a {kind} cannot be read: {error}")))
 }
 
-/// Leaves out what is empty.
-fn with_query(path: &str, query: &[(&str, &str)]) -> String {
-    let given = query.iter().filter(|(_, value)| !value.is_empty());
-    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish())
+fn continue_token(page: &Value) -> Option<String> {
+    page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(str::to_owned)
+}
+
+fn with_labels(selector: &str) -> ListParams {
+    ListParams::default().labels(selector)
 }
 
 /// `None` where the user may not look.

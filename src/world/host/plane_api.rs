@@ -5,11 +5,24 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use http::Method;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{
+    Resource,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ListParams, Patch, PatchParams,
+        PostParams,
+    },
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Request,
+};
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, Call, Host, kubeconfig::client, tunnel::Gateway};
+use super::{
+    Api, ApiError, Host,
+    api::{Call, get},
+    continue_token,
+    kubeconfig::client,
+    tunnel::Gateway,
+};
 use crate::{
     failure::Failure,
     format::{Authority, Keys, Phase, PlaneId, names},
@@ -21,12 +34,11 @@ use crate::{
 };
 
 const CRD: &str = "CustomResourceDefinition";
-const SETUP: &str = "/api/v1/namespaces/kube-system/configmaps/ctl-setup";
+const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 /// Aggregated servers learn from it whom to trust. API servers add their authorities to it, and remove none.
-const TRUST: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const TRUST: &str = "extension-apiserver-authentication";
 const PROXY_TRUST: &str = "requestheader-client-ca-file";
 const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
-const NAMES_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 /// What has to be in place inside a plane.
@@ -92,7 +104,7 @@ impl PlaneApi {
 
     /// One attempt each: an error here is an answer, and the loop asks again.
     async fn ask(&self, call: Call) -> Result<Option<Value>, ApiError> {
-        match self.api.fetch(&call, |_| false).await {
+        match self.api.fetch(call, |_| false).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             other => other.map(|bytes| serde_json::from_slice(&bytes).ok()),
         }
@@ -100,12 +112,12 @@ impl PlaneApi {
 
     /// A server takes connections seconds before it answers, and meanwhile there is more to look at.
     pub async fn is_ready(&self) -> bool {
-        self.api.with_timeout(Duration::from_secs(1)).fetch(&Call::get("/readyz".into()), |_| false).await.is_ok()
+        self.api.with_timeout(Duration::from_secs(1)).fetch(get("/readyz"), |_| false).await.is_ok()
     }
 
     pub async fn observe(&self, expected: Option<&Expected>) -> Result<PlaneApiStatus, String> {
         let look = async {
-            let setup = self.ask(Call::get(SETUP.into())).await?;
+            let setup = self.ask(get(&format!("{CONFIG_MAPS}/ctl-setup"))).await?;
             let mut plane_api = PlaneApiStatus {
                 setup: setup.and_then(|found| found["data"]["digest"].as_str().map(str::to_owned)),
                 leases: self.leases().await?,
@@ -125,10 +137,9 @@ impl PlaneApi {
     async fn damage(&self, expected: &Expected) -> Result<Damage, ApiError> {
         let mut damage = Damage::default();
         for object in &expected.objects {
-            match self.api.fetch(&Call::get(path(object)), |_| false).await {
+            match self.api.fetch(collection(object).get(name(object), &GetParams::default()), |_| false).await {
                 Err(error) if error.code() == Some(404) => {
-                    let name = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-                    damage.missing.push(format!("{} {}", name(&object["kind"]), name(&object["metadata"]["name"])));
+                    damage.missing.push(format!("{} {}", object["kind"].as_str().unwrap_or_default(), name(object)));
                 }
                 other => drop(other?),
             }
@@ -139,7 +150,7 @@ impl PlaneApi {
             let rights = [(names::ADMINS, self.allows_admins().await?), (CONTROLLER_MANAGER, leads)];
             damage.denied = rights.into_iter().filter(|(_, allowed)| !allowed).map(|(who, _)| who).collect();
         }
-        let trusted = self.ask(Call::get(TRUST.into())).await?.unwrap_or_default();
+        let trusted = self.ask(get(&format!("{CONFIG_MAPS}/{TRUST}"))).await?.unwrap_or_default();
         for (key, own) in &expected.bundles {
             let found = certificates(trusted["data"][key].as_str().unwrap_or_default());
             if !found.iter().all(|authority| certificates(own).contains(authority)) {
@@ -156,31 +167,31 @@ impl PlaneApi {
 
     async fn allows(&self, spec: Value) -> Result<bool, ApiError> {
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
-        let call = Call::send(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews".into(), review);
+        let call = collection(&review).create(&PostParams::default(), review.to_string().into());
         Ok(self.ask(call).await?.is_some_and(|answer| answer["status"]["allowed"] == true))
     }
 
     pub async fn reset_trust(&self, bundles: &BTreeMap<&str, String>) -> Result<()> {
-        Ok(self.api.call(Call::merge(TRUST.into(), json!({"data": bundles}))).await.map(drop)?)
+        self.merge(Request::new(CONFIG_MAPS), TRUST, &json!({"data": bundles})).await
     }
 
     /// A paged list is read from etcd or from a cache that has read all of it, and so decrypts every object.
     pub async fn read_all(&self, resources: &[&str]) -> Result<()> {
         // Until etcd answers this too, an error says nothing about the data.
-        self.ask(Call::get("/api/v1/namespaces?limit=1".into())).await?;
+        self.ask(get("/api/v1/namespaces?limit=1")).await?;
         for resource in resources {
-            let mut token = String::new();
+            let mut params = ListParams::default().limit(500);
             loop {
-                let path = super::with_query(&format!("/api/v1/{resource}"), &[("limit", "500"), ("continue", &token)]);
-                let page = match self.api.call(Call { accept: NAMES_ONLY, ..Call::get(path) }).await {
-                    Err(ApiError::Status { code: 500, message }) => {
+                let page = match self.api.call(Request::new(format!("/api/v1/{resource}")).list_metadata(&params)).await
+                {
+                    Err(ApiError::Status { code: 500, message, .. }) => {
                         let failure = Failure::stuck(format!("the backup's {resource} cannot be read here: {message}"));
                         return Err(failure.hint("put back the encryption keys that were mounted when it was taken, or add --allow-unreadable").into());
                     }
                     other => other?,
                 };
-                token = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
-                if token.is_empty() {
+                params.continue_token = continue_token(&page);
+                if params.continue_token.is_none() {
                     break;
                 }
             }
@@ -191,7 +202,7 @@ impl PlaneApi {
     async fn leases(&self) -> Result<BTreeMap<String, Leadership>, ApiError> {
         let mut held = BTreeMap::new();
         for name in self.profile.deployments().filter_map(|component| component.lease) {
-            let lease = self.ask(Call::get(format!("{LEASES}/{name}"))).await?.unwrap_or_default();
+            let lease = self.ask(get(&format!("{LEASES}/{name}"))).await?.unwrap_or_default();
             // A holder is its pod's name, an underscore and something random.
             let holder = lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
             if let (Some(holder), Some(version)) =
@@ -204,15 +215,12 @@ impl PlaneApi {
     }
 
     async fn failure_of(&self, check: &ReadinessCheck) -> Result<Option<String>, ApiError> {
-        let call: Call = match check.test {
-            Test::Exists => Call::get(check.path.into()),
-            Test::Admits(object) => Call::send(
-                Method::POST,
-                format!("{}?dryRun=All", check.path),
-                serde_json::from_str(object).unwrap_or_default(),
-            ),
+        let dry_run = PostParams { dry_run: true, field_manager: None };
+        let call = match check.test {
+            Test::Exists => get(check.path),
+            Test::Admits(object) => Request::new(check.path).create(&dry_run, object.into()),
         };
-        match self.api.fetch(&call, |_| false).await {
+        match self.api.fetch(call, |_| false).await {
             Ok(_) => Ok(None),
             Err(ApiError::Status { message, .. }) => Ok(Some(message)),
             Err(error) => Err(error),
@@ -221,7 +229,11 @@ impl PlaneApi {
 
     pub async fn free_lease(&self, name: &str, held: &Leadership) -> Result<()> {
         let patch = json!({"metadata": {"resourceVersion": held.version}, "spec": {"holderIdentity": ""}});
-        Ok(self.api.call(Call::merge(format!("{LEASES}/{name}"), patch)).await.map(drop)?)
+        self.merge(Request::new(LEASES), name, &patch).await
+    }
+
+    async fn merge(&self, collection: Request, name: &str, patch: &Value) -> Result<()> {
+        Ok(self.api.call(collection.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)?)
     }
 
     /// The digest goes in last, so that it stands for all of the rest.
@@ -236,16 +248,10 @@ impl PlaneApi {
                     stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
                 each.buffer_unordered(3).try_collect::<()>().await?;
             }
-            None => drop(
-                try_join_all(
-                    setup
-                        .objects
-                        .iter()
-                        .filter(is(CRD))
-                        .map(|patch| self.api.call(Call::merge(path(patch), patch.clone()))),
-                )
-                .await?,
-            ),
+            None => {
+                let patches = setup.objects.iter().filter(is(CRD));
+                try_join_all(patches.map(|patch| self.merge(collection(patch), name(patch), patch))).await?;
+            }
         }
         let rest = setup.objects.iter().filter(|object| !is("Namespace")(object) && !is(CRD)(object));
         stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
@@ -259,9 +265,9 @@ impl PlaneApi {
         let outcome = self.apply_whole(object.clone()).await;
         // A binding's role cannot change, so one that someone made anew for another role has to go first.
         if outcome.is_err() && object["roleRef"].is_object() {
-            let found = self.api.get(&path(object)).await?;
+            let found = self.api.find(collection(object).get(name(object), &GetParams::default())).await?;
             if found.is_some_and(|found| found["roleRef"] != object["roleRef"]) {
-                self.api.call(Call::send(Method::DELETE, path(object), json!({}))).await?;
+                self.api.call(collection(object).delete(name(object), &DeleteParams::default())).await?;
             }
         }
         outcome
@@ -269,23 +275,21 @@ impl PlaneApi {
 
     /// The answer is not parsed, because a CRD's is large.
     async fn apply_whole(&self, object: Value) -> Result<()> {
-        let path = path(&object);
-        self.api
-            .fetch(&Call::apply(&path, object), ApiError::is_retryable)
-            .await
-            .map(drop)
-            .map_err(|error| anyhow!("{path}: {error}"))
+        let (collection, name) = (collection(&object), name(&object).to_owned());
+        let call = collection.patch(&name, &PatchParams::apply(names::MANAGER).force(), &Patch::Apply(object));
+        let outcome = self.api.fetch(call, ApiError::is_retryable).await;
+        outcome.map(drop).map_err(|error| anyhow!("{}/{name}: {error}", collection.url_path))
     }
 }
 
-fn path(object: &Value) -> String {
-    let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let (version, kind, name) = (text("/apiVersion"), text("/kind"), text("/metadata/name"));
-    let root = if version == "v1" { "api" } else { "apis" };
-    let scope = Some(text("/metadata/namespace"))
-        .filter(|name| !name.is_empty())
-        .map(|name| format!("/namespaces/{name}"))
-        .unwrap_or_default();
+fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn collection(object: &Value) -> Request {
+    let [version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
+    let (group, version) = version.split_once('/').unwrap_or(("", version));
     // Every kind that is set up has a regular plural.
-    format!("/{root}/{version}{scope}/{}s/{name}", kind.to_lowercase())
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+    Request::new(DynamicObject::url_path(&resource, object["metadata"]["namespace"].as_str()))
 }

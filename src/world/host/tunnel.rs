@@ -16,7 +16,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{Host, api::root_cause};
+use super::{Host, api::root_cause, with_labels};
 use crate::{
     format::names,
     observed::{Kind, Pod},
@@ -132,7 +132,7 @@ impl Route {
         let pod = match self.remember(None) {
             Some(pod) => pod,
             None => {
-                let listed = self.host.list(Kind::Pod, &[("labelSelector", &self.selector)]).await?;
+                let listed = self.host.list(Kind::Pod, with_labels(&self.selector)).await?;
                 let newest =
                     listed.iter().map(Pod::from).filter(|pod| pod.is_up()).max_by_key(|pod| (pod.ready, pod.created));
                 newest.context("no API server runs")?.object_ref.name

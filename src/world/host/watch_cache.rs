@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use futures::future::try_join_all;
-use http_body_util::BodyExt;
+use futures::{StreamExt, future::try_join_all};
+use kube::api::{WatchEvent, WatchParams};
 use serde_json::Value;
 use tokio::{sync::Notify, task::JoinSet};
 
-use super::{ApiError, Call, Host, with_query};
+use super::{ApiError, Host, with_labels};
 use crate::{
     format::{Uid, names},
     observed::{Kind, Object},
@@ -95,7 +95,7 @@ impl Shared {
     }
 
     async fn list(&self, host: &Host, kind: Kind) -> Result<(), ApiError> {
-        let (objects, version) = host.list_where(kind, &[("labelSelector", names::PLANE_ID)], |_| true).await?;
+        let (objects, version) = host.list_where(kind, with_labels(names::PLANE_ID), |_| true).await?;
         let mut caches = self.caches();
         let cache = caches.entry(kind).or_default();
         if !is_older(&version, &cache.version) {
@@ -109,27 +109,28 @@ impl Shared {
 
     async fn watch(&self, host: &Host, kind: Kind) -> Option<()> {
         let version = self.caches().get(&kind)?.version.clone();
-        let query = [("watch", "true"), ("labelSelector", names::PLANE_ID), ("resourceVersion", &version)];
-        let mut body = host.api.open(&Call::get(with_query(&host.collection(kind), &query))).await.ok()?;
-        let mut pending = Vec::new();
+        let params = WatchParams::default().labels(names::PLANE_ID).disable_bookmarks();
+        let request = host.collection(kind).watch(&params, &version).ok()?;
+        let mut events = std::pin::pin!(host.api.client.request_events(request).await.ok()?);
         loop {
-            pending.extend(body.frame().await?.ok()?.into_data().ok()?);
-            while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
-                self.take(kind, serde_json::from_slice(pending.drain(..=end).as_slice()).ok()?)?;
-            }
+            self.take(kind, events.next().await?.ok()?)?;
         }
     }
 
-    fn take(&self, kind: Kind, mut event: Value) -> Option<()> {
-        let object = Object::new(kind, event["object"].take()).ok().filter(|_| event["type"] != "ERROR")?;
+    fn take(&self, kind: Kind, event: WatchEvent<Value>) -> Option<()> {
+        let is_deleted = matches!(event, WatchEvent::Deleted(_));
+        let (WatchEvent::Added(body) | WatchEvent::Modified(body) | WatchEvent::Deleted(body)) = event else {
+            return None;
+        };
+        let object = Object::new(kind, body).ok()?;
         let version = object.object_ref().version;
         let mut caches = self.caches();
         let cache = caches.get_mut(&kind)?;
         if !is_older(&version, &cache.version) {
             cache.version = version;
-            match event["type"].as_str()? {
-                "DELETED" => cache.objects.remove(&object.uid()),
-                _ => cache.objects.insert(object.uid(), lean(object)),
+            match is_deleted {
+                true => cache.objects.remove(&object.uid()),
+                false => cache.objects.insert(object.uid(), lean(object)),
             };
             self.changed.notify_one();
         }

@@ -1,9 +1,9 @@
 //! Writes to the host. Each names the UID that was read, so none reaches a later object of the same name.
 
-use http::Method;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::{Value, json};
 
-use super::{ApiError, Call, Host, parse};
+use super::{ApiError, Host, parse};
 use crate::{
     format::names,
     observed::{Kind, Manifest, Object, ObjectRef},
@@ -21,15 +21,16 @@ impl Host {
         if let Some(live) = live {
             body["metadata"]["uid"] = json!(live.uid());
         }
-        self.api.call(Call::apply(&self.path(manifest.kind, &manifest.name), body)).await.map(drop)
+        let params = PatchParams::apply(names::MANAGER).force();
+        self.api
+            .call(self.collection(manifest.kind).patch(&manifest.name, &params, &Patch::Apply(body)))
+            .await
+            .map(drop)
     }
 
     pub async fn create(&self, kind: Kind, body: Value, write: Write) -> Result<Object, ApiError> {
-        let suffix = match write {
-            Write::Real => "",
-            Write::DryRun => "?dryRun=All",
-        };
-        parse(kind, self.api.call(Call::send(Method::POST, format!("{}{suffix}", self.collection(kind)), body)).await?)
+        let params = PostParams { dry_run: matches!(write, Write::DryRun), field_manager: None };
+        parse(kind, self.api.call(self.collection(kind).create(&params, body.to_string().into())).await?)
     }
 
     /// Creates the object, or replaces exactly the version of it that was read.
@@ -38,28 +39,24 @@ impl Host {
         let mut metadata = json!(read.meta);
         json_patch::merge(&mut metadata, &body["metadata"]);
         body["metadata"] = metadata;
-        parse(kind, self.api.call(Call::send(Method::PUT, self.path(kind, read.name()), body)).await?)
+        let call = self.collection(kind).replace(read.name(), &PostParams::default(), body.to_string().into());
+        parse(kind, self.api.call(call).await?)
     }
 
     pub async fn patch(&self, target: &ObjectRef, patch: &Value) -> Result<(), ApiError> {
         let mut patch = patch.clone();
         patch["metadata"]["uid"] = json!(target.uid);
-        self.api
-            .call(Call::merge(
-                format!("{}?fieldManager={}", self.path(target.kind, &target.name), names::MANAGER),
-                patch,
-            ))
-            .await
-            .map(drop)
+        let params = PatchParams { field_manager: Some(names::MANAGER.into()), ..PatchParams::default() };
+        self.api.call(self.collection(target.kind).patch(&target.name, &params, &Patch::Merge(patch))).await.map(drop)
     }
 
     pub async fn delete(&self, target: &ObjectRef, mode: DeleteMode) -> Result<(), ApiError> {
-        let mut options = json!({"preconditions": {"uid": target.uid}, "propagationPolicy": "Background"});
-        match mode {
-            DeleteMode::Cascade => {}
-            DeleteMode::Orphan => options["propagationPolicy"] = json!("Orphan"),
-            DeleteMode::ShortGrace => options["gracePeriodSeconds"] = json!(SHORT_GRACE_SECONDS),
-        }
-        self.api.call(Call::send(Method::DELETE, self.path(target.kind, &target.name), options)).await.map(drop)
+        let params = match mode {
+            DeleteMode::Cascade => DeleteParams::background(),
+            DeleteMode::Orphan => DeleteParams::orphan(),
+            DeleteMode::ShortGrace => DeleteParams::background().grace_period(SHORT_GRACE_SECONDS as u32),
+        };
+        let params = params.preconditions(Preconditions { uid: Some(target.uid.0.clone()), resource_version: None });
+        self.api.call(self.collection(target.kind).delete(&target.name, &params)).await.map(drop)
     }
 }
