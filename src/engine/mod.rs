@@ -11,7 +11,7 @@ pub use self::world::{ActionError, Outcome, Read, World};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    format::{Keys, Record},
+    format::{Keys, Phase, Record},
     observed::{Depth, Observed},
     operation::{NewIdentity, Operation, Proposal, rollback},
     reconcile::{Goal, Intent, health},
@@ -100,7 +100,9 @@ pub async fn execute(
 
 /// Puts the last working state back where that is safe, and says where things stand.
 async fn after_failure(run: &mut Run<'_, impl World>, failed: &Intent, before: &Observed, failure: Failure) -> Failure {
-    if !run.has_written {
+    // A run that only waits for what a killed one has applied must take that back too.
+    let resumes = before.record.as_ref().is_some_and(|record| record.phase == Phase::Changing);
+    if !(run.has_written || (resumes && failure.reason.exit_code() == 1)) {
         return failure;
     }
     // Exit 2 and 3 promise that nothing has changed.

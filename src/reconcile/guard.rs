@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{DataGeneration, Ordinal, Phase, Reclaim, Record, Uid, names},
+    format::{DataGeneration, MemberState, Ordinal, Phase, Reclaim, Record, Uid, names},
     observed::{Claim, Kind, MemberId, Object, ObjectRef, Observed, is_quorum},
     spec::{Policy, Retention, Tier},
 };
@@ -43,7 +43,9 @@ impl Guard<'_> {
                 "it holds or governs data",
             ),
             Action::ApplyEtcdSet { replicas, policy, .. } => {
-                require(self.voters().all(|voter| voter.0 < *replicas), "that would stop a voter")?;
+                // While a cluster is bootstrapped, whoever answers belongs to the one that it replaces.
+                let is_replaced = self.record.in_state(MemberState::Bootstrapping).next().is_some();
+                require(is_replaced || self.voters().all(|voter| voter.0 < *replicas), "that would stop a voter")?;
                 policy.map_or(Ok(()), |policy| self.policy(policy, *replicas))
             }
             Action::Patch(target, patch) => self.patch(target, patch),

@@ -34,6 +34,14 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
     let mut found: Vec<_> = deleted.collect();
     // Every other remedy would be refused until then.
     let is_first = found.is_empty();
+    let is_stranded = |claim: &&Claim| {
+        let is_moving = |record: &Record| record.moves().any(|moving| claim.volume.as_ref() == Some(&moving.volume));
+        !claim.bound && seen.volume_of(claim).is_some_and(|volume| volume.released) && !record.iter().any(is_moving)
+    };
+    found.extend(seen.claims.iter().filter(is_stranded).map(|claim| {
+        let message = format!("claim {} cannot bind, because its volume is still released", claim.name());
+        problem(message, Some("volumes recover").filter(|_| is_first), seen)
+    }));
     found.extend(others(seen).into_iter().map(|other| Problem { remedy: other.remedy.filter(|_| is_first), ..other }));
     found
 }

@@ -133,9 +133,13 @@ impl Sim {
             self.check(!(discards && self.is_data_intact()), || {
                 format!("the data is intact, and the advice is: ctl {line}")
             });
-            let hint = self.command(&line, None, None).err().and_then(|failure| failure.hint).unwrap_or_default();
-            hinted =
-                hint.lines().filter_map(|line| line.split_once(": ctl ")).map(|(_, line)| line.to_owned()).collect();
+            let failure = self.command(&line, None, None).err();
+            let hints = failure.iter().flat_map(|failure| failure.hint.iter().flat_map(|hint| hint.lines()));
+            hinted = hints.filter_map(|line| line.split_once(": ctl ")).map(|(_, line)| line.to_owned()).collect();
+            // With no earlier state to go back to, a user who reads this names a version that exists.
+            if line == "init" && failure.is_some_and(|failure| failure.message.contains("cannot pull")) {
+                hinted.push("init --kubernetes-version=1.34.3".into());
+            }
             tried.push(line);
         }
     }

@@ -12,7 +12,7 @@ fn an_upgrade_of_etcds_own_settings_may_be_its_repair() {
     plane.mark("marker");
     let claims = plane.claims();
     plane.kubectl("delete configmap extra");
-    plane.kubectl("delete pod etcd-0 etcd-2 --grace-period=1");
+    plane.restart_members(&[0, 2]);
     eventually("the quorum to be lost", || plane.ctl("status").stdout.contains("no quorum"));
 
     plane.write_config("components: {etcd: {extraMounts: null}}");

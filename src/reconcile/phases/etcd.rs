@@ -212,6 +212,10 @@ impl Plane<'_> {
         if self.record.in_state(MemberState::Vacant).next().is_some() || !self.record.volume_moves.is_empty() {
             return Ok(());
         }
+        // Two voters need each other. A plane only passes through that size, so the restart comes after.
+        if self.record.in_state(MemberState::Voting).count() == 2 {
+            return Ok(());
+        }
         let leader = self.seen.etcd.leader();
         let outdated = self
             .record

@@ -146,8 +146,18 @@ impl Plane {
                 fs::read_dir(&disk).unwrap().all(|entry| fs::remove_dir_all(entry.unwrap().path()).is_ok())
             });
         }
+        self.restart_members(ordinals);
+    }
+
+    /// `kubectl delete` can wait for ever when it is given several pods that come back under their names.
+    pub fn restart_members(&self, ordinals: &[u32]) {
         let pods: Vec<String> = ordinals.iter().map(|ordinal| format!("etcd-{ordinal}")).collect();
-        self.kubectl(&format!("delete pod {} --grace-period=1", pods.join(" ")));
+        let before = self.uids("pods");
+        self.kubectl(&format!("delete pod {} --grace-period=1 --wait=false", pods.join(" ")));
+        eventually("the pods to go", || {
+            let now = self.uids("pods");
+            pods.iter().all(|pod| now.get(pod) != before.get(pod))
+        });
     }
 
     /// `verb resource/name` of each write that `ctl` has stored in or about this namespace.
