@@ -193,6 +193,6 @@ fn every_command_after_every_unfinished_one() {
 fn many_random_histories() {
     random_histories(
         "random histories",
-        std::env::var("CTL_TEST_HISTORIES").map_or(3_000, |count| count.parse().unwrap()),
+        std::env::var("CTL_TEST_HISTORIES").map_or(10_000, |count| count.parse().unwrap()),
     );
 }

@@ -55,12 +55,13 @@ fn a_bad_backup_stops_nothing(host: &'static Host) {
     assert_eq!(plane.uids("pods -l app.kubernetes.io/component!=helper"), pods);
 
     plane.ctl("upgrade --helper-image '' --yes").ok();
-    for _ in 0..2 {
+    // The data from before the first restore stays beside the last two folders.
+    for data_dirs in [2, 3, 3] {
         plane.mark("later");
         let before = revision(&plane);
         binary::run(plane.command("restore - --yes").stdin(fs::File::open(plane.file("plane.tar")).unwrap())).ok();
         assert!(!plane.has("later") && revision(&plane) > before);
-        assert_eq!(plane.lives(0), 2);
+        assert_eq!(plane.data_dirs(0), data_dirs);
     }
     plane.assert_serves(1);
 }

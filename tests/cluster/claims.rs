@@ -51,7 +51,7 @@ fn delete_deletes_in_safe_order(host: &'static Host) {
     );
     plane.foreign_claim("etcd-data-etcd-backup", json!({"app": "etcd"}));
     let (foreign, disk) = (plane.uids("pvc -l !ctl.internal/plane-id"), plane.disk(0));
-    assert_eq!(plane.lives(0), 1);
+    assert_eq!(plane.data_dirs(0), 1);
 
     let plan = plane.without_writes("deinit --dry-run -o json").ok().json();
     assert_eq!(plan["plan"]["claims"][0]["uid"], plane.claims()["etcd-data-etcd-0"]);

@@ -172,12 +172,16 @@ fn replacing_a_member(host: &'static Host, reach: Reach) {
 fn restoring(host: &'static Host, reach: Reach) {
     let plane = beside_a_stranger(Plane::install(host, "--etcd-pvc-delete-policy Delete"));
     let claims = plane.claims();
+    let data_dirs = plane.disk(0).join(plane.record()["id"].as_str().unwrap());
+    let original = std::fs::read_dir(data_dirs).unwrap().next().unwrap().unwrap().path().join("member/snap/db");
     plane.ctl("backup plane.tar").ok();
     rounds(&plane, reach, |round| {
         plane.mark("later");
         round.survive("restore plane.tar --yes");
         plane.assert_serves(1);
-        assert!(!plane.has("later") && plane.claims() == claims && plane.lives(0) == 2);
+        assert!(!plane.has("later") && plane.claims() == claims);
+        // The data from before the first restore, and at most the last two folders.
+        assert!(original.exists() && (2..=3).contains(&plane.data_dirs(0)));
     });
 }
 

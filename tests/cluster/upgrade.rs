@@ -51,7 +51,7 @@ fn no_acknowledged_write_is_lost() {
     plane.ctl("upgrade --etcd-replicas 1 --yes").ok();
     plane.assert_serves(1);
     plane.ctl("upgrade --etcd-replicas 3 --yes").ok();
-    assert_eq!((plane.claims(), plane.lives(2)), (claims.clone(), 2));
+    assert_eq!((plane.claims(), plane.data_dirs(2)), (claims.clone(), 2));
     plane.ctl("etcd replace 0 --yes").ok();
     writer.finish(&plane);
     assert_ne!(plane.claims()["etcd-data-etcd-0"], claims["etcd-data-etcd-0"]);
@@ -224,7 +224,7 @@ fn a_change_of_policy_reaches_the_claims_of_earlier_scale_downs() {
     plane.ctl("init --reuse-data --etcd-replicas 1").ok();
     plane.assert_serves(1);
     plane.ctl("upgrade --etcd-replicas 3 --yes").ok();
-    assert_eq!((plane.claims(), plane.lives(1)), (claims, 2));
+    assert_eq!((plane.claims(), plane.data_dirs(1)), (claims, 2));
 }
 
 /// The testbed cannot grow a disk, but with a class that allows it the host takes the request.

@@ -133,9 +133,9 @@ impl Plane {
     }
 
     /// The data folders on a member's volume that hold a database.
-    pub fn lives(&self, ordinal: u32) -> usize {
+    pub fn data_dirs(&self, ordinal: u32) -> usize {
         let folders = fs::read_dir(self.disk(ordinal).join(self.record()["id"].as_str().unwrap())).unwrap();
-        folders.filter(|life| life.as_ref().unwrap().path().join("member/snap/db").exists()).count()
+        folders.filter(|folder| folder.as_ref().unwrap().path().join("member/snap/db").exists()).count()
     }
 
     /// Empties members' volumes, and has their pods start on what is left.
