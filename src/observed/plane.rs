@@ -128,6 +128,22 @@ impl Observed {
         }
     }
 
+    /// The objects of a retained plane that this one has begun to take over, and has yet to label.
+    pub fn left_by_predecessor(&self) -> impl Iterator<Item = &Object> {
+        let id = self.record.as_ref().and_then(|record| Some(record.predecessor.as_ref()?.id.clone()));
+        self.others.iter().filter(move |object| id.is_some() && object.plane() == id)
+    }
+
+    /// With those as the plane's own. Their keys may be among its objects already, so a removal takes all or nothing.
+    pub fn with_predecessor(&self) -> Self {
+        let (mut whole, left) = (self.clone(), Vec::from_iter(self.left_by_predecessor().cloned()));
+        whole.others.retain(|other| !left.contains(other));
+        whole.foreign_claims.retain(|claim| left.iter().all(|object| object.uid() != *claim.uid()));
+        whole.claims.extend(left.iter().filter(|object| object.kind == Kind::Claim).map(Claim::from));
+        whole.objects.extend(left);
+        whole
+    }
+
     /// The record, or else as much of it as the claims can tell.
     pub fn best_record(&self) -> Option<Record> {
         let id = self.id.as_ref()?;

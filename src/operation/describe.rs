@@ -71,7 +71,13 @@ impl Draft {
                 ..plan
             }
         };
-        let claims: Vec<_> = seen.claims.iter().map(plan).collect();
+        let rescued =
+            self.initial_record.moves().filter(|moving| moving.member().is_some_and(|at| seen.claim(at).is_none()));
+        let rescued = rescued.map(|moving| ClaimPlan {
+            volume: Some(moving.volume.clone()),
+            ..ClaimPlan::create(moving.to.clone(), None, None)
+        });
+        let claims: Vec<_> = seen.claims.iter().map(plan).chain(rescued).collect();
         let preview = &mut self.preview;
         if let Some(to) = &removal.backup {
             preview.steps.insert(preview.steps.len().min(1), format!("write a backup to {}", to.name()));
@@ -174,7 +180,10 @@ impl Draft {
 
     fn describe_claims(&mut self, spec: &Spec, seen: &Observed, host_facts: &HostFacts) {
         let collected = host_facts.native_retention && self.initial_record.task.is_none();
+        // What an unfinished command was to do with a claim is no part of an amendment.
+        let acts = self.target().is_some();
         let plan = |claim: &Claim| match self.moved(claim) {
+            _ if !acts => ClaimPlan::of(claim, Verb::Keep, seen),
             Some(verb) => ClaimPlan::of(claim, verb, seen),
             _ if self.initial_record.is_to_delete(claim) => ClaimPlan {
                 deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
@@ -194,7 +203,7 @@ impl Draft {
         let voters = self.initial_record.in_state(MemberState::Voting).last().map_or(0, |last| last.0 + 1);
         let new = Ordinal::first(spec.members())
             .chain((spec.members()..voters).map(Ordinal).filter(|ordinal| seen.claim(*ordinal).is_none()))
-            .filter(|ordinal| spec.storage() == Storage::Claims && is_new(ordinal));
+            .filter(|ordinal| acts && spec.storage() == Storage::Claims && is_new(ordinal));
         let new = new.map(|ordinal| {
             ClaimPlan::create(
                 ordinal.claim(),

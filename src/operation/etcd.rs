@@ -8,7 +8,7 @@ use super::{
 use crate::{
     failure::Failure,
     format::{ClaimToDelete, MemberState, Ordinal, Record, Task, VolumeMove},
-    observed::{Claim, Observed, is_quorum},
+    observed::{Claim, Observed, PodError, is_quorum},
     reconcile::health,
 };
 
@@ -39,14 +39,19 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
         moving.member() == Some(ordinal) || seen.claim(ordinal).is_some_and(|claim| *claim.uid() == moving.from)
     };
     if record.volume_moves.iter().any(is_moving) {
-        return Err(busy(record, seen));
+        return if context.admission == Admission::Resume { Ok(draft) } else { Err(busy(record, seen)) };
     }
     let member = record.members.get(&ordinal);
     let is_out = member.is_some_and(|member| matches!(member.state, MemberState::Leaving | MemberState::Vacant));
     let is_old = |claim: &&Claim| {
         record.is_to_delete(claim) || member.is_some_and(|member| member.storage_uid.as_ref() == Some(claim.uid()))
     };
-    let claim = match context.admission {
+    // The new member has failed in its turn, so the replacement starts over.
+    let has_failed = !is_out
+        && seen.etcd.peer(ordinal).is_some_and(|peer| peer.started)
+        && seen.member_pod(ordinal).is_some_and(|pod| matches!(pod.error, Some(PodError::Crash { .. })));
+    let admission = if has_failed { Admission::Start } else { context.admission };
+    let claim = match admission {
         Admission::Resume if matches!(record.task, Some(Task::Replace { detach: Some(_), .. })) => return Ok(draft),
         // For as long as the old claim is whole, this command decides its fate.
         Admission::Resume => match seen.claim(ordinal).filter(is_old).filter(|claim| is_out && !claim.terminating) {

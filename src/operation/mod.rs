@@ -139,6 +139,11 @@ impl Operation {
     /// All that can be decided without asking the host more.
     pub fn check(&self, seen: &Observed, new_identity: NewIdentity) -> Result<Checked, Failure> {
         let operation = self.as_meant(seen)?;
+        let removes = matches!(
+            operation,
+            Self::Deinit(_) | Self::Prune(_) | Self::Init(init::Init { retained: Some(init::Retained::Discard), .. })
+        );
+        let seen = &if removes { seen.with_predecessor() } else { seen.clone() };
         let admission = admit::admit(&operation, seen)?;
         let record = admit::record_to_go_on_from(&operation, admission, seen);
         let context = Context { seen, admission, record: record.as_ref(), new_identity };

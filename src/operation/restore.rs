@@ -210,7 +210,8 @@ fn predecessor(context: &Context<'_>) -> Result<Option<Record>, Failure> {
             failure.hint(format!("put the backup into that plane: {restore}\nor choose another namespace with -n"))
         );
     }
-    Ok(context.record.cloned())
+    // Its history is not stored with it.
+    Ok(context.record.map(|record| record.with(|record| record.history = Default::default())))
 }
 
 pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Draft, Failure> {

@@ -151,7 +151,7 @@ pub(super) fn recover(left: Option<&(PlaneId, Vec<Volume>)>, context: &Context<'
     if let Some(record) = context.record.filter(|record| left.is_none_or(|(id, _)| *id == record.id)) {
         let moves = moves(record, left.map_or(&[], |(_, volumes)| volumes), seen)?;
         let record = record.with(|record| record.volume_moves.extend(moves));
-        if record.volume_moves.iter().any(|moving| moving.member().is_some()) {
+        if !record.volume_moves.is_empty() {
             return rescue(&Context { record: Some(&record), new_identity: context.new_identity.clone(), ..*context });
         }
     }
@@ -202,7 +202,10 @@ fn moves(record: &Record, left: &[Volume], seen: &Observed) -> Result<Vec<Volume
             |volume: &&Volume| volume.metadata.as_ref().is_some_and(|metadata| record.matches(ordinal, metadata));
         Some(Ok(VolumeMove::new(left.iter().find(is_its)?, ordinal.claim())))
     });
-    terminating.chain(gone).collect()
+    let detached = health::stranded(seen).filter(|claim| claim.ordinal.is_none());
+    let detached =
+        detached.filter_map(|claim| Some(Ok(VolumeMove::new(seen.volume_of(claim)?, claim.name().to_owned()))));
+    terminating.chain(gone).chain(detached).collect()
 }
 
 /// A deleted claim cannot be taken back, so its volume gets a new one. A plane that cannot be served is stopped.

@@ -34,16 +34,22 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
     let mut found: Vec<_> = deleted.collect();
     // Every other remedy would be refused until then.
     let is_first = found.is_empty();
-    let is_stranded = |claim: &&Claim| {
-        let is_moving = |record: &Record| record.moves().any(|moving| claim.volume.as_ref() == Some(&moving.volume));
-        !claim.bound && seen.volume_of(claim).is_some_and(|volume| volume.released) && !record.iter().any(is_moving)
-    };
-    found.extend(seen.claims.iter().filter(is_stranded).map(|claim| {
+    found.extend(stranded(seen).map(|claim| {
         let message = format!("claim {} cannot bind, because its volume is still released", claim.name());
         problem(message, Some("volumes recover").filter(|_| is_first), seen)
     }));
     found.extend(others(seen).into_iter().map(|other| Problem { remedy: other.remedy.filter(|_| is_first), ..other }));
     found
+}
+
+/// The claims that wait for a released volume, with nothing under way to bind it.
+pub fn stranded(seen: &Observed) -> impl Iterator<Item = &Claim> {
+    seen.claims.iter().filter(|claim| {
+        let mut moves = seen.record.iter().flat_map(Record::moves);
+        !claim.bound
+            && seen.volume_of(claim).is_some_and(|volume| volume.released)
+            && !moves.any(|moving| claim.volume.as_ref() == Some(&moving.volume))
+    })
 }
 
 /// The terminating claims whose rescue has not begun.

@@ -21,7 +21,7 @@ const VOLUME_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let record = seen.record.as_ref().unwrap_or(&intent.initial_record);
-    label(seen)?;
+    label(intent.id(), removal, seen)?;
     stop::clients(seen)?;
     // No client is left, so this holds the last write.
     if let Some(to) = removal.backup.as_ref().filter(|_| seen.record.is_some() && record.task.is_some()) {
@@ -52,15 +52,13 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     if removal.purge_namespace { namespace(seen) } else { Ok(()) }
 }
 
-/// What karmadactl made is known by its owners, and those go first.
-fn label(seen: &Observed) -> Stage {
+/// What karmadactl made is known by its owners, and those go first. What a predecessor left goes with the plane.
+fn label(id: &PlaneId, removal: &Removal, seen: &Observed) -> Stage {
     let label = |object: &Object| {
-        Action::Patch(
-            object.object_ref(),
-            Patch::Label { id: PlaneId::karmadactl(), component: object.component().to_owned() },
-        )
+        Action::Patch(object.object_ref(), Patch::Label { id: id.clone(), component: object.component().to_owned() })
     };
-    perform(seen.objects.iter().filter(|object| object.label(names::UNLABELLED).is_some()).map(label))
+    let left = seen.left_by_predecessor().filter(|_| removal.data == Retention::Delete);
+    perform(seen.objects.iter().filter(|object| object.label(names::UNLABELLED).is_some()).chain(left).map(label))
 }
 
 pub fn prune(intent: &Intent, seen: &Observed) -> Stage {

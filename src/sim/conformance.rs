@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(180);
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Ctl(&'static str),
-    /// Applies etcd's StatefulSet alone, with these flags. Its pods are scheduled, and never start.
+    /// Applies etcd's StatefulSet alone, with these flags. Its pods have no configuration, and crash.
     Set(&'static str),
     Delete(Kind, &'static str, DeleteMode),
     /// These three are about the first volume.
@@ -103,6 +103,9 @@ impl<W: World> Scenario<W> {
             flags.value("--etcd-pvc-delete-policy").filter(|_| self.takes_policy).map(|_| spec.etcd.pvc_delete_policy);
         let renderer = Renderer { spec: &spec, record: &Record::new(id()), context: &RenderContext::default() };
         let mut manifest = renderer.etcd_set(spec.members(), policy).unwrap();
+        // An older kubelet takes two minutes to give up on a pod that waits for a Secret.
+        let pod = &mut manifest.body["spec"]["template"]["spec"];
+        (pod["volumes"], pod["containers"][0]["volumeMounts"]) = (json!([]), json!([]));
         if flags.has("held") {
             manifest.body["spec"]["template"]["metadata"]["finalizers"] = json!(["example.com/hold"]);
         }

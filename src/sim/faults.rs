@@ -41,6 +41,12 @@ impl Sim {
             "delete claim" => self.delete_by_hand(Kind::Claim, &claim_name(number.unwrap())),
             "delete the record" => {
                 self.delete_by_hand(Kind::ConfigMap, "ctl-record");
+                // In the first moments of an install, nothing else says what the claims hold.
+                if self.api.all().all(|object| {
+                    object.annotation("ctl.internal/stamp").is_none() || object.plane() != self.oracle.plane
+                }) {
+                    self.oracle.plane_is_given_up();
+                }
                 self.oracle.record_was_deleted();
             }
             "delete the keys" => self.delete_by_hand(Kind::Secret, "ctl-keys"),

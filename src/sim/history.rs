@@ -109,7 +109,7 @@ impl Sim {
     pub fn follow_the_advice(&mut self) {
         self.end_faults();
         let mut tried: Vec<String> = Vec::new();
-        let mut hinted = Vec::new();
+        let (mut hinted, mut earlier) = (Vec::new(), Vec::new());
         while self.oracle.violation.is_none() {
             self.settle();
             let Ok(seen) = self.status() else { return self.check(false, || "status fails".into()) };
@@ -117,7 +117,12 @@ impl Sim {
             if seen.id.is_none() || problems.is_empty() {
                 return;
             }
-            let advice = hinted.into_iter().chain(problems.iter().filter_map(|problem| problem.remedy.clone()));
+            // A hint can name several ways. Once all else has been tried, so are the others.
+            earlier.extend(hinted.clone());
+            let advice = hinted
+                .into_iter()
+                .chain(problems.iter().filter_map(|problem| problem.remedy.clone()))
+                .chain(earlier.clone());
             let lines =
                 advice.map(|line: String| line.trim_start_matches("ctl ").trim_end_matches(" -n plane").to_owned());
             let changes_nothing =

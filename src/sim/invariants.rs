@@ -1,6 +1,7 @@
 //! The guarantees, checked after every step. They go by the model and by what the user typed and was shown, and
 //! use none of the product's own judgements.
 
+use super::etcd::Data;
 use std::collections::BTreeSet;
 
 use super::{
@@ -29,7 +30,7 @@ pub struct Oracle {
     pub log: Option<Vec<String>>,
     /// For scenarios that do harm on purpose.
     pub is_off: bool,
-    plane: Option<PlaneId>,
+    pub plane: Option<PlaneId>,
     /// The UIDs of the claims whose data a confirmed plan deletes.
     confirmed: BTreeSet<String>,
     /// And of those that it replaces by another for the same volume.
@@ -65,7 +66,7 @@ impl Oracle {
         (self.has_said_delete, self.replaced, self.is_at_rest) = (false, None, false);
     }
 
-    fn plane_is_given_up(&mut self) {
+    pub fn plane_is_given_up(&mut self) {
         (self.is_protected, self.is_retained_by_hand, self.replaced) = (false, false, None);
         self.served.clear();
     }
@@ -289,10 +290,11 @@ impl Sim {
     }
 
     pub fn check_pruning(&mut self, before: &Disk, volume: &str, at: u32) {
-        let holds = |disk: &Disk, cluster: usize| disk.folders.values().any(|(_, data)| data.cluster == cluster);
+        // A recovery's copy is as good as the folder that it was made from.
+        let has_copy =
+            |old: &Data| self.etcd.disks[volume].folders.values().any(|(_, data)| data.writes.is_superset(&old.writes));
         let replaced = self.oracle.replaced.as_ref().map(|(_, cluster)| *cluster).filter(|_| at == 0);
-        let is_evicted =
-            replaced.is_some_and(|cluster| holds(before, cluster) && !holds(&self.etcd.disks[volume], cluster));
+        let is_evicted = before.folders.values().any(|(_, old)| Some(old.cluster) == replaced && !has_copy(old));
         self.check(!is_evicted, || "a repeated restore has removed the data from before the first".into());
         let is_whole = self.folder_at(at).is_none_or(|folder| self.etcd.read(folder).is_some());
         self.check(is_whole, || format!("the folder of etcd-{at} was removed"));

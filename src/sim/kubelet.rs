@@ -39,7 +39,15 @@ pub enum State {
 /// What the image really holds, whatever a webhook has made of its name.
 pub fn version(pod: &Object) -> Version {
     let image = pod.body["spec"]["containers"][0]["image"].as_str().unwrap();
-    image.rsplit_once(':').unwrap().1.trim_start_matches("build-").replace('_', ".").parse().unwrap()
+    image
+        .rsplit_once(':')
+        .unwrap()
+        .1
+        .trim_start_matches("build-")
+        .trim_end_matches("-0")
+        .replace('_', ".")
+        .parse()
+        .unwrap()
 }
 
 impl Sim {

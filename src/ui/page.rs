@@ -4,9 +4,7 @@
 use std::fmt::Display;
 
 use comfy_table::{ContentArrangement, Table, presets};
-use console::{
-    Style, Term, {Alignment, measure_text_width, pad_str},
-};
+use console::{Alignment, Style, Term, measure_text_width, pad_str};
 
 #[derive(Default)]
 pub struct Page(Vec<Block>);

@@ -23,7 +23,7 @@ impl Plane<'_> {
     pub fn inherit(&self) -> Stage {
         let Some(predecessor) = &self.record.predecessor else { return Ok(()) };
         let id = &self.record.id;
-        let left = || self.seen.others.iter().filter(|object| object.plane().as_ref() == Some(&predecessor.id));
+        let left = || self.seen.left_by_predecessor();
         let archive = format!("{}-{}", names::KEYS, predecessor.id);
         if self.seen.find(Kind::Secret, &archive).is_none() {
             let keys = left().find(|object| object.is(Kind::Secret, names::KEYS));

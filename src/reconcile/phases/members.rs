@@ -152,6 +152,15 @@ impl Plane<'_> {
     }
 
     pub fn shrink(&self) -> Stage {
+        // A member that does not come back leaves the volume that was to be set aside to `move_volumes`.
+        save(self.record, |record| {
+            if let Some(Task::Replace { ordinal, detach }) = &mut record.task
+                && let Some(moving) = detach.take_if(|_| ordinal.0 >= self.spec.members())
+            {
+                record.to_delete.remove(&moving.from);
+                record.volume_moves.push(moving);
+            }
+        })?;
         let surplus =
             self.record.in_state(MemberState::Voting).filter(|ordinal| ordinal.0 >= self.spec.members()).last();
         save(self.record, |record| {

@@ -14,9 +14,6 @@ impl Plane<'_> {
     /// Each move stops a member, so they take turns, and a member that serves waits until all others do.
     pub fn move_volumes(&self) -> Stage {
         let (record, seen) = (self.record, self.seen);
-        if let Some(begun) = record.volume_moves.iter().find(|moving| moving.begun) {
-            return moves::finish(record, begun, seen);
-        }
         let old_claim = |moving: &VolumeMove| seen.claims.iter().find(|claim| *claim.uid() == moving.from);
         let serving = |moving: &VolumeMove| old_claim(moving)?.ordinal.filter(|ordinal| seen.etcd.is_healthy(*ordinal));
         let is_sound = |(ordinal, member): (&Ordinal, &Member)| {
@@ -25,6 +22,12 @@ impl Plane<'_> {
                 && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
         };
         let can_spare = record.members.iter().all(is_sound) && record.members.len() != 2;
+        if let Some((index, begun)) = record.volume_moves.iter().enumerate().find(|(_, moving)| moving.begun) {
+            // Another member may have failed since it was this one's turn.
+            let is_needed = serving(begun).is_some() && !can_spare;
+            save(record, |record| record.volume_moves[index].begun = !is_needed)?;
+            return moves::finish(record, begun, seen);
+        }
         let due = record.volume_moves.iter().enumerate().filter(|(_, moving)| serving(moving).is_none() || can_spare);
         let Some((index, moving)) =
             due.min_by_key(|(_, moving)| serving(moving).map(|at| Some(at) == seen.etcd.leader()))
