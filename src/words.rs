@@ -15,3 +15,12 @@ pub fn quoted(word: &str) -> String {
 pub fn quoted_path(path: &Path) -> String {
     quoted(&path.to_string_lossy())
 }
+
+/// As in a sentence: `a`, `a and b`, or `a, b and c`.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}

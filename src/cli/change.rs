@@ -10,6 +10,7 @@ use crate::{
     format::{Destination, Keys, PlaneId},
     observed::{Depth, Object, Observed},
     operation::{Consent, NewIdentity, Operation, Preview, Proposal, checks},
+    reconcile::LostNodes,
     report::{self, Status, SuccessReason},
     ui::{Outcome, Page, Question, pages},
     world::{
@@ -70,7 +71,8 @@ impl<'a> Change<'a> {
             id: PlaneId(crate::world::host::random_name()?),
             keys: Keys::generate(jiff::Timestamp::now())?,
         };
-        engine::propose(&mut self.world, operation, &self.seen, new_identity).await
+        let lost_nodes = LostNodes(self.confirmation.lost_node.iter().cloned().collect());
+        engine::propose(&mut self.world, operation, &self.seen, new_identity, &lost_nodes).await
     }
 
     pub async fn execute(&mut self, proposal: &Proposal) -> Result<Observed, Failure> {

@@ -26,11 +26,13 @@ pub enum Command {
         confirmation: Confirmation,
     },
     /// Rebuild a lost quorum from a copy of one member's data
-    #[command(after_help = "Examples:\n  ctl etcd recover --from-member 1")]
+    #[command(
+        after_help = "Examples:\n  ctl etcd recover --dry-run\n  ctl etcd recover --from-member 1 --lost-node worker-3"
+    )]
     Recover {
-        /// The member that survived
+        /// The member to rebuild from [default: the one with the highest raft index]
         #[arg(long, value_name = "N", value_parser = member)]
-        from_member: Ordinal,
+        from_member: Option<Ordinal>,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -58,8 +60,14 @@ impl Command {
                 ("etcd replace", confirmation, Operation::Replace(member, old), SuccessReason::Replaced, done)
             }
             Self::Recover { from_member, confirmation } => {
-                let done = format!("etcd has a quorum again, with the data of {from_member}.");
-                ("etcd recover", confirmation, Operation::Recover(from_member), SuccessReason::Recovered, done)
+                let mut change = Change::of_plane(session, "etcd recover", confirmation).await?;
+                let proposal = change.propose(&Operation::Recover(from_member)).await?;
+                let survivor =
+                    proposal.intents().iter().find_map(|intent| Some(intent.initial_record.restore()?.ordinal));
+                let whose = survivor.map(|ordinal| format!(", with the data of {ordinal}")).unwrap_or_default();
+                return change
+                    .finish(&proposal, SuccessReason::Recovered, &format!("etcd has a quorum again{whose}."))
+                    .await;
             }
             Self::Defrag { confirmation } => {
                 let done = "Every member is defragmented, and etcd has no space alarm.".into();

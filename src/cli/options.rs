@@ -55,7 +55,7 @@ pub struct Options {
     help_all: Option<bool>,
 }
 
-#[derive(Args, Clone, Copy, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Confirmation")]
 pub struct Confirmation {
     /// Show the plan, and change nothing
@@ -66,6 +66,18 @@ pub struct Confirmation {
     /// It takes the default of a choice, and switches off no safety check.
     #[arg(short, long)]
     pub yes: bool,
+    /// Say that a node is off for good; may be repeated
+    ///
+    /// It lets ctl force-delete the plane's pods there, and replace a member whose volume is bound to it. A node
+    /// that is Ready is refused.
+    #[arg(long, value_name = "NODE", value_delimiter = ',', hide_short_help = true, value_parser = node)]
+    pub lost_node: Vec<String>,
+}
+
+fn node(text: &str) -> Result<String, String> {
+    let problem = "a node's name is lower-case letters, digits, dashes and dots";
+    let name = text.trim_start_matches("node/");
+    validate::is_dns_name(name).then(|| name.to_owned()).ok_or_else(|| problem.to_owned())
 }
 
 #[derive(Args)]

@@ -46,9 +46,10 @@ impl Manifests {
         let namespace = session.namespace().unwrap_or_else(|| spec.profile.default_namespace().to_owned());
         let context = RenderContext {
             namespace,
+            host_version: Some(self.host_version),
             native_retention: self.host_version >= Minor::NATIVE_RETENTION,
             ids: Some(RenderContext::DEFAULT_IDS),
-            node_address: None,
+            ..RenderContext::default()
         };
         let mut record = Record { target: Some(spec.clone()), ..Record::new(PlaneId("placeholder".into())) };
         record.bootstrap(spec.members());

@@ -19,7 +19,8 @@ use crate::{
     event::Event,
     failure::{Failure, Reason},
     format::Scope,
-    observed::{Depth, Observed},
+    observed::{Depth, Kind, Observed},
+    reconcile::health,
     spec::Profile,
     ui::Ui,
     words::quoted,
@@ -145,6 +146,11 @@ impl Session {
 
     pub async fn not_found(&self, host: &Host) -> Failure {
         let message = format!("namespace {} of context {} holds no plane", host.namespace, host.context);
+        // What is left of a deinit may be a namespace that does not go.
+        let namespace = host.get(Kind::Namespace, &host.namespace).await.unwrap_or_default();
+        if let Some(going) = health::terminating_namespace(&Observed { namespace, ..Observed::default() }) {
+            return Failure::new(Reason::NotFound, format!("{message}\n{going}"));
+        }
         let others: Vec<_> = inventory::planes(&host.within(""), &Scope::default())
             .await
             .unwrap_or_default()

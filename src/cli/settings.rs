@@ -3,12 +3,12 @@
 use std::{net::IpAddr, path::PathBuf};
 
 use clap::Args;
-use ipnet::IpNet;
 use serde_json::Value;
 
 use super::karmadactl;
 use crate::spec::{
-    HumanDuration, Policy, Port, Profile, PullPolicy, ServiceType, Size, StorageMode, Version, layer::Layer,
+    FailureTolerance, HumanDuration, Policy, Port, Profile, PullPolicy, ServiceCidr, ServiceType, Size, StorageMode,
+    Version, layer::Layer,
 };
 
 const DATA: &str = "Data";
@@ -52,18 +52,30 @@ pub struct Settings {
     /// kubernetes or karmada
     #[arg(long, value_name = "NAME", help_heading = PLANE)]
     profile: Option<Profile>,
-    /// 1.26 to 1.37 [default: 1.34.3]
+    /// From 1.26 on [default: 1.34.3]
     #[arg(long, alias = "kube-image-tag", value_name = "X.Y.Z", help_heading = PLANE)]
     kubernetes_version: Option<Version>,
-    /// From 3.5.13, from 3.6.5, or 3.7 [default: 3.5.33]
+    /// A 3.5 from 3.5.13 on, or any from 3.6.5 on [default: 3.5.33]
     #[arg(long, value_name = "X.Y.Z", help_heading = PLANE, hide_short_help = true)]
     etcd_version: Option<Version>,
     /// API server pods [default: 1]
     #[arg(long, alias = "karmada-apiserver-replicas", value_name = "N", help_heading = PLANE)]
     apiserver_replicas: Option<u32>,
+    /// none, node or zone [default: none]
+    ///
+    /// With node or zone, the pods must be spread so that the plane outlives the loss of one. The defaults are
+    /// then 3 members and 2 API servers.
+    #[arg(long, value_name = "KIND", help_heading = PLANE, hide_short_help = true)]
+    failure_tolerance: Option<FailureTolerance>,
+    /// Only prefer to spread the pods
+    #[arg(long, conflicts_with = "failure_tolerance", help_heading = PLANE, hide_short_help = true)]
+    no_failure_tolerance: bool,
     /// The range of Service addresses inside the plane [default: 10.96.0.0/12]
+    ///
+    /// For dual-stack, give an IPv4 and an IPv6 range with a comma between them. On an IPv6 host the default is
+    /// fd00:10:96::/112.
     #[arg(long, value_name = "CIDR", help_heading = PLANE, hide_short_help = true)]
-    service_cidr: Option<IpNet>,
+    service_cidr: Option<ServiceCidr>,
     /// Any setting, from a file
     ///
     /// Flags win over it. `ctl config schema` describes it, and `-` is stdin.
@@ -100,7 +112,7 @@ pub struct Settings {
     /// Secrets in the namespace to pull with
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = IMAGES, hide_short_help = true)]
     image_pull_secrets: Option<Vec<String>>,
-    /// For work on etcd's volumes [default: busybox:1.35.0]
+    /// For work on etcd's volumes [default: docker.io/library/busybox:1.35.0]
     #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
     helper_image: Option<String>,
 
@@ -160,7 +172,11 @@ impl Settings {
         layer.set("profile", self.profile);
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
         layer.set("kubernetesVersion", self.kubernetes_version);
-        layer.set("serviceCidr", self.service_cidr.map(|range| range.trunc()));
+        layer.set("serviceCidr", self.service_cidr.map(ServiceCidr::trunc));
+        layer.set(
+            "failureTolerance",
+            self.failure_tolerance.or(self.no_failure_tolerance.then_some(FailureTolerance::None)),
+        );
         layer.set("karmada.version", self.karmada_version);
         layer.set("karmada.crds", self.crds.as_ref());
         layer.set("karmada.crdsSha256", self.crds_sha256.as_ref());

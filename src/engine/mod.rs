@@ -14,9 +14,10 @@ use crate::{
     format::{Keys, Phase, Record},
     observed::{Depth, Observed},
     operation::{NewIdentity, Operation, Proposal, rollback},
-    reconcile::{Goal, Intent, health},
-    words::quoted,
+    reconcile::{Goal, Intent, LostNodes, health},
+    words::{listed, quoted},
 };
+use std::collections::BTreeSet;
 
 /// For a verdict that rests on one observation: a ready pod that does not answer is asked again.
 pub async fn examine(world: &mut impl World, depth: Depth, timeout: Duration) -> Result<Observed, Failure> {
@@ -35,6 +36,9 @@ pub async fn examine(world: &mut impl World, depth: Depth, timeout: Duration) ->
 /// What a plan is made from. A StatefulSet that was just made has yet to make the claims that it must name.
 pub async fn observe_for_a_plan(world: &mut impl World, depth: Depth, timeout: Duration) -> Result<Observed, Failure> {
     let mut seen = examine(world, depth, timeout).await?;
+    if await_silent_nodes(world, depth, &seen, timeout).await {
+        seen = examine(world, depth, timeout).await?;
+    }
     for _ in 0..25 {
         if seen.set().is_none_or(|set| set.is_synced() || set.is_terminating()) {
             break;
@@ -45,13 +49,37 @@ pub async fn observe_for_a_plan(world: &mut impl World, depth: Depth, timeout: D
     Ok(seen)
 }
 
+/// The host takes up to a minute to call a dead node not ready, and a plan made meanwhile would count on it.
+/// Says whether there was one to wait for.
+async fn await_silent_nodes(world: &mut impl World, depth: Depth, first: &Observed, timeout: Duration) -> bool {
+    let nodes = BTreeSet::from_iter(first.running_members().map(|(_, pod)| &pod.node));
+    let deadline = world.now() + timeout.min(Duration::from_secs(60));
+    let mut probed = match depth {
+        Depth::Host if nodes.len() > 1 => world.observe(Depth::Plane, Read::Cached).await.ok(),
+        _ => Some(first.clone()),
+    };
+    let mut has_waited = false;
+    while let Some(seen) = probed.filter(|seen| !seen.etcd.silent.is_empty() && world.now() < deadline) {
+        let silent =
+            BTreeSet::from_iter(seen.etcd.silent.iter().filter_map(|ordinal| seen.member_pod(*ordinal)?.node.as_ref()));
+        world.tell(Event::Waiting(format!("the host to say whether node {} is down", listed(silent))));
+        world.sleep(Duration::from_millis(500)).await;
+        (probed, has_waited) = (world.observe(Depth::Plane, Read::Fresh).await.ok(), true);
+    }
+    if has_waited {
+        world.tell(Event::Idle);
+    }
+    has_waited
+}
+
 pub async fn propose(
     world: &mut impl World,
     operation: &Operation,
     seen: &Observed,
     new_identity: NewIdentity,
+    lost_nodes: &LostNodes,
 ) -> Result<Proposal, Failure> {
-    let checked = operation.check(seen, new_identity)?;
+    let checked = operation.check(seen, new_identity, lost_nodes)?;
     if checked.is_empty() {
         return Ok(Proposal::default());
     }

@@ -22,6 +22,8 @@ pub struct Waits {
     timeout: Duration,
     /// A wait that is interrupted by another goes on where it was, so that flapping cannot hold off the timeout.
     spent: BTreeMap<String, Duration>,
+    /// Since when something has been failing without a break, and the longest grace that it has had.
+    failing: Option<(Duration, Duration)>,
     ticked: Duration,
     diagnosed: Duration,
     told: BTreeSet<String>,
@@ -33,6 +35,7 @@ impl Waits {
         Self {
             timeout,
             spent: BTreeMap::new(),
+            failing: None,
             ticked: now,
             diagnosed: now,
             told: BTreeSet::new(),
@@ -84,14 +87,19 @@ impl Waits {
         if let Some(timeout) = wait.timeout {
             return Ok(spent > timeout.min(self.timeout));
         }
-        let over = wait.is_fatal || spent > self.timeout;
+        // A back-off no longer says that the pull was throttled.
+        let (since, longest) = self.failing.unwrap_or((world.now(), Duration::ZERO));
+        self.failing = wait.grace.map(|grace| (since, longest.max(grace)));
+        let is_fatal = wait.grace == Some(Duration::ZERO)
+            || self.failing.is_some_and(|(since, grace)| world.now() - since > grace);
+        let over = is_fatal || spent > self.timeout;
         if !over && (spent < QUIET || world.now() < self.diagnosed + DIAGNOSE_EVERY) {
             return Ok(false);
         }
         let mut causes = [wait.causes.clone(), world.diagnose(seen, &wait.objects).await].concat();
         causes.dedup();
         self.diagnosed = world.now();
-        if wait.is_fatal {
+        if is_fatal {
             return Err(Failure::stuck(explained(format!("gave up waiting for {}", wait.what), &causes)));
         }
         if over {

@@ -28,10 +28,6 @@ pub struct Contents {
     pub keys: Keys,
 }
 
-impl Contents {
-    pub const FORMAT: u64 = 1;
-}
-
 /// A backup file whose checksums were verified.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backup {

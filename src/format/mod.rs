@@ -3,6 +3,7 @@
 mod backup;
 mod history;
 mod keys;
+mod migration;
 pub mod names;
 mod record;
 pub mod stored;
@@ -13,6 +14,7 @@ pub use self::{
     backup::{Backup, BackupDir, Contents, Destination},
     history::{History, LastRestore, Membership},
     keys::{Authority, Keys},
+    migration::{Migration, MigrationCause, Surge},
     names::{Ordinal, PlaneId, Scope, Uid},
     record::{Assigned, ClaimToDelete, DataGeneration, Installer, Member, MemberState, Phase, Record},
     task::{Origin, Reclaim, RestoreTask, Source, Task, VolumeMove},

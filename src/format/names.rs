@@ -21,6 +21,9 @@ pub const REFRESH: &str = "ctl.internal/refresh";
 /// On a claim that was set aside: the member that it belonged to.
 pub const DETACHED: &str = "ctl.internal/detached";
 
+/// On a helper pod: its own containers, as opposed to those that a webhook adds.
+pub const CONTAINERS: &str = "ctl.internal/containers";
+
 pub const RECORD: &str = "ctl-record";
 pub const KEYS: &str = "ctl-keys";
 pub const KARMADACTL_KEYS: &str = "karmada-cert";

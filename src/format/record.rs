@@ -9,10 +9,10 @@ use serde_with::skip_serializing_none;
 use super::{History, Ordinal, Origin, PlaneId, RestoreTask, Task, Uid, VolumeMetadata, VolumeMove, names, stored};
 use crate::{
     failure::Failure,
+    format::Migration,
     spec::{Component, ServiceType, Spec, skew::LastRunVersions},
 };
 
-const NEWEST_FORMAT: u64 = 2;
 const KEY: &str = "record.json";
 const HISTORY_KEY: &str = "history.json";
 
@@ -60,6 +60,8 @@ pub struct Record {
     /// Format 2. The pods that run now serve other data than the members', and must all stop first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_restart: bool,
+    /// Format 2.
+    pub migration: Option<Migration>,
     #[serde(skip)]
     pub history: History,
 }
@@ -156,6 +158,7 @@ impl Record {
             predecessor: None,
             volume_moves: Vec::new(),
             needs_restart: false,
+            migration: None,
             history: History::default(),
         }
     }
@@ -164,17 +167,19 @@ impl Record {
     pub fn parse(data: &Value, label: Option<PlaneId>, namespace: &str) -> Result<Option<Self>, Failure> {
         let what = format!("the record in namespace {namespace}");
         let text = |key: &str| data[key].as_str().unwrap_or_default().as_bytes();
-        let Some(record) = stored::read::<Self>(text(KEY), NEWEST_FORMAT, &what)? else { return Ok(None) };
+        let Some(record) = stored::read::<Self>(text(KEY), &what)? else { return Ok(None) };
         if label.as_ref() != Some(&record.id) {
             return Err(stored::not_understood(&what, &format!("it is of plane {}, and its label is not", record.id)));
         }
-        let history = stored::read(text(HISTORY_KEY), NEWEST_FORMAT, &what)?.unwrap_or_default();
+        let history = stored::read(text(HISTORY_KEY), &what)?.unwrap_or_default();
         Ok(Some(Self { format: 1, history, ..record }))
     }
 
     /// The oldest format that holds all of it. A release that knows only format 1 would drop the rest.
     fn oldest_format(&self) -> u64 {
-        if self.volume_moves.is_empty() && !self.needs_restart { 1 } else { 2 }
+        let own = if self.volume_moves.is_empty() && !self.needs_restart && self.migration.is_none() { 1 } else { 2 };
+        let specs = self.applied.iter().chain(&self.target).map(Spec::oldest_format);
+        specs.chain(self.predecessor.iter().map(|old| old.oldest_format())).fold(own, u64::max)
     }
 
     pub fn to_object(&self) -> Value {
@@ -292,7 +297,7 @@ impl Record {
         self.phase = Phase::Ready;
         self.applied = self.target.take().or(self.applied.take());
         self.to_delete.clear();
-        self.task = None;
+        (self.task, self.migration) = (None, None);
     }
 
     pub fn restore(&self) -> Option<&RestoreTask> {
@@ -300,6 +305,21 @@ impl Record {
             Some(Task::Restore(restore)) => Some(restore),
             _ => None,
         }
+    }
+
+    /// Whether etcd's data has gone back to the target's minor, and members of the newer one may still run on it.
+    pub fn is_downgrading_etcd(&self) -> bool {
+        let line =
+            |spec: &Option<Spec>| spec.as_ref().map(|spec| spec.running_version(crate::spec::Release::Etcd).line);
+        let data = self.last_run.etcd.map(|version| version.line);
+        data.is_some() && line(&self.target) == data && data < line(&self.applied) && self.restore().is_none()
+    }
+
+    /// Whether every pod has to stop on the way to the target.
+    pub fn stops_all(&self) -> bool {
+        self.needs_restart
+            || self.restore().is_some_and(|restore| !restore.loaded)
+            || (self.enters_external_etcd() && !self.members.is_empty())
     }
 
     /// Whether the plane was stopped on purpose, with its data kept.

@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 
 use crate::failure::{Failure, Reason};
 
+pub const NEWEST_FORMAT: u64 = 2;
+
 /// `None` for what is not JSON: that is damage, and no release wrote it. `what` names it in a message.
-pub fn read<T: Serialize + DeserializeOwned>(text: &[u8], newest: u64, what: &str) -> Result<Option<T>, Failure> {
+pub fn read<T: Serialize + DeserializeOwned>(text: &[u8], what: &str) -> Result<Option<T>, Failure> {
     let Ok(stored) = serde_json::from_slice::<Value>(text) else { return Ok(None) };
-    if let Some(format) = stored["format"].as_u64().filter(|format| *format > newest) {
-        let message = format!("{what} has format {format}, and this ctl knows up to {newest}");
+    if let Some(format) = stored["format"].as_u64().filter(|format| *format > NEWEST_FORMAT) {
+        let message = format!("{what} has format {format}, and this ctl knows up to {NEWEST_FORMAT}");
         return Err(Failure::new(Reason::NewerFormat, message).hint("use a newer ctl"));
     }
     let parsed: T = serde_path_to_error::deserialize(&stored).map_err(|error| {

@@ -1,18 +1,17 @@
 //! What a claim and its volume say of themselves: all there is once the record or the namespace is gone.
 //! A stored format.
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{DataGeneration, Ordinal, PlaneId};
-use crate::spec::{Profile, skew::LastRunVersions};
+use crate::spec::{Profile, ServiceCidr, skew::LastRunVersions};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeMetadata {
-    pub format: u32,
+    pub format: u64,
     pub id: PlaneId,
     pub namespace: String,
     pub ordinal: Ordinal,
@@ -27,14 +26,12 @@ pub struct VolumeMetadata {
     pub last_run: LastRunVersions,
     pub protected: bool,
     pub profile: Profile,
-    pub service_cidr: IpNet,
+    pub service_cidr: ServiceCidr,
     pub token_issuer: String,
     pub key_prefix: String,
 }
 
 impl VolumeMetadata {
-    pub const FORMAT: u32 = 1;
-
     pub fn generation(&self) -> DataGeneration {
         self.generations.last().copied().unwrap_or_default()
     }

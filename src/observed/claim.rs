@@ -1,7 +1,7 @@
 //! Claims and their volumes.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::{api::core::v1::NodeSelector, apimachinery::pkg::apis::meta::v1::OwnerReference};
 
 use super::{Object, ObjectRef};
 use crate::{
@@ -94,11 +94,24 @@ pub struct Volume {
     pub released: bool,
     pub size: Option<Size>,
     pub class: Option<String>,
+    /// The nodes from which it can be reached, unless that is all of them.
+    pub node_affinity: Option<NodeSelector>,
     pub failure: Option<String>,
     /// The plane that its label names.
     pub plane: Option<PlaneId>,
     /// Why its metadata is not understood. No command judges such a volume.
     pub unreadable: Option<Failure>,
+}
+
+impl Volume {
+    /// The values that its node affinity asks of a label.
+    pub fn bound_to(&self, key: &str) -> impl Iterator<Item = &String> {
+        let terms = self.node_affinity.iter().flat_map(|selector| &selector.node_selector_terms);
+        let wanted = terms.flat_map(|term| term.match_expressions.iter().flatten());
+        wanted
+            .filter(move |wanted| wanted.key == key && wanted.operator == "In")
+            .flat_map(|wanted| wanted.values.iter().flatten())
+    }
 }
 
 impl From<&Object> for Volume {
@@ -116,6 +129,7 @@ impl From<&Object> for Volume {
             size: object.part("/spec/capacity/storage"),
             class: object.part("/spec/storageClassName"),
             failure: failed.then(|| object.part("/status/message")),
+            node_affinity: object.part("/spec/nodeAffinity/required"),
             plane: object.plane(),
             unreadable: VolumeMetadata::read(object).err(),
         }

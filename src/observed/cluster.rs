@@ -9,7 +9,7 @@ use crate::{
     spec::{ReadinessCheck, Version},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MemberId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -25,12 +25,19 @@ pub struct MemberHealth {
     pub cluster_id: String,
     pub id: MemberId,
     pub leads: bool,
-    /// It served a read that needs a quorum.
+    /// It served a read that needs a quorum, and no alarm calls it corrupt.
     pub healthy: bool,
     pub version: Option<Version>,
+    /// From 3.6 on: the format of its data, and whether a downgrade is enabled.
+    pub storage_version: Option<Version>,
+    pub downgrading: bool,
     pub size: u64,
     pub size_in_use: u64,
+    /// The last entry that it knows to be committed.
+    pub raft_index: u64,
     pub alarms: BTreeSet<Alarm>,
+    /// The members that CORRUPT names. That is ID 0 where no majority agrees.
+    pub corrupt: BTreeSet<MemberId>,
     /// The certificate that it presented.
     pub certificate: Vec<u8>,
 }
@@ -49,6 +56,10 @@ pub struct EtcdView {
     pub reports: BTreeMap<Ordinal, MemberHealth>,
     /// Why a running member gave no report.
     pub errors: BTreeMap<Ordinal, String>,
+    /// Members whose kubelet does not answer while that of another node does. The host takes a while to notice.
+    pub silent: BTreeSet<Ordinal>,
+    /// A member that was restarted without a quorum answers nothing, but logs its raft index.
+    pub logged_indexes: BTreeMap<Ordinal, u64>,
     /// The membership, as a quorum confirmed it.
     pub member_list: Option<Vec<ListedMember>>,
 }
@@ -68,6 +79,18 @@ impl EtcdView {
 
     pub fn peer(&self, ordinal: Ordinal) -> Option<&ListedMember> {
         self.member_list.iter().flatten().find(|peer| peer.ordinal == Some(ordinal))
+    }
+
+    pub fn raft_index(&self, ordinal: Ordinal) -> Option<u64> {
+        self.reports.get(&ordinal).map(|report| report.raft_index).or(self.logged_indexes.get(&ordinal).copied())
+    }
+
+    pub fn corrupt(&self) -> BTreeSet<MemberId> {
+        self.reports.values().flat_map(|report| report.corrupt.iter().copied()).collect()
+    }
+
+    pub fn is_corrupt(&self, ordinal: Ordinal) -> bool {
+        self.reports.get(&ordinal).is_some_and(|report| self.corrupt().contains(&report.id))
     }
 
     pub fn alarms(&self) -> BTreeSet<Alarm> {

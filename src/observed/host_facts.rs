@@ -7,8 +7,10 @@ use serde_json::Value;
 use super::{Kind, ObjectRef};
 use crate::{
     format::{Backup, Destination},
+    observed::Node,
     spec::{Minor, Version},
 };
+use std::net::IpAddr;
 
 #[derive(Clone, Debug, Default)]
 pub struct HostFacts {
@@ -18,7 +20,10 @@ pub struct HostFacts {
     /// The pods' user and `fsGroup`. `None` leaves them to OpenShift.
     pub ids: Option<(u32, u32)>,
     pub node_address: Option<String>,
-    /// `None` if the user may not list them.
+    /// Of Service `kubernetes`, which tells the host's IP family and lies in its Service range.
+    pub service_address: Option<IpAddr>,
+    /// Both are `None` if the user may not list them.
+    pub nodes: Option<Vec<Node>>,
     pub classes: Option<Vec<StorageClass>>,
     /// Why the host would not give the plane its node port.
     pub port_refusal: Option<String>,
@@ -101,6 +106,8 @@ pub struct HostQuery {
     pub required: Vec<(Kind, String)>,
     pub node_port: Option<u16>,
     pub node_address: bool,
+    pub service_address: bool,
+    pub nodes: bool,
     pub classes: bool,
     /// Whether the host takes the retention policy, and which user the pods run as.
     pub context: bool,

@@ -3,6 +3,7 @@
 mod claim;
 mod cluster;
 mod host_facts;
+mod node;
 mod object;
 mod plane;
 mod pod;
@@ -13,6 +14,7 @@ pub use self::{
     claim::{Claim, Volume},
     cluster::{Alarm, Damage, EtcdView, Leadership, ListedMember, MemberHealth, MemberId, PlaneApiStatus, is_quorum},
     host_facts::{BackupFile, HostFacts, HostQuery, Permission, StorageClass},
+    node::{LostAddress, Node},
     object::{Kind, Manifest, Object, ObjectRef, digest, sha256},
     plane::{CompletedStep, Depth, Observed},
     pod::{Pod, PodError},

@@ -8,7 +8,8 @@ use super::{Claim, EtcdView, Kind, Object, PlaneApiStatus, Pod, Volume};
 use crate::{
     failure::Failure,
     format::{Installer, MemberState, Ordinal, Phase, PlaneId, Record, Scope, Uid, VolumeMetadata, names},
-    spec::{Milestone, Profile, Spec, Storage},
+    observed::{LostAddress, Node},
+    spec::{Milestone, Profile, Retention, Spec, Storage},
 };
 
 #[derive(Clone, Default)]
@@ -27,6 +28,9 @@ pub struct Observed {
     pub foreign_claims: Vec<Claim>,
     /// The volumes of present claims, and of those that were deleted. `None` if the user may not read volumes.
     pub volumes: Option<Vec<Volume>>,
+    /// Those of the plane's pods. `None` if the user may not read nodes.
+    pub nodes: Option<Vec<Node>>,
+    pub lost_address: Option<LostAddress>,
     pub namespace: Option<Object>,
     /// Known not to exist, as opposed to hidden from the user.
     pub namespace_is_absent: bool,
@@ -110,6 +114,30 @@ impl Observed {
     pub fn set_volumes(&mut self, volumes: Option<Vec<Volume>>) -> Result<(), Failure> {
         self.volumes = volumes;
         self.volumes.iter().flatten().find_map(|volume| volume.unreadable.clone()).map_or(Ok(()), Err)
+    }
+
+    /// What a node says of itself overrules what its pods suggest.
+    pub fn set_nodes(&mut self, nodes: Option<Vec<Node>>) {
+        for (pod, nodes) in self.pods.iter_mut().filter(|pod| pod.node.is_some()).zip(nodes.iter().cycle()) {
+            pod.unreachable = !nodes.iter().any(|node| node.ready && Some(&node.name) == pod.node.as_ref());
+            pod.ready &= !pod.unreachable;
+        }
+        self.nodes = nodes;
+    }
+
+    pub fn node_of(&self, pod: &Pod) -> Option<&Node> {
+        self.nodes.iter().flatten().find(|node| Some(&node.name) == pod.node.as_ref())
+    }
+
+    /// The volume of the member at `ordinal`, if only some nodes can reach it.
+    pub fn node_bound_volume(&self, ordinal: Ordinal) -> Option<&Volume> {
+        self.volume_of(self.claim(ordinal)?).filter(|volume| volume.node_affinity.is_some())
+    }
+
+    /// Whether a node of the plane's is down, or seems to be.
+    pub fn has_node_down(&self) -> bool {
+        !self.etcd.silent.is_empty()
+            || self.pods.iter().any(|pod| pod.unreachable && (pod.ordinal.is_some() || !pod.terminating))
     }
 
     /// The namespace as a plane that is yet to come sees it: whatever is there belongs to others.
@@ -306,7 +334,10 @@ impl Observed {
         let is_bootstrapping =
             |claim: &Claim| record.in_state(MemberState::Bootstrapping).any(|at| Some(at) == claim.ordinal);
         let holds_data = move |claim: &Claim| {
-            record.has_data_on(claim) || record.spec().is_none() || (is_bootstrapping(claim) && claim.bound)
+            record.has_data_on(claim)
+                || record.migrates(claim) == Some(Retention::Retain)
+                || record.spec().is_none()
+                || (is_bootstrapping(claim) && claim.bound)
         };
         self.claims.iter().filter(move |claim| claim.terminating && !record.is_to_delete(claim) && holds_data(claim))
     }

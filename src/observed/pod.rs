@@ -8,6 +8,7 @@ use crate::{
     format::{Ordinal, names},
     spec::Version,
 };
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -24,12 +25,19 @@ pub struct Pod {
     pub version: Option<Version>,
     pub node: Option<String>,
     pub created: Option<Timestamp>,
+    /// When its own container last started.
+    pub started: Option<Timestamp>,
+    pub se_linux_level: Option<String>,
+    /// Its node is not ready or is gone, so nobody knows whether it runs, and deleting it never ends.
+    pub unreachable: bool,
     pub restarts: i32,
     pub pending: bool,
     pub running: bool,
     pub ready: bool,
     /// It will not run again: it has finished, or was evicted.
     pub ended: bool,
+    pub evicted: bool,
+    /// Its own last container has ended well, whatever those of a webhook do.
     pub succeeded: bool,
     pub terminating: bool,
     pub error: Option<PodError>,
@@ -40,6 +48,7 @@ pub enum PodError {
     Image {
         image: String,
         detail: String,
+        pull: Pull,
     },
     Crash {
         container: String,
@@ -51,14 +60,45 @@ pub enum PodError {
     Unschedulable(String),
 }
 
+/// Whether another attempt to pull an image can help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pull {
+    Hopeless,
+    Throttled,
+    Failed,
+}
+
+/// The names of the containers that `ctl` or karmadactl gave a pod, in the order in which they run.
+fn own_containers(pod: &Object) -> Vec<&str> {
+    let all = Vec::from_iter(pod.items("/spec/containers").iter().filter_map(|container| container["name"].as_str()));
+    match pod.annotation(names::CONTAINERS) {
+        Some(listed) => listed.split(',').collect(),
+        None if all.contains(&pod.component()) => vec![pod.component()],
+        None => all,
+    }
+}
+
 impl From<&Object> for Pod {
     fn from(object: &Object) -> Self {
         let status: PodStatus = object.part("/status");
         let conditions = status.conditions.unwrap_or_default();
         let condition =
             |name: &str, state: &str| conditions.iter().find(|found| found.type_ == name && found.status == state);
-        let containers: Vec<_> =
-            status.init_container_statuses.into_iter().chain(status.container_statuses).flatten().collect();
+        let names = own_containers(object);
+        let (own, added): (Vec<_>, Vec<_>) =
+            (status.init_container_statuses.into_iter().chain(status.container_statuses))
+                .flatten()
+                .partition(|container| names.contains(&container.name.as_str()));
+        let main = object
+            .items("/spec/containers")
+            .iter()
+            .find(|container| container["name"].as_str() == names.last().copied());
+        let running = own.iter().find_map(|container| container.state.as_ref()?.running.as_ref());
+        let last = own.iter().find(|container| names.last() == Some(&container.name.as_str()));
+        let (is_helper, ended) =
+            (object.component() == names::HELPER, matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
+        // An added container can keep a server from becoming ready. A helper does not need it.
+        let failing = own.iter().chain(added.iter().filter(|_| !is_helper)).find_map(error);
         let unschedulable = condition("PodScheduled", "False")
             .map(|found| PodError::Unschedulable(found.message.clone().unwrap_or_default()));
         Self {
@@ -68,20 +108,50 @@ impl From<&Object> for Pod {
             revision: object.annotation(names::REVISION).map(str::to_owned),
             template: object.label("controller-revision-hash").map(str::to_owned),
             refresh: object.annotation(names::REFRESH).map(str::to_owned),
-            image: object.part("/spec/containers/0/image"),
+            image: main.and_then(|container| container["image"].as_str()).unwrap_or_default().to_owned(),
             version: object.named_version("/spec"),
             node: object.part("/spec/nodeName"),
             created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
-            restarts: containers.iter().map(|container| container.restart_count).sum(),
+            started: running.and_then(|running| Some(running.started_at.as_ref()?.0)),
+            se_linux_level: object.part("/spec/securityContext/seLinuxOptions/level"),
+            // For a user who may not read nodes: only the node controller changes the one condition without the other.
+            unreachable: condition("Ready", "False").and(condition("ContainersReady", "True")).is_some()
+                && object.items("/spec/readinessGates").is_empty(),
+            restarts: own.iter().map(|container| container.restart_count).sum(),
             pending: status.phase.as_deref().is_none_or(|phase| phase == "Pending"),
-            running: containers
-                .iter()
-                .any(|container| container.state.as_ref().is_some_and(|state| state.running.is_some())),
+            running: running.is_some(),
             ready: condition("Ready", "True").is_some() && !object.is_terminating(),
-            succeeded: status.phase.as_deref() == Some("Succeeded"),
+            succeeded: last
+                .and_then(|last| last.state.as_ref()?.terminated.as_ref())
+                .is_some_and(|end| end.exit_code == 0),
             terminating: object.is_terminating(),
-            ended: matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
-            error: containers.iter().find_map(error).or(unschedulable).filter(|_| !object.is_terminating()),
+            ended,
+            evicted: condition("DisruptionTarget", "True").is_some() || status.reason.as_deref() == Some("Evicted"),
+            // A server's pod ends only when the host takes it away.
+            error: failing.or(unschedulable).filter(|_| !object.is_terminating() && (is_helper || !ended)),
+        }
+    }
+}
+
+/// The kubelet has one reason for every failed pull, and only the registry's words tell them apart.
+fn pull(reason: &str, detail: &str) -> Pull {
+    let says = |signs: &[&str]| signs.iter().any(|sign| detail.to_lowercase().contains(sign));
+    match reason {
+        "InvalidImageName" | "ErrImageNeverPull" => Pull::Hopeless,
+        _ if says(&["toomanyrequests", "too many requests", "qps exceeded", "rate limit"]) => Pull::Throttled,
+        _ if says(&["code = notfound", ": not found", "manifest unknown"]) => Pull::Hopeless,
+        _ => Pull::Failed,
+    }
+}
+
+impl PodError {
+    /// How long it has to last before it counts as a failure. The kubelet tries again after 10, 20 and 40 seconds.
+    pub fn grace(&self) -> Option<Duration> {
+        match self {
+            Self::Image { pull: Pull::Hopeless, .. } | Self::Crash { restarts: 1.., .. } => Some(Duration::ZERO),
+            Self::Image { pull: Pull::Throttled, .. } => Some(Duration::MAX),
+            Self::Image { pull: Pull::Failed, .. } | Self::Setup(_) => Some(Duration::from_secs(45)),
+            Self::Crash { .. } | Self::Unschedulable(_) => None,
         }
     }
 }
@@ -92,7 +162,7 @@ fn error(container: &ContainerStatus) -> Option<PodError> {
         let reason = waiting.reason.as_deref().unwrap_or_default();
         let detail = waiting.message.clone().unwrap_or_else(|| reason.to_owned());
         if reason.contains("Image") || reason == "RegistryUnavailable" {
-            return Some(PodError::Image { image: container.image.clone(), detail });
+            return Some(PodError::Image { image: container.image.clone(), pull: pull(reason, &detail), detail });
         }
         if reason.starts_with("CreateContainer") {
             return Some(PodError::Setup(detail));
@@ -116,7 +186,20 @@ impl Pod {
 
     /// A container runs, and nobody has asked it to stop.
     pub fn is_up(&self) -> bool {
-        self.running && !self.terminating
+        self.running && !self.terminating && !self.unreachable
+    }
+
+    /// Between two crashes it runs for a moment. Restarts of long ago say nothing.
+    pub fn is_crashing(&self, now: Timestamp) -> bool {
+        let is_fresh = self.started.is_some_and(|started| now.duration_since(started).as_secs() < 10);
+        !self.unreachable
+            && !self.ready
+            && (matches!(self.error, Some(PodError::Crash { .. })) || (self.restarts > 0 && is_fresh))
+    }
+
+    /// Its node, if that is down.
+    pub fn down_node(&self) -> Option<&str> {
+        self.node.as_deref().filter(|_| self.unreachable)
     }
 
     /// Whether its program has run, for however short a time.
@@ -127,11 +210,37 @@ impl Pod {
     /// The error as a sentence.
     pub fn message(&self) -> Option<String> {
         let pod = self.name();
+        if let Some(node) = self.down_node() {
+            return Some(format!("pod {pod} is on node {node}, which is not ready"));
+        }
         Some(match self.error.as_ref()? {
             PodError::Image { image, .. } => format!("pod {pod} cannot pull the image {image}"),
             PodError::Crash { exit_code, .. } => format!("pod {pod} crashes with exit code {exit_code}"),
             PodError::Setup(detail) => format!("pod {pod} cannot start: {detail}"),
             PodError::Unschedulable(detail) => format!("pod {pod} cannot be scheduled: {detail}"),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pull_that_cannot_succeed_is_given_up_at_once() {
+        for (reason, detail, wanted) in [
+            ("InvalidImageName", "couldn't parse image reference", Pull::Hopeless),
+            (
+                "ErrImagePull",
+                "rpc error: code = NotFound desc = registry.k8s.io/etcd:v3.5.99: not found",
+                Pull::Hopeless,
+            ),
+            ("ErrImagePull", "pull QPS exceeded", Pull::Throttled),
+            ("ErrImagePull", "429 Too Many Requests - Server message: toomanyrequests", Pull::Throttled),
+            ("ErrImagePull", "dial tcp: i/o timeout", Pull::Failed),
+            ("ImagePullBackOff", "Back-off pulling image", Pull::Failed),
+        ] {
+            assert_eq!(pull(reason, detail), wanted, "{detail}");
+        }
     }
 }

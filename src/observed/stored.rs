@@ -8,6 +8,8 @@ use super::{Claim, Object, Volume};
 use crate::{
     failure::Failure,
     format::{Authority, ClaimToDelete, Keys, MemberState, Record, Uid, VolumeMove, names},
+    observed::Observed,
+    spec::Retention,
 };
 
 impl Record {
@@ -31,6 +33,11 @@ impl Record {
         claim.metadata.is_none() && !self.has_data_on(claim) && self.volume_moves.iter().any(is_for)
     }
 
+    /// What becomes of `claim`, if a migration is to replace it.
+    pub fn migrates(&self, claim: &Claim) -> Option<Retention> {
+        self.migration.as_ref()?.claims.get(claim.uid()).copied()
+    }
+
     pub fn is_to_delete(&self, claim: &Claim) -> bool {
         self.to_delete.contains_key(claim.uid())
     }
@@ -51,6 +58,14 @@ impl VolumeMove {
             reclaim: volume.reclaim,
             begun: false,
         }
+    }
+
+    /// Sets the volume of `claim` aside, under a name that no member uses.
+    pub fn detach(claim: &Claim, seen: &Observed) -> Result<Self, Failure> {
+        let unreadable =
+            || Failure::refused(format!("claim {} is to be set aside, and you may not read its volume", claim.name()));
+        let suffix: String = claim.uid().0.chars().take(8).collect();
+        Ok(Self::new(seen.volume_of(claim).ok_or_else(unreadable)?, format!("{}-detached-{suffix}", claim.name())))
     }
 }
 

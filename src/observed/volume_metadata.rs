@@ -10,11 +10,7 @@ use crate::{
 impl VolumeMetadata {
     pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
         let text = object.annotation(names::VOLUME_METADATA).unwrap_or_default();
-        stored::read(
-            text.as_bytes(),
-            Self::FORMAT.into(),
-            &format!("the annotation {} on {}", names::VOLUME_METADATA, object.object_ref()),
-        )
+        stored::read(text.as_bytes(), &format!("the annotation {} on {}", names::VOLUME_METADATA, object.object_ref()))
     }
 
     /// What `claim` should say. `None` until it has held a member's data.
@@ -34,7 +30,7 @@ impl VolumeMetadata {
         generations.retain(|generation| *generation != member.generation);
         generations.push(member.generation);
         Some(Self {
-            format: Self::FORMAT,
+            format: spec.service_cidr.oldest_format(),
             id: record.id.clone(),
             namespace: namespace.to_owned(),
             ordinal: *ordinal,

@@ -82,7 +82,9 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
             DeletingDeinit => None,
         },
         Operation::Recover(survivor) => match unfinished {
-            Restore(restore) => resumes_if(matches!(restore.source, Source::Folder(_)) && restore.ordinal == *survivor),
+            Restore(restore) => resumes_if(
+                matches!(restore.source, Source::Folder(_)) && survivor.is_none_or(|named| named == restore.ordinal),
+            ),
             Install | Upgrade | Replace(_) | RetainingDeinit => Some(Supersede),
             DeletingDeinit => None,
         },
@@ -109,9 +111,11 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
         | Operation::Amend(_)
         | Operation::Renew(_)
         | Operation::Defrag
-        | Operation::Replace(..)
-        | Operation::Restore(_)
-        | Operation::Recover(_) => (true, true),
+        | Operation::Replace(..) => (true, true),
+        // Without a quorum, `init` cannot make the record again.
+        Operation::Restore(_) | Operation::Recover(_) => {
+            (true, seen.best_record().is_none_or(|record| record.spec().is_none()))
+        }
         Operation::InitFromBackup(_)
         | Operation::Deinit(_)
         | Operation::Prune(_)

@@ -11,6 +11,7 @@ use crate::{
     failure::{Failure, Reason},
     format::{Ordinal, Phase, names},
     observed::{HostFacts, HostQuery, Kind, Observed, Permission, StorageClass},
+    reconcile::health,
     render::{RenderContext, Renderer},
     spec::{Minor, ServiceType, Spec, Storage},
 };
@@ -41,7 +42,7 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
         applied.into_iter().flat_map(|kind| Permission::on(kind, None, &["create", "patch"])).collect();
     needed.extend(to_hold_the_lock());
     needed.extend(Permission::on(Kind::Pod, None, &["patch", "delete"]));
-    needed.extend(Permission::on(Kind::Pod, Some("portforward"), &["get"]));
+    needed.extend(Permission::on(Kind::Pod, Some("portforward"), &["get", "create"]));
     needed.extend(Permission::on(Kind::Claim, None, &["create", "patch"]));
     if seen.namespace_is_absent {
         needed.extend(Permission::on(Kind::Namespace, None, &["create"]));
@@ -51,8 +52,11 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     }
     if draft.initial_record.restore().is_some() || preflight::checks_external_etcd(draft) {
         needed.extend(
-            [Permission::on(Kind::Pod, None, &["get", "create"]), Permission::on(Kind::Pod, Some("exec"), &["get"])]
-                .concat(),
+            [
+                Permission::on(Kind::Pod, None, &["get", "create"]),
+                Permission::on(Kind::Pod, Some("exec"), &["get", "create"]),
+            ]
+            .concat(),
         );
     }
     needed
@@ -126,7 +130,9 @@ pub fn denials(denied: &BTreeSet<Permission>) -> Vec<String> {
 }
 
 pub fn the_host_allows_it(draft: &mut Draft, seen: &Observed, host_facts: &HostFacts) -> Result<(), Failure> {
-    let mut found = denials(&host_facts.denied);
+    let asks_create = host_facts.version >= Some(Minor::WEBSOCKETS_CREATE);
+    let is_needed = |denied: &Permission| asks_create || denied.subresource.is_none() || denied.verb != "create";
+    let mut found = denials(&host_facts.denied.iter().copied().filter(is_needed).collect());
     found.extend(host_facts.foreign_objects.iter().map(|foreign| {
         format!("--purge-namespace would take {foreign} with it, which is not the plane's; move or delete that first")
     }));
@@ -155,13 +161,9 @@ fn obstacles(draft: &Draft, spec: &Spec, seen: &Observed, host_facts: &HostFacts
     if let Some(version) = host_facts.version.filter(|version| *version < Minor::OLDEST_HOST) {
         found.push(format!("the host runs Kubernetes {version}; use one with {} or later", Minor::OLDEST_HOST));
     }
-    if seen.namespace.as_ref().is_some_and(|namespace| namespace.is_terminating()) {
-        found.push(format!(
-            "namespace {} is being deleted; wait until it is gone, or choose another with -n",
-            seen.scope.namespace
-        ));
-    }
-
+    let wait =
+        |going: String| going.replacen(" deleted", " deleted; wait until it is gone, or choose another with -n", 1);
+    found.extend(health::terminating_namespace(seen).map(wait));
     if let Some(classes) = &host_facts.classes {
         found.extend(storage(draft, spec, seen, classes));
     }
@@ -191,8 +193,7 @@ fn storage(draft: &Draft, spec: &Spec, seen: &Observed, classes: &[StorageClass]
         names => format!("choose one with --storage-class: {names}"),
     };
     let needs_claims = draft.purge.is_some()
-        || Ordinal::first(spec.members())
-            .any(|ordinal| seen.claim(ordinal).is_none_or(|claim| draft.initial_record.is_to_delete(claim)));
+        || Ordinal::first(spec.members()).any(|ordinal| seen.claim(ordinal).is_none_or(|claim| draft.replaces(claim)));
     let mut found = Vec::new();
     match &spec.etcd.storage_class {
         Some(name) if needs_claims && named(name).is_none() => {
@@ -208,7 +209,7 @@ fn storage(draft: &Draft, spec: &Spec, seen: &Observed, classes: &[StorageClass]
     let fixed: BTreeSet<&str> = fixed.map(|claim| claim.class.as_deref().unwrap_or_default()).collect();
     found.extend(fixed.into_iter().map(|class| {
         let keep = if draft.initial_record.phase == Phase::Changing {
-            "keep the size, or move the plane with backup and init --from-backup"
+            "keep the size, or move to another class with --storage-class"
         } else {
             "keep the size"
         };

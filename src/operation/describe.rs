@@ -1,5 +1,6 @@
 //! What a draft would change on the host, for its plan.
 
+use crate::render::EVICTION_POLICY;
 use std::collections::BTreeSet;
 
 use super::{
@@ -7,7 +8,7 @@ use super::{
     draft::{Draft, Purpose},
 };
 use crate::{
-    format::{MemberState, Ordinal, Reclaim, Record},
+    format::{MemberState, Ordinal, Reclaim, Record, Surge},
     observed::{Claim, HostFacts, Kind, Manifest, Observed},
     pki::Credentials,
     reconcile::{
@@ -15,7 +16,7 @@ use crate::{
         fate::{self, RetentionTrigger},
     },
     render::{RenderContext, Renderer},
-    spec::{Minor, Policy, Retention, Spec, Storage, validate},
+    spec::{Minor, Policy, Release, Retention, Spec, Storage, validate},
 };
 
 impl Draft {
@@ -128,7 +129,9 @@ impl Draft {
                 .find(manifest.kind, &manifest.name)
                 .map(|live| diff::hand_edits(&manifest, live))
                 .unwrap_or_default();
-            fields.retain(|field| !field.contains("RetentionPolicy") || keeps_policy);
+            fields.retain(|field| {
+                (!field.contains("RetentionPolicy") || keeps_policy) && !field.contains(EVICTION_POLICY)
+            });
             if !fields.is_empty() {
                 self.preview
                     .warnings
@@ -147,6 +150,14 @@ impl Draft {
         self.preview.warnings.extend(
             validate::warnings(spec).into_iter().filter(|warning| !known.contains(warning) || !seen.is_running()),
         );
+        let is_new =
+            |of: fn(&Spec) -> Vec<u32>| !seen.is_running() || before.is_none_or(|before| of(before) != of(spec));
+        if is_new(|spec| Release::ALL.map(|release| spec.running_version(release).line.1).into()) {
+            self.preview.warnings.extend(spec.ended_releases(seen.now));
+        }
+        if spec.members() == 1 && spec.storage() == Storage::Claims && is_new(|spec| vec![spec.members()]) {
+            self.preview.notes.push("etcd has one member, so a drain of its node pauses the plane: until the pod has moved, or with a local volume until the node is back.".into());
+        }
         let Some(before) = before else { return Ok(()) };
         self.preview.settings = diff::settings(before, spec);
         let settled = |spec: &Spec| {
@@ -182,6 +193,8 @@ impl Draft {
         let collected = host_facts.native_retention && self.initial_record.task.is_none();
         // What an unfinished command was to do with a claim is no part of an amendment.
         let acts = self.target().is_some();
+        let surge = self.initial_record.migration.as_ref().filter(|migration| acts && migration.surge.is_some());
+        let of_surge = if self.initial_record.is_protected() { Verb::Keep } else { Verb::Temporary };
         let plan = |claim: &Claim| match self.moved(claim) {
             _ if !acts => ClaimPlan::of(claim, Verb::Keep, seen),
             Some(verb) => ClaimPlan::of(claim, verb, seen),
@@ -189,6 +202,13 @@ impl Draft {
                 deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
                 ..ClaimPlan::of(claim, Verb::Delete, seen)
             },
+            _ if self.initial_record.migrates(claim) == Some(Retention::Delete) => {
+                ClaimPlan::of(claim, Verb::Delete, seen)
+            }
+            _ if self.initial_record.migrates(claim).is_some() => ClaimPlan::of(claim, Verb::Detach, seen),
+            _ if surge.is_some_and(|migration| migration.is_temporary(claim.name(), claim.uid())) => {
+                ClaimPlan::of(claim, of_surge, seen)
+            }
             _ if self.growing(seen).any(|growing| growing == claim) => ClaimPlan::of(claim, Verb::Grow, seen),
             _ => ClaimPlan::of(claim, Verb::Keep, seen),
         };
@@ -196,9 +216,8 @@ impl Draft {
             self.inherited(seen).filter(|object| object.kind == Kind::Claim).map(Claim::from).collect();
         let present: Vec<_> = seen.claims.iter().filter(|_| self.purge.is_none()).chain(&inherited).collect();
         let default = host_facts.classes.iter().flatten().find(|class| class.default).map(|class| class.name.clone());
-        let is_new = |ordinal: &Ordinal| {
-            !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.initial_record.is_to_delete(claim))
-        };
+        let is_new =
+            |ordinal: &Ordinal| !present.iter().any(|claim| claim.ordinal == Some(*ordinal) && !self.replaces(claim));
         // A StatefulSet has no gaps, so a lost member below one that has yet to leave gets a claim too.
         let voters = self.initial_record.in_state(MemberState::Voting).last().map_or(0, |last| last.0 + 1);
         let new = Ordinal::first(spec.members())
@@ -211,7 +230,12 @@ impl Draft {
                 spec.etcd.storage_class.clone().or(default.clone()),
             )
         });
-        let plans: Vec<_> = present.iter().map(|claim| plan(claim)).chain(new).collect();
+        let mut plans: Vec<_> = present.iter().map(|claim| plan(claim)).chain(new).collect();
+        if surge.is_some() && is_new(&Surge::ORDINAL) {
+            let class = spec.etcd.storage_class.clone().or(default.clone());
+            let created = ClaimPlan::create(Surge::ORDINAL.claim(), Some(spec.etcd.pvc_size), class);
+            plans.push(ClaimPlan { fate: if of_surge == Verb::Keep { Verb::Create } else { of_surge }, ..created });
+        }
         let purged = seen.claims.iter().filter(|_| self.purge.is_some());
         self.preview.claims = purged
             .map(|claim| ClaimPlan::of(claim, fate::fate(claim, Retention::Delete, seen).into(), seen))

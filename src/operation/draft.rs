@@ -9,6 +9,7 @@ use crate::{
         fate::{self, Fate, RetentionTrigger},
         prefix::Expect,
     },
+    render::Placement,
     spec::{Policy, Retention, Spec, Storage},
 };
 
@@ -31,6 +32,7 @@ pub struct Draft {
     pub backup_spec: Option<Spec>,
     /// Of the snapshot that is to be loaded.
     pub snapshot_size: u64,
+    pub placement: Placement,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +62,7 @@ impl Draft {
             backup: None,
             backup_spec: None,
             snapshot_size: 0,
+            placement: Placement::new(),
         }
     }
 
@@ -92,7 +95,11 @@ impl Draft {
     /// The claims whose data goes: those that are to be deleted, and whose volume does not move to another.
     pub fn destroyed<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
         let is_moving = |claim: &Claim| self.initial_record.moves().any(|moving| moving.from == *claim.uid());
-        seen.claims.iter().filter(move |claim| self.initial_record.is_to_delete(claim) && !is_moving(claim))
+        let is_replaced =
+            |claim: &Claim| self.target().is_some() && self.initial_record.migrates(claim) == Some(Retention::Delete);
+        seen.claims
+            .iter()
+            .filter(move |claim| (self.initial_record.is_to_delete(claim) || is_replaced(claim)) && !is_moving(claim))
     }
 
     /// Decides the fate of the claims of the members that go. `had` is the size of the StatefulSet so far.
@@ -127,6 +134,14 @@ impl Draft {
         seen.others.iter().filter(move |object| predecessor.is_some() && object.plane() == predecessor)
     }
 
+    /// Whether the member that has `claim` now gets another one.
+    pub fn replaces(&self, claim: &Claim) -> bool {
+        let record = &self.initial_record;
+        record.is_to_delete(claim)
+            || record.migrates(claim).is_some()
+            || record.moves().any(|moving| moving.from == *claim.uid() && moving.member().is_none())
+    }
+
     /// The claims that members will use and that exist already.
     pub fn members_claims<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
         let members = self
@@ -141,7 +156,8 @@ impl Draft {
     pub fn growing<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
         let size = |spec: Option<&Spec>| spec.map(|spec| spec.etcd.pvc_size);
         let (before, after) = (size(self.initial_record.applied.as_ref()), size(self.target()));
-        self.members_claims(seen)
-            .filter(move |claim| before.is_some() && before < after && claim.size.is_some() && claim.size < after)
+        self.members_claims(seen).filter(move |claim| {
+            !self.replaces(claim) && before.is_some() && before < after && claim.size.is_some() && claim.size < after
+        })
     }
 }

@@ -7,9 +7,10 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{ClaimToDelete, MemberState, Ordinal, Record, Task, VolumeMove},
-    observed::{Claim, Observed, PodError, is_quorum},
+    format::{ClaimToDelete, MemberState, Migration, MigrationCause, Ordinal, Record, Task, VolumeMove},
+    observed::{Claim, Observed, Pod, PodError, is_quorum},
     reconcile::health,
+    spec::{Retention, Storage},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +49,19 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
     };
     // The new member has failed in its turn, so the replacement starts over.
     let has_failed = !is_out
-        && seen.etcd.peer(ordinal).is_some_and(|peer| peer.started)
-        && seen.member_pod(ordinal).is_some_and(|pod| matches!(pod.error, Some(PodError::Crash { .. })));
+        && seen.member_pod(ordinal).is_some_and(|pod| match pod.error {
+            Some(PodError::Crash { .. }) if !pod.unreachable => {
+                seen.etcd.peer(ordinal).is_some_and(|peer| peer.started)
+            }
+            Some(PodError::Unschedulable(_)) => seen.node_bound_volume(ordinal).is_some(),
+            _ => pod.unreachable,
+        });
+    let is_lone = ordinal == Ordinal(0)
+        && record.spec().is_some_and(|spec| spec.members() == 1 && spec.storage() == Storage::Claims);
+    let is_alone = record.members.len() == 1 && record.task.is_none() && seen.etcd.is_healthy(ordinal);
+    if is_lone && !has_failed && (is_alone || (record.migration.is_some() && seen.etcd.has_quorum())) {
+        return Ok(replace_lone(draft, old, seen));
+    }
     let admission = if has_failed { Admission::Start } else { context.admission };
     let claim = match admission {
         Admission::Resume if matches!(record.task, Some(Task::Replace { detach: Some(_), .. })) => return Ok(draft),
@@ -70,8 +82,10 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
             seen.claim(ordinal)
         }
     };
-    let detach =
-        claim.filter(|claim| old == OldVolume::Detach && claim.bound).map(|claim| detach(claim, seen)).transpose()?;
+    let detach = claim
+        .filter(|claim| old == OldVolume::Detach && claim.bound)
+        .map(|claim| VolumeMove::detach(claim, seen))
+        .transpose()?;
     if let Some(claim) = claim {
         if let Some(owner) = claim.foreign_owners().next() {
             let failure =
@@ -87,6 +101,25 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
     Ok(draft)
 }
 
+/// A rule adds the second member that holds the data meanwhile.
+fn replace_lone(mut draft: Draft, old: OldVolume, seen: &Observed) -> Draft {
+    let retention = if old == OldVolume::Delete { Retention::Delete } else { Retention::Retain };
+    let claim = seen.claim(Ordinal(0));
+    let new = || {
+        let claims = claim.iter().map(|claim| (claim.uid().clone(), retention)).collect();
+        Migration { cause: MigrationCause::Replace, claims, surge: None }
+    };
+    // For as long as the old claim is whole, this command decides its fate.
+    let record = &mut draft.initial_record;
+    if let Some(claim) = claim.filter(|claim| !claim.terminating && record.migrates(claim).is_some()) {
+        record.to_delete.remove(claim.uid());
+        record.migration.iter_mut().for_each(|begun| begun.claims.extend([(claim.uid().clone(), retention)]));
+    }
+    record.migration.get_or_insert_with(new);
+    draft.preview.steps.clear();
+    draft
+}
+
 /// The others must be a quorum of the cluster as it is, or the member cannot be removed from it.
 fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
     let still_votes = |leaving: &Ordinal| seen.etcd.peer(*leaving).is_some_and(|peer| !peer.learner);
@@ -96,21 +129,17 @@ fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<
     if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
         return Ok(());
     }
-    let hint = match health::of_etcd(record, seen).into_iter().find_map(|problem| problem.remedy) {
+    let problems = health::of_etcd(record, seen);
+    let causes = String::from_iter(problems.iter().map(|problem| format!("\n- {}", problem.message)));
+    let hint = match problems.into_iter().find_map(|problem| problem.remedy) {
         Some(remedy) => format!("run: {remedy}"),
         None => format!("add members first: {}", seen.scope.command("upgrade --etcd-replicas 3")),
     };
     Err(Failure::refused(format!(
-        "without {ordinal}, the healthy members are no quorum: {healthy} of {}",
+        "without {ordinal}, the healthy members are no quorum: {healthy} of {}{causes}",
         voters.len()
     ))
     .hint(hint))
-}
-
-fn detach(claim: &Claim, seen: &Observed) -> Result<VolumeMove, Failure> {
-    let unreadable = || Failure::refused("--keep-pvc moves a volume to another claim, and you may not read volumes");
-    let suffix: String = claim.uid().0.chars().take(8).collect();
-    Ok(VolumeMove::new(seen.volume_of(claim).ok_or_else(unreadable)?, format!("{}-detached-{suffix}", claim.name())))
 }
 
 pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {
@@ -118,7 +147,8 @@ pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {
     let record = seen.record.as_ref().unwrap_or(context.record()?);
     require_member(Ordinal(0), record)?;
     if let Some(unhealthy) = record.members.keys().find(|ordinal| !seen.etcd.is_healthy(**ordinal)) {
-        return Err(Failure::refused(format!("{unhealthy} is not healthy, so no other member can be spared"))
+        let why = seen.member_pod(*unhealthy).and_then(Pod::message).map(|why| format!(": {why}")).unwrap_or_default();
+        return Err(Failure::refused(format!("{unhealthy} is not healthy, so no other member can be spared{why}"))
             .hint(seen.scope.see_status()));
     }
     if record.members.len() == 2 {

@@ -34,6 +34,7 @@ use crate::{
     failure::{Failure, Reason},
     format::{Keys, Ordinal, PlaneId, Record},
     observed::{Observed, Volume},
+    reconcile::LostNodes,
     spec::{HumanDuration, layer::Request},
 };
 
@@ -49,7 +50,8 @@ pub enum Operation {
     Defrag,
     Replace(Ordinal, etcd::OldVolume),
     Restore(restore::Restore),
-    Recover(Ordinal),
+    /// Without a member, from the one that knows most.
+    Recover(Option<Ordinal>),
     Deinit(deinit::Deinit),
     /// The unused claims of one plane, if they are this old.
     Prune(Option<HumanDuration>),
@@ -137,7 +139,12 @@ impl Operation {
     }
 
     /// All that can be decided without asking the host more.
-    pub fn check(&self, seen: &Observed, new_identity: NewIdentity) -> Result<Checked, Failure> {
+    pub fn check(
+        &self,
+        seen: &Observed,
+        new_identity: NewIdentity,
+        lost_nodes: &LostNodes,
+    ) -> Result<Checked, Failure> {
         let operation = self.as_meant(seen)?;
         let removes = matches!(
             operation,
@@ -162,7 +169,7 @@ impl Operation {
             Self::PruneVolumes(volumes) => Ok(volumes::delete(volumes)),
             Self::RecoverVolumes(left) => volumes::recover(left.as_ref(), &context),
         };
-        rules::check(draft?, Some(operation), record, seen)
+        rules::check(draft?, Some(operation), record, seen, lost_nodes)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use crate::{
     format::{Keys, PlaneId, Source},
-    observed::{Manifest, Observed},
+    observed::{Claim, Manifest, Observed},
     reconcile::prefix::Expect,
     render::{RenderContext, Renderer},
     spec::Spec,
@@ -57,14 +57,16 @@ pub fn of(draft: &Draft, context: &RenderContext, seen: &Observed) -> anyhow::Re
     if seen.is_running() {
         checks.push(Preflight::Images(renderer.image_check_pod()?));
     }
-    for claim in draft.members_claims(seen).filter(|claim| claim.bound && !claim.terminating) {
+    let is_detached = |claim: &Claim| draft.initial_record.moves().any(|moving| moving.from == *claim.uid());
+    for claim in draft.members_claims(seen).filter(|claim| claim.bound && !claim.terminating && !is_detached(claim)) {
         let Some(ordinal) = claim.ordinal else { continue };
         let pod = seen.member_pod(ordinal);
         // Another member's volume may be out of reach, and is then replaced later.
         let is_known = matches!(restore.source, Source::Snapshot(_)) && pod.is_some_and(|pod| pod.is_up());
-        if ordinal == restore.ordinal || is_known {
-            let pod =
-                renderer.space_check(restore, draft.snapshot_size, ordinal, pod.and_then(|pod| pod.node.as_deref()))?;
+        // Its volume cannot be mounted elsewhere until that pod is gone.
+        let is_held = pod.is_some_and(|pod| pod.unreachable);
+        if (ordinal == restore.ordinal && !is_held) || is_known {
+            let pod = renderer.space_check(restore, draft.snapshot_size, ordinal, pod)?;
             checks.push(Preflight::FreeSpace { claim: claim.name().to_owned(), pod });
         }
     }

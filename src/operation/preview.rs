@@ -45,6 +45,8 @@ pub enum Verb {
     #[serde(rename = "setAside")]
     Detach,
     Delete,
+    /// It is made for a member that stands in for a lone one, and is deleted afterwards.
+    Temporary,
     /// It should go, and cannot.
     Leave,
 }

@@ -7,12 +7,13 @@ use crate::{
         Authority, Backup, Contents, Keys, LastRestore, MemberState, Membership, Ordinal, Origin, Phase, PlaneId,
         Record, RestoreTask, Source, Task, names,
     },
-    observed::{Kind, Observed},
+    observed::{Kind, Observed, is_quorum},
     reconcile::health,
     spec::{
         Etcd, Spec, Storage, StorageMode,
         skew::{self, LastRunVersions},
     },
+    words::listed,
 };
 
 /// More writes than a plane makes between a backup and its restore.
@@ -80,6 +81,11 @@ fn hold(draft: &mut Draft, contents: &Contents) {
     if draft.initial_record.controllers_paused {
         draft.preview.notes.push(format!("The backup has joined member clusters: {}.", contents.joined.join(", ")));
     }
+}
+
+fn without_record(seen: &Observed) -> Option<String> {
+    let warning = "the plane's record is missing; its versions and size come from the claims, and its other settings are the defaults";
+    seen.spec().is_none().then(|| warning.into())
 }
 
 fn elsewhere(seen: &Observed) -> String {
@@ -151,26 +157,67 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     }
     draft.preview.steps = steps("the backup", &draft, seen);
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until another backup is restored".into());
+    draft.preview.warnings.extend(without_record(seen));
     hold(&mut draft, contents);
     Ok(draft)
 }
 
-pub(super) fn recover(survivor: Ordinal, context: &Context<'_>) -> Result<Draft, Failure> {
+/// Where no raft index is known, only a lone candidate is a safe choice.
+fn choose_survivor(record: &Record, seen: &Observed) -> Result<Ordinal, Failure> {
+    let lost = seen.lost_members(record);
+    let best = health::best_survivor(record, seen).ok_or_else(|| {
+        Failure::refused("no member has data that is sound and within reach").hint(format!(
+            "name one all the same with --from-member N\nor use a backup: {}",
+            seen.scope.command("restore FILE")
+        ))
+    })?;
+    let is_rival = |other: &Ordinal| {
+        *other != best
+            && !lost.contains(other)
+            && seen.member_pod(*other).is_none_or(|pod| !pod.unreachable && pod.error.is_none())
+    };
+    match seen.etcd.raft_index(best).is_none() && record.in_state(MemberState::Voting).any(|other| is_rival(&other)) {
+        true => Err(Failure::refused("no member says how far its data goes").hint("name one with --from-member N")),
+        false => Ok(best),
+    }
+}
+
+fn what_may_be_lost(survivor: Ordinal, record: &Record, seen: &Observed) -> Vec<String> {
+    let own = seen.etcd.raft_index(survivor);
+    let others = || record.in_state(MemberState::Voting).filter(|other| *other != survivor);
+    let unknown = Vec::from_iter(others().filter(|other| seen.etcd.raft_index(*other).is_none()));
+    let mut warning = format!("the last writes may be missing, if they had not reached {survivor}");
+    warning.extend(own.map(|index| format!(", which is at raft index {index}")));
+    warning.extend((!unknown.is_empty()).then(|| format!("; {} cannot be asked", listed(unknown))));
+    let ahead = others().filter_map(|other| {
+        let lead = seen.etcd.raft_index(other)?.checked_sub(own?).filter(|lead| *lead > 0)?;
+        Some(format!("{other} is ahead of {survivor} by {lead} in the raft log, and those writes are lost; --from-member {} keeps them", other.0))
+    });
+    [warning].into_iter().chain(ahead).collect()
+}
+
+pub(super) fn recover(named: Option<Ordinal>, context: &Context<'_>) -> Result<Draft, Failure> {
     let (record, seen) = (context.record()?, context.seen);
     record.spec().map_or(Ok(()), |spec| require_claims(spec, seen))?;
+    let begun = record.restore().filter(|_| context.admission == Admission::Resume).map(|restore| restore.ordinal);
+    let survivor = named.or(begun).map_or_else(|| choose_survivor(record, seen), Ok)?;
     let mut draft = context.in_place(format!("Rebuild etcd from the data of {survivor}"))?;
     draft.preview.steps = steps("a copy of that data", &draft, seen);
-    draft.preview.warnings.push(format!("the last writes may be missing, if they had not reached {survivor}"));
+    draft.preview.warnings.extend(what_may_be_lost(survivor, record, seen).into_iter().chain(without_record(seen)));
     if context.admission == Admission::Resume {
         return Ok(draft);
     }
     require_member(survivor, record)?;
-    let has_data = !seen.lost_members(record).contains(&survivor);
+    let has_data = !seen.lost_members(record).contains(&survivor) && !seen.etcd.is_corrupt(survivor);
     let member = record.members.get(&survivor).filter(|member| member.state == MemberState::Voting && has_data);
     let member = member.ok_or_else(|| {
         Failure::refused(format!("{survivor} has no data to rebuild from")).hint(seen.scope.see_status())
     })?;
-    if seen.etcd.has_quorum() {
+    // A corrupt member votes, and can neither be replaced nor copied from if the quorum needs it.
+    let voters = || record.in_state(MemberState::Voting);
+    let needs_corrupt = voters().any(|voter| seen.etcd.is_corrupt(voter))
+        && !is_quorum(voters().filter(|voter| seen.etcd.is_healthy(*voter)).count(), voters().count());
+    if seen.etcd.has_quorum() && !needs_corrupt {
         let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
         let failure = Failure::refused("etcd has a quorum, and rebuilding it from one member could lose writes");
         return Err(failure.hint(format!("run: {}", remedy.unwrap_or_else(|| seen.scope.command("status")))));

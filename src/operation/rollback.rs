@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::{Proposal, draft::Draft, rules};
 use crate::{
     failure::{Failure, Reason},
-    format::{Keys, Phase},
+    format::{Keys, MemberState, MigrationCause, Phase, Record},
     observed::{Kind, Observed},
     reconcile::{Goal, Intent, OnPodError, health, versions},
     spec::{
-        Component, ETCD, Spec,
+        Component, ETCD, Retention, Spec,
         skew::{self, LastRunVersions},
     },
 };
@@ -96,7 +96,8 @@ pub fn propose(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> O
         _ if record.phase != Phase::Changing => return None,
         (Some(false), _) => spec.catch_up(record.last_run),
         (None, _) if record.task.is_none() && serving.on_pod_error == OnPodError::Stop => {
-            spec = as_far_as_the_data_allows(spec, &target, record.last_run, seen);
+            spec = as_far_as_the_data_allows(spec, &target, &record, seen);
+            undo_migration(&mut record, &mut spec, &target, seen)?;
             // Once a removed member's claim is going, the smaller plane is the one that works.
             let is_whole = |uid| seen.claims.iter().any(|claim| claim.uid() == uid && !claim.terminating);
             if !record.to_delete.keys().all(is_whole) || (spec == target && keys == serving.keys) {
@@ -108,17 +109,41 @@ pub fn propose(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> O
     health::require_quorum(&record, seen).ok()?;
     (record.task, record.to_delete) = (None, Default::default());
     let draft = Draft::serve("", &record, spec, keys);
-    Some(rules::check(draft, None, Some(record), seen).ok()?.continuing(serving))
+    Some(rules::check(draft, None, Some(record), seen, &failed.lost_nodes).ok()?.continuing(serving))
+}
+
+/// Moving members back would destroy claims that nobody named, so only new claims that never bound are undone.
+fn undo_migration(record: &mut Record, spec: &mut Spec, target: &Spec, seen: &Observed) -> Option<()> {
+    let Some(mut migration) = record.migration.take_if(|migration| migration.cause == MigrationCause::Storage) else {
+        return Some(());
+    };
+    let members = seen.claims.iter().filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < target.members()));
+    let (old, new): (Vec<_>, Vec<_>) = members.partition(|claim| migration.claims.contains_key(claim.uid()));
+    if new.iter().any(|claim| claim.bound) {
+        (old.is_empty() && new.iter().all(|claim| record.has_data_on(claim))).then_some(())?;
+        (spec.etcd.storage_class, spec.etcd.pvc_size) = (target.etcd.storage_class.clone(), target.etcd.pvc_size);
+    }
+    let unbound = Vec::from_iter(new.into_iter().filter(|claim| !claim.bound));
+    for ordinal in unbound.iter().filter_map(|claim| claim.ordinal) {
+        if record.in_state(MemberState::Joining).any(|joining| joining == ordinal) {
+            record.set_state(ordinal, MemberState::Leaving);
+        }
+    }
+    record.to_delete.retain(|uid, entry| !migration.may_delete(&entry.claim, uid));
+    migration.claims = unbound.iter().map(|claim| (claim.uid().clone(), Retention::Delete)).collect();
+    record.migration = Some(migration);
+    Some(())
 }
 
 /// etcd stays if all of it has moved, and so do claims that have grown.
-fn as_far_as_the_data_allows(mut spec: Spec, target: &Spec, last_run: LastRunVersions, seen: &Observed) -> Spec {
-    if !skew::version_problems(LastRunVersions { etcd: last_run.etcd, ..LastRunVersions::default() }, &spec).is_empty()
+fn as_far_as_the_data_allows(mut spec: Spec, target: &Spec, record: &Record, seen: &Observed) -> Spec {
+    if !skew::version_problems(LastRunVersions { etcd: record.last_run.etcd, ..LastRunVersions::default() }, &spec)
+        .is_empty()
     {
         spec.etcd.version = target.etcd.version;
         spec.components.edit(&ETCD).image.clone_from(&target.components.of(&ETCD).image);
     }
-    if seen.claims.iter().any(|claim| claim.size == Some(target.etcd.pvc_size)) {
+    if record.migration.is_none() && seen.claims.iter().any(|claim| claim.size == Some(target.etcd.pvc_size)) {
         spec.etcd.pvc_size = target.etcd.pvc_size;
     }
     spec

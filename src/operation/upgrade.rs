@@ -25,8 +25,12 @@ pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, 
     let changed = changed_paths(current, &settings.request.resolve(Some(current))?);
     // The same command again finishes an upgrade that was cut off.
     let resumes = record.phase == Phase::Changing && record.task.is_none() && changed.is_empty();
-    Ok(AMENDABLE.iter().any(|path| settings.request.names(path))
-        && changed.iter().all(|path| AMENDABLE.contains(&path.as_str()))
+    // A member can be replaced only where the spread leaves it a place.
+    let asks_less = settings.request.resolve(Some(current))?.failure_tolerance < current.failure_tolerance
+        && (record.task.is_some() || !health::of_etcd(record, seen).is_empty());
+    let is_amendable = |path: &str| AMENDABLE.contains(&path) || (asks_less && path == "failureTolerance");
+    Ok((asks_less || AMENDABLE.iter().any(|path| settings.request.names(path)))
+        && changed.iter().all(|path| is_amendable(path))
         && !(resumes || settings.names_crds || (settings.resume_controllers && record.controllers_paused))
         && !health::problems(seen).is_empty())
 }
@@ -35,7 +39,14 @@ pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft,
     let seen = context.seen;
     let spec = settings.request.resolve(seen.spec())?;
     let initial_record = seen.record.as_ref().unwrap_or(context.record()?).with(|record| {
+        // The next command that brings the plane up changes the workloads.
+        if record.phase == Phase::Ready
+            && record.spec().is_some_and(|own| own.failure_tolerance != spec.failure_tolerance)
+        {
+            record.phase = Phase::Changing;
+        }
         for recorded in record.applied.iter_mut().chain(&mut record.target) {
+            recorded.failure_tolerance = recorded.failure_tolerance.min(spec.failure_tolerance);
             (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
             recorded.images.helper.clone_from(&spec.images.helper);
         }
@@ -53,7 +64,7 @@ pub(super) fn draft(settings: &Settings, context: &Context<'_>) -> Result<Draft,
     let mut draft = context.in_place("Upgrade the plane")?;
     let spec = settings.request.resolve(record.spec())?;
     let current = record.spec().unwrap_or(&spec);
-    require_health(record, &changed_paths(current, &spec), seen)?;
+    require_health(record, current, &spec, seen)?;
     (draft.initial_record.target, draft.on_pod_error) = (Some(spec.clone()), OnPodError::Stop);
     draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(current), &spec);
@@ -79,17 +90,25 @@ pub(super) fn draft(settings: &Settings, context: &Context<'_>) -> Result<Draft,
 }
 
 /// A change of how etcd runs may be its repair. Members still restart only while all others are healthy.
-fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Result<(), Failure> {
+fn require_health(record: &Record, from: &Spec, to: &Spec, seen: &Observed) -> Result<(), Failure> {
     let Some(problem) = health::of_etcd(record, seen).into_iter().next() else { return Ok(()) };
+    let (changed, shrinks) = (changed_paths(from, to), to.etcd.pvc_size < from.etcd.pvc_size);
     let is_repair = |path: &String| {
         ["components.etcd.", "etcd.quota", "etcd.pvcSize", "images.", "security."]
             .iter()
             .any(|start| path.starts_with(start))
     };
     let is_risky = |path: &String| {
-        ["etcd.version", "kubernetesVersion", "karmada.version", "components.etcd.replicas"].contains(&path.as_str())
+        shrinks
+            || ["etcd.version", "kubernetesVersion", "karmada.version", "components.etcd.replicas", "etcd.storageClass"]
+                .contains(&path.as_str())
     };
-    if record.phase == Phase::Changing || (changed.iter().any(is_repair) && !changed.iter().any(is_risky)) {
+    // The rules on nodes know the ways on for a member whose node is down.
+    let has_node_down = seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
+    if record.phase == Phase::Changing
+        || has_node_down
+        || (changed.iter().any(is_repair) && !changed.iter().any(is_risky))
+    {
         return Ok(());
     }
     let hint = problem.remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"));
@@ -98,9 +117,15 @@ fn require_health(record: &Record, changed: &[String], seen: &Observed) -> Resul
 
 fn steps(from: &Spec, to: &Spec) -> Vec<String> {
     let (had, has) = (from.members(), to.members());
+    let etcd = |spec: &Spec| spec.running_version(Release::Etcd).line;
     let steps = [
         (has == 0 && had > 0, "stop the API servers, compare the two etcds, and switch if they hold the same".into()),
+        (has > 0 && etcd(to) < etcd(from), format!("have etcd put its data into the format of {}", etcd(to))),
         (has > 0 && restarts_etcd(from, to), "restart etcd's members one at a time, the leader last".into()),
+        (
+            to.failure_tolerance > from.failure_tolerance,
+            format!("require the spread over {}s, and move the pods that do not meet it", to.failure_tolerance),
+        ),
         (has > had, format!("grow etcd from {had} to {has} members, one learner at a time")),
         (
             from.running_version(Release::Kubernetes) != to.running_version(Release::Kubernetes),
@@ -149,13 +174,13 @@ mod tests {
         record.bootstrap(1);
         record.admit(Ordinal(0), None);
         record.settle();
-        let is_allowed = |after: &Spec| {
-            let changed: Vec<_> = differences(&before, after).into_iter().map(|change| change.path).collect();
-            require_health(&record, &changed, &Observed::default()).is_ok()
-        };
+        let is_allowed = |after: &Spec| require_health(&record, &before, after, &Observed::default()).is_ok();
         let mut repair = before.clone();
         repair.etcd.quota = "3Gi".parse().unwrap();
         assert!(is_allowed(&repair));
+        let mut smaller = repair.clone();
+        smaller.etcd.pvc_size = "4Gi".parse().unwrap();
+        assert!(!is_allowed(&smaller));
         for release in [Release::Etcd, Release::Kubernetes, Release::Karmada] {
             let mut moved = repair.clone();
             moved.set_version(release, Version { patch: 99, ..before.version(release) });

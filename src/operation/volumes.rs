@@ -181,7 +181,12 @@ fn can_serve(context: &Context<'_>) -> bool {
             && record.restore().is_none_or(|restore| restore.loaded)
             && health::require_quorum(record, seen).is_ok()
     };
-    seen.installer() == Installer::Ctl && seen.keys().is_some() && context.record.is_some_and(is_ready_to)
+    let has_lost_quorum_to_nodes =
+        !seen.etcd.has_quorum() && seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
+    !has_lost_quorum_to_nodes
+        && seen.installer() == Installer::Ctl
+        && seen.keys().is_some()
+        && context.record.is_some_and(is_ready_to)
 }
 
 /// For each claim that is being deleted, and for each that is gone already where binding alone would not do.
@@ -260,9 +265,8 @@ fn rebind(id: &PlaneId, volumes: &[Volume], seen: &Observed) -> Result<Draft, Fa
             seen.scope.command("deinit --etcd-pvc-delete-policy=Retain")
         ));
     }
-    if seen.namespace.as_ref().is_some_and(|namespace| namespace.is_terminating()) {
-        problems.push(format!("namespace {} is still being deleted; wait until it is gone", seen.scope.namespace));
-    }
+    let wait = |going: String| going.replacen(" being deleted", " still being deleted; wait until it is gone", 1);
+    problems.extend(health::terminating_namespace(seen).map(wait));
     for (volume, metadata) in annotated() {
         let mut holders =
             seen.claims.iter().chain(&seen.foreign_claims).filter(|claim| claim.ordinal == Some(metadata.ordinal));

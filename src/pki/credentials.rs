@@ -193,7 +193,8 @@ pub fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namesp
         hosts.extend(
             ["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|rest| format!("kubernetes{rest}")),
         );
-        let first_service = spec.service_cidr.hosts().find(|address| *address != spec.service_cidr.network());
+        let first_service =
+            spec.service_cidr.primary.hosts().find(|address| *address != spec.service_cidr.primary.network());
         hosts.extend(first_service.iter().chain(&spec.certificates.external_ips).map(ToString::to_string));
         let outside = record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
         let named = spec.certificates.external_dns.iter().chain(&spec.service.advertise_address);

@@ -10,7 +10,7 @@ use crate::{
     format::{DataGeneration, Destination, Keys, Ordinal, PlaneId, Reclaim, Record, Uid, VolumeMetadata, names},
     observed::{Claim, CompletedStep, Kind, Leadership, Manifest, MemberId, Object, ObjectRef, Volume},
     pki::Credentials,
-    spec::{Policy, Size},
+    spec::{Minor, Policy, Size},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,8 @@ pub enum Action {
         claim: Uid,
         keep: Vec<DataGeneration>,
     },
+    /// Has a helper pod be a new claim's first consumer.
+    Provision(Manifest),
     /// Checks through a helper pod that the external etcd holds the same data.
     Compare(Manifest),
     /// Marks the key prefix in the external etcd as the plane's, through a helper pod.
@@ -117,6 +119,8 @@ pub enum DeleteMode {
     Orphan,
     /// For a pod that has nobody to hand over to.
     ShortGrace,
+    /// Frees the name of a pod whose kubelet does not answer. It stops no process.
+    Force,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +132,11 @@ pub enum EtcdChange {
     Compact,
     Defragment(Ordinal),
     ClearSpaceAlarm,
+    /// Has every member put its data into the format of this minor.
+    EnableDowngrade(Minor),
+    CancelDowngrade,
+    /// Clears the CORRUPT alarm that names this member.
+    ClearCorruptAlarm(MemberId),
 }
 
 impl Patch {
@@ -213,9 +222,11 @@ impl Action {
             Self::Issue(_) => Some(Kind::Secret),
             Self::Apply(manifest) | Self::ApplyEtcdSet { manifest, .. } | Self::Create(manifest) => Some(manifest.kind),
             Self::Patch(target, _) | Self::Delete(target, _) | Self::RestartApiServer(target) => Some(target.kind),
-            Self::LoadData { .. } | Self::PruneDataDirs { .. } | Self::Compare(_) | Self::MarkPrefix(_) => {
-                Some(Kind::Pod)
-            }
+            Self::LoadData { .. }
+            | Self::PruneDataDirs { .. }
+            | Self::Provision(_)
+            | Self::Compare(_)
+            | Self::MarkPrefix(_) => Some(Kind::Pod),
             Self::Etcd { .. } | Self::PlaneApi(_) | Self::Backup(_) => None,
         }
     }
@@ -237,6 +248,7 @@ impl Action {
             | Self::Backup(_)
             | Self::LoadData { .. }
             | Self::PruneDataDirs { .. }
+            | Self::Provision(_)
             | Self::Compare(_)
             | Self::MarkPrefix(_) => true,
         }
@@ -286,6 +298,7 @@ impl fmt::Display for Action {
             Self::Create(manifest) => write!(out, "creating {manifest}"),
             Self::Issue(credentials) => write!(out, "issuing certificates for {}", credentials.component.name),
             Self::Patch(target, patch) => write!(out, "{} {target}", patch.verb()),
+            Self::Delete(target, DeleteMode::Force) => write!(out, "force-deleting {target}"),
             Self::Delete(target, _) => write!(out, "deleting {target}"),
             Self::RestartApiServer(pod) => write!(out, "restarting {pod}, which puts Kubernetes' own roles back"),
             Self::Etcd { change, .. } => change.fmt(out),
@@ -296,6 +309,7 @@ impl fmt::Display for Action {
             Self::Backup(_) => out.write_str("taking the backup"),
             Self::LoadData { .. } => out.write_str("making etcd's new data folder"),
             Self::PruneDataDirs { .. } => out.write_str("removing old data folders"),
+            Self::Provision(_) => out.write_str("making a volume where the spread has room for it"),
             Self::Compare(_) => out.write_str("comparing the external etcd with the plane's own"),
             Self::MarkPrefix(_) => out.write_str("marking the key prefix in the external etcd"),
         }
@@ -313,6 +327,9 @@ impl fmt::Display for EtcdChange {
             Self::Compact => out.write_str("compacting etcd's history"),
             Self::Defragment(ordinal) => write!(out, "defragmenting {ordinal}"),
             Self::ClearSpaceAlarm => out.write_str("clearing etcd's space alarm"),
+            Self::EnableDowngrade(line) => write!(out, "enabling etcd's downgrade to {line}"),
+            Self::CancelDowngrade => out.write_str("cancelling etcd's downgrade"),
+            Self::ClearCorruptAlarm(_) => out.write_str("clearing etcd's corruption alarm"),
         }
     }
 }

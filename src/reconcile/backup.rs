@@ -29,14 +29,15 @@ pub fn take<'a>(to: &Destination, seen: &'a Observed) -> Stage<&'a str> {
 /// What a backup says of the plane, beside its snapshot.
 pub fn contents(seen: &Observed, revision: u64, joined: Vec<String>) -> Result<Contents> {
     let record = seen.record.as_ref().context("the plane has no record")?;
+    let spec = record.present_spec().context("the plane has no settings")?;
     Ok(Contents {
-        format: Contents::FORMAT,
+        format: spec.oldest_format(),
         id: record.id.clone(),
         namespace: seen.scope.namespace.clone(),
         taken: seen.now,
         revision,
         last_run: versions::may_have_run(record, seen),
-        spec: record.present_spec().context("the plane has no settings")?.clone(),
+        spec: spec.clone(),
         joined,
         keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
     })

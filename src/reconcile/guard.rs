@@ -7,13 +7,13 @@
 use super::{
     Action, DeleteMode, EtcdChange, Goal, Intent, Patch, PlaneApiChange,
     fate::{self, RetentionTrigger},
-    health,
+    health, nodes,
 };
 use crate::{
     failure::Failure,
-    format::{DataGeneration, MemberState, Ordinal, Phase, Reclaim, Record, Uid, names},
-    observed::{Claim, Kind, MemberId, Object, ObjectRef, Observed, is_quorum},
-    spec::{Policy, Retention, Tier},
+    format::{ClaimToDelete, DataGeneration, MemberState, Ordinal, Phase, Reclaim, Record, Uid, names},
+    observed::{Claim, Kind, MemberId, Object, ObjectRef, Observed, Pod, is_quorum},
+    spec::{Policy, Release, Retention, Tier},
 };
 
 type Check = Result<(), &'static str>;
@@ -59,6 +59,25 @@ impl Guard<'_> {
                 | EtcdChange::MoveLeader(..)
                 | EtcdChange::Compact
                 | EtcdChange::ClearSpaceAlarm => Ok(()),
+                EtcdChange::EnableDowngrade(line) => require(
+                    self.intent
+                        .initial_record
+                        .target
+                        .as_ref()
+                        .is_some_and(|spec| spec.running_version(Release::Etcd).line == *line),
+                    "the confirmed plan has another version",
+                ),
+                EtcdChange::CancelDowngrade => {
+                    require(!self.record.is_downgrading_etcd(), "older members are to start on that data")
+                }
+                EtcdChange::ClearCorruptAlarm(member) => require(
+                    self.seen
+                        .etcd
+                        .member_list
+                        .as_ref()
+                        .is_some_and(|peers| peers.iter().all(|peer| peer.id != *member)),
+                    "the member that it names is still in etcd",
+                ),
             },
             Action::Backup(_) => require(self.seen.etcd.has_quorum(), "etcd has no quorum"),
             Action::LoadData { generation, .. } => require(
@@ -69,6 +88,7 @@ impl Guard<'_> {
             // None of these replaces or removes any of the plane's data.
             Action::Create(_)
             | Action::Issue(_)
+            | Action::Provision(_)
             | Action::Compare(_)
             | Action::MarkPrefix(_)
             | Action::PlaneApi(
@@ -94,11 +114,19 @@ impl Guard<'_> {
         moves.any(|moving| self.seen.volume(&moving.volume).is_some_and(|volume| volume.reclaim == Reclaim::Retain))
     }
 
+    fn is_confirmed(&self, claim: &str, uid: &Uid) -> bool {
+        let confirmed = &self.intent.initial_record;
+        confirmed.to_delete.contains_key(uid)
+            || confirmed.migration.as_ref().is_some_and(|migration| migration.may_delete(claim, uid))
+    }
+
     fn save(&self, record: &Record) -> Check {
         let confirmed = &self.intent.initial_record;
-        let is_named = |uid: &Uid| confirmed.to_delete.contains_key(uid) || self.record.to_delete.contains_key(uid);
+        let is_named = |(uid, entry): (&Uid, &ClaimToDelete)| {
+            self.is_confirmed(&entry.claim, uid) || self.record.to_delete.contains_key(uid)
+        };
         let purges = record.phase == Phase::Purging && ![confirmed.phase, self.record.phase].contains(&Phase::Purging);
-        require(record.to_delete.keys().all(is_named) && !purges, "that adds to what may be deleted")
+        require(record.to_delete.iter().all(is_named) && !purges, "that adds to what may be deleted")
     }
 
     fn policy(&self, policy: Policy, replicas: u32) -> Check {
@@ -147,6 +175,12 @@ impl Guard<'_> {
         let emptied = intent.initial_record.phase == Phase::Purging && seen.claims.is_empty();
         let is_own = seen.objects.iter().any(|object| object.uid() == target.uid);
         require(is_own || target.kind == Kind::Namespace, "it is not the plane's")?;
+        let is_harmless = |pod: &Pod| {
+            pod.object_ref.uid == target.uid
+                && pod.unreachable
+                && (intent.lost_nodes.hold(pod) || nodes::is_fenced(pod, self.record, seen))
+        };
+        require(mode != DeleteMode::Force || seen.pods.iter().any(is_harmless), "its process may still be at work")?;
         match target.kind {
             Kind::Namespace => {
                 let asked = matches!(&intent.goal, Goal::Remove(removal) if removal.purge_namespace);
@@ -155,10 +189,12 @@ impl Guard<'_> {
             Kind::Claim if self.record.moves().any(|moving| moving.from == target.uid) => {
                 require(self.is_safe_to_move(&target.uid), "its volume is to stay, and would go with it")
             }
-            Kind::Claim => require(
-                intent.initial_record.to_delete.contains_key(&target.uid),
-                "the confirmed plan does not name it",
-            ),
+            Kind::Claim => {
+                let is_in_use =
+                    seen.claims.iter().any(|claim| *claim.uid() == target.uid && self.record.has_data_on(claim));
+                require(!is_in_use || matches!(intent.goal, Goal::Remove(_)), "a voter's data is on it")?;
+                require(self.is_confirmed(&target.name, &target.uid), "the confirmed plan does not name it")
+            }
             Kind::StatefulSet => require(
                 target.name != names::ETCD_SET || mode == DeleteMode::Orphan || fate::may_cascade(self.record, seen),
                 "that could take a claim with it that is to stay",

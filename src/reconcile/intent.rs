@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::prefix::Expect;
 use crate::{
     format::{Destination, Keys, PlaneId, Record},
-    observed::{Claim, Depth, Kind, Volume},
+    observed::{Claim, Depth, Kind, Pod, Volume},
     render::RenderContext,
     spec::Retention,
 };
@@ -17,6 +17,23 @@ pub struct Intent {
     pub initial_record: Record,
     /// Whether this very command names the policy, and so overrules a Retain that was set by hand.
     pub names_policy: bool,
+    pub lost_nodes: LostNodes,
+}
+
+/// The nodes that the user says are off for good.
+#[derive(Clone, Debug, Default)]
+pub struct LostNodes(pub BTreeSet<String>);
+
+impl LostNodes {
+    /// Never while its node is ready.
+    pub fn hold(&self, pod: &Pod) -> bool {
+        pod.down_node().is_some_and(|node| self.0.contains(node))
+    }
+
+    /// As a command line names them.
+    pub fn flags<'a>(nodes: impl IntoIterator<Item = &'a str>) -> String {
+        Vec::from_iter(BTreeSet::from_iter(nodes).into_iter().map(|node| format!("--lost-node {node}"))).join(" ")
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -9,10 +9,12 @@ pub mod guard;
 pub mod health;
 mod intent;
 mod moves;
+mod nodes;
 mod phases;
 pub mod prefix;
 mod released;
 mod remove;
+pub mod spread;
 mod step;
 mod stop;
 pub mod versions;
@@ -21,14 +23,18 @@ use self::step::{Stage, save};
 pub use self::{
     action::{Action, DeleteMode, EtcdChange, Patch, PlaneApiChange, Setup},
     backup::contents as backup_contents,
-    intent::{Goal, Intent, OnPodError, Removal, Serving},
+    intent::{Goal, Intent, LostNodes, OnPodError, Removal, Serving},
     step::{Step, Wait},
     stop::SHORT_GRACE_SECONDS,
 };
 use crate::observed::Observed;
 
 pub fn next(intent: &Intent, seen: &Observed) -> Step {
-    stages(intent, seen).err().unwrap_or(Step::Done)
+    match stages(intent, seen) {
+        Ok(()) => Step::Done,
+        Err(Step::Wait(wait)) => nodes::explain(wait, seen).into(),
+        Err(step) => step,
+    }
 }
 
 fn stages(intent: &Intent, seen: &Observed) -> Stage {
@@ -41,6 +47,8 @@ fn stages(intent: &Intent, seen: &Observed) -> Stage {
     }
     if intent.stores_record() {
         stop::helpers(seen)?;
+        nodes::force_delete(intent, seen)?;
+        nodes::evict(intent, seen)?;
     }
     match &intent.goal {
         Goal::Serve(serving) => phases::stages(serving, seen),

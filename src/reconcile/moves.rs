@@ -12,7 +12,7 @@ use crate::{
     format::{PlaneId, Reclaim, Record, VolumeMetadata, VolumeMove, names},
     observed::{Claim, Kind, Observed, Volume},
     render,
-    spec::Size,
+    spec::{Retention, Size},
 };
 
 fn volume<'a>(moving: &VolumeMove, seen: &'a Observed) -> Stage<&'a Volume> {
@@ -97,6 +97,12 @@ pub fn finish(record: &Record, moving: &VolumeMove, seen: &Observed) -> Stage {
     bind(moving, seen)?;
     save(record, |record| {
         record.volume_moves.retain(|other| other != moving);
+        // Nobody has confirmed the deletion of the new claim.
+        if let Some(migration) = record.migration.as_mut().filter(|_| moving.member().is_some())
+            && migration.claims.remove(&moving.from).is_some()
+        {
+            migration.claims.insert(new.uid().clone(), Retention::Retain);
+        }
         if let Some(member) = moving.member().and_then(|ordinal| record.members.get_mut(&ordinal)) {
             member.storage_uid = Some(new.uid().clone());
         }

@@ -22,13 +22,14 @@ const VOLUME_TIMEOUT: Duration = Duration::from_secs(15);
 pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let record = seen.record.as_ref().unwrap_or(&intent.initial_record);
     label(intent.id(), removal, seen)?;
+    // The workloads may be the only other trace of the versions that have had the data.
+    claims::annotate(record, seen)?;
     stop::clients(seen)?;
     // No client is left, so this holds the last write.
     if let Some(to) = removal.backup.as_ref().filter(|_| seen.record.is_some() && record.task.is_some()) {
         let snapshot = backup::take(to, seen)?;
         save(record, |record| (record.task, record.history.final_backup) = (None, Some(snapshot.to_owned())))?;
     }
-    claims::annotate(record, seen)?;
     if fate::may_cascade(record, seen) {
         stop::cascade_set(seen)?;
     }

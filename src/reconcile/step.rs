@@ -31,8 +31,8 @@ pub struct Wait {
     pub objects: Vec<ObjectRef>,
     /// Set if the outcome does not depend on it: the run goes on after this long.
     pub timeout: Option<Duration>,
-    /// More waiting will not help.
-    pub is_fatal: bool,
+    /// Set while something fails: once that has lasted this long, more waiting will not help.
+    pub grace: Option<Duration>,
     /// It is for an API server or a controller, so asking etcd again would only add load.
     pub above_etcd: bool,
 }

@@ -15,8 +15,10 @@ pub const SHORT_GRACE_SECONDS: i64 = 1;
 
 /// A helper that a killed run left would block its claim's deletion.
 pub fn helpers(seen: &Observed) -> Stage {
-    let left = || seen.of(Kind::Pod).filter(|pod| pod.component() == names::HELPER);
-    pods(left(), "a helper pod to stop")?;
+    let left = Vec::from_iter(seen.of(Kind::Pod).filter(|pod| pod.component() == names::HELPER));
+    let can_stop = |helper: &&Object| !seen.pods.iter().any(|pod| pod.unreachable && pod.name() == helper.name());
+    shorten_grace(&left)?;
+    until_gone("a helper pod to stop", left.into_iter().filter(can_stop))?;
     delete_all(
         seen.of(Kind::StatefulSet).filter(|set| set.component() == names::HELPER && set.is_synced()),
         "a helper to go",

@@ -36,7 +36,7 @@ fn find(record: &Record, seen: &Observed, evidence: Evidence) -> LastRunVersions
     let members = record.in_state(MemberState::Voting).map(|ordinal| of_member(ordinal, seen, evidence));
     // `None` is the least, so one that is not known leaves the recorded version.
     LastRunVersions {
-        etcd: never_back(before.etcd, members.min().flatten()),
+        etcd: never_back(before.etcd, members.min().flatten().filter(|_| !record.is_downgrading_etcd())),
         kubernetes: never_back(before.kubernetes, of(spec.profile.api_server())),
         karmada: never_back(before.karmada, karmada.min().flatten()),
     }

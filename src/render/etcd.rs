@@ -43,6 +43,8 @@ impl Renderer<'_> {
             &mut set,
             json!([self.record.bootstrap_generation, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]),
         );
+        // Nor is the spread: a member that is where it should be need not restart for it.
+        self.spread(&mut set, &ETCD);
         Ok(Manifest::new(set)?)
     }
 

@@ -12,15 +12,17 @@ use super::{
 };
 use crate::{
     format::{DataGeneration, Ordinal, PlaneId, RestoreTask, Source, names},
-    observed::Manifest,
+    observed::{Manifest, Pod},
     spec::ETCD,
 };
+use serde_json::Value;
 
 #[derive(Serialize)]
 struct Step {
     name: &'static str,
     image: String,
     command: Vec<String>,
+    mounts: bool,
 }
 
 /// How a snapshot gets into the pod that loads it.
@@ -40,6 +42,8 @@ impl Upload {
 
 /// The exit code of `space_check` for a volume that has too little room. It is ENOSPC's number.
 pub const NO_SPACE: i32 = 28;
+/// That of a pod which left a running member's volume alone, because SELinux would have relabelled it. It is EACCES's.
+pub const SELINUX: i32 = 13;
 /// etcd allocates one file of its write-ahead log and the next.
 const WAL_KIBIBYTES: u64 = 128 << 10;
 
@@ -91,23 +95,22 @@ impl Renderer<'_> {
             self.in_etcd("restore", tool),
             self.in_helper("finish", finish),
         ];
-        self.helper(&steps, Some(&restore.ordinal.claim()), None)
+        self.helper(steps.into(), Some(&restore.ordinal.claim()), None)
     }
 
-    /// A volume that is in use can be mounted again only on the same `node`.
-    pub fn data_dir_pruner(&self, claim: &str, node: &str, keep: &[DataGeneration]) -> Result<Manifest> {
+    pub fn data_dir_pruner(&self, claim: &str, member: &Pod, keep: &[DataGeneration]) -> Result<Manifest> {
         let script = r#"cd "$1"; shift; for kept; do [ -d "$kept" ] && found=1; done; [ "$found" ]
             for folder in *; do case " $* " in *" $folder "*) ;; *) rm -rf "./$folder" ;; esac; done"#;
         let arguments = [format!("{MOUNT}/{}", self.record.id)]
             .into_iter()
             .chain(keep.iter().map(|generation| generation.0.to_string()));
-        self.helper(&[self.in_helper("prune", shell(script, arguments))], Some(claim), Some(node))
+        self.helper(vec![self.in_helper("prune", shell(script, arguments))], Some(claim), Some(member))
     }
 
     /// Ends well only if the host can run both images that `data_loader` needs.
     pub fn image_check_pod(&self) -> Result<Manifest> {
         let version = vec![images::restore_tool(self.spec).to_owned(), "version".into()];
-        self.helper(&[self.in_helper("shell", shell("true", [])), self.in_etcd("tool", version)], None, None)
+        self.helper(vec![self.in_helper("shell", shell("true", [])), self.in_etcd("tool", version)], None, None)
     }
 
     /// Ends well only if the volume has room for the database that `restore` starts from: the volume that it
@@ -117,7 +120,7 @@ impl Renderer<'_> {
         restore: &RestoreTask,
         size: u64,
         ordinal: Ordinal,
-        node: Option<&str>,
+        member: Option<&Pod>,
     ) -> Result<Manifest> {
         let script = r#"size=$3; [ ! -e "$2" ] || size=$(stat -c %s "$2")
             left=0; [ ! -d "$1" ] || left=$(du -sk "$1" | cut -f1)
@@ -130,35 +133,72 @@ impl Renderer<'_> {
         let copies = if ordinal == restore.ordinal { 2 } else { 1 };
         let numbers = [size, copies, WAL_KIBIBYTES, NO_SPACE as u64].map(|number| number.to_string());
         let arguments = [workspace(&self.record.id), database].into_iter().chain(numbers).chain([MOUNT.to_owned()]);
-        self.helper(&[self.in_helper("space", shell(script, arguments))], Some(&ordinal.claim()), node)
+        self.helper(vec![self.in_helper("space", shell(script, arguments))], Some(&ordinal.claim()), member)
+    }
+
+    /// The first consumer of a new claim, which decides where its volume is made.
+    pub fn first_consumer(&self, ordinal: Ordinal) -> Result<Manifest> {
+        self.helper(vec![self.in_helper("provision", shell("true", []))], Some(&ordinal.claim()), None)
+    }
+
+    /// etcd's own, narrowed to the places that are meant for the volume of `claim`.
+    fn node_affinity(&self, claim: Option<&str>) -> Value {
+        const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+        let mut affinity = json!(self.spec.components.of(&ETCD).affinity)["nodeAffinity"].take();
+        let places = claim.and_then(Ordinal::from_claim).and_then(|ordinal| self.context.placement.get(&ordinal));
+        let Some(key) = self.spec.failure_tolerance.topology_key() else { return affinity };
+        let own = places.map_or(
+            json!({"key": key, "operator": "Exists"}),
+            |places| json!({"key": key, "operator": "In", "values": places}),
+        );
+        let mut terms = affinity[REQUIRED]["nodeSelectorTerms"].as_array().cloned().unwrap_or(vec![json!({})]);
+        for term in &mut terms {
+            let others = term["matchExpressions"].as_array().cloned().unwrap_or_default();
+            term["matchExpressions"] = [own.clone()].into_iter().chain(others).collect();
+        }
+        affinity[REQUIRED] = json!({"nodeSelectorTerms": terms});
+        affinity
     }
 
     /// Stands inside the host, from where an external etcd can be reached.
     pub fn relay(&self) -> Result<Manifest> {
-        self.helper(&[self.in_helper("relay", shell("exec sleep 21600", []))], None, None)
+        self.helper(vec![self.in_helper("relay", shell("exec sleep 21600", []))], None, None)
     }
 
     fn in_helper(&self, name: &'static str, command: Vec<String>) -> Step {
-        Step { name, image: images::helper(self.spec), command }
+        Step { name, image: images::helper(self.spec), command, mounts: true }
     }
 
     fn in_etcd(&self, name: &'static str, command: Vec<String>) -> Step {
-        Step { name, image: images::of(&ETCD, self.spec), command }
+        Step { name, image: images::of(&ETCD, self.spec), command, mounts: true }
     }
 
-    /// It is placed and sized like etcd, so it runs wherever a member may, and a new volume is made there.
-    fn helper(&self, steps: &[Step], claim: Option<&str>, node: Option<&str>) -> Result<Manifest> {
+    /// It is placed, labelled and sized like etcd, so whatever admits a member admits it, and a new volume is made
+    /// where a member can use it. A volume that `member` uses can be mounted again only on that pod's node.
+    fn helper(&self, mut steps: Vec<Step>, claim: Option<&str>, member: Option<&Pod>) -> Result<Manifest> {
         let etcd = self.spec.components.of(&ETCD);
-        let limits = json!(etcd.resources.as_ref().and_then(|resources| resources.limits.as_ref()));
+        let level = member.and_then(|pod| pod.se_linux_level.as_ref());
+        // A pod without a level gets one at random, and a container that mounts a volume relabels all of it.
+        if member.is_some_and(|pod| pod.node.is_some()) && level.is_none() {
+            let check = shell(r#"if grep -qs :s0 /proc/self/attr/current; then exit "$1"; fi"#, [SELINUX.to_string()]);
+            steps.insert(0, Step { mounts: false, ..self.in_helper("selinux", check) });
+        }
+        let (mut labels, mut annotations) = (json!(etcd.labels), json!(etcd.annotations));
+        json_patch::merge(&mut labels, &self.record.id.labels(names::HELPER));
+        annotations[names::CONTAINERS] = json!(Vec::from_iter(steps.iter().map(|step| step.name)).join(","));
+        let set = self.workload(&ETCD, json!({"policy": null}))?;
         let values = json!({
-            "labels": self.record.id.labels(names::HELPER),
+            "labels": labels,
+            "annotations": annotations,
             "steps": steps,
             "claim": claim,
-            "node": node,
+            "node": member.and_then(|pod| pod.node.as_ref()),
+            "level": level.or(self.spec.security.se_linux_level.as_ref()),
             "node_selector": etcd.node_selector,
             "tolerations": etcd.tolerations,
-            "node_affinity": etcd.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()),
-            "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": limits},
+            "priority_class": etcd.priority_class_name,
+            "node_affinity": self.node_affinity(claim),
+            "resources": set["spec"]["template"]["spec"]["containers"][0]["resources"],
         });
         Ok(Manifest::new(engine::document("etcd/helper.yaml", &self.values(&ETCD, values))?)?)
     }

@@ -2,13 +2,19 @@
 
 use crate::spec::{Component, ETCD, Minor, Release, Spec, Tier, Version};
 
-const HELPER: &str = "busybox:1.35.0";
-/// Earlier images were built by Kubernetes: they are tagged `X.Y.Z-0`, and have no `etcdutl`.
+/// In full, because CRI-O refuses a short name.
+const HELPER: &str = "docker.io/library/busybox:1.35.0";
+/// Every image from here on is etcd's own, and has `etcdutl`.
 const FIRST_OWN_ETCD_IMAGE: Version = Version::new(3, 5, 23);
+
+/// Those are tagged `X.Y.Z-0`. The releases between them were only ever tagged `vX.Y.Z`.
+fn has_kubernetes_build(etcd: Version) -> bool {
+    etcd < Version::new(3, 5, 18) || etcd == Version::new(3, 5, 21)
+}
 
 pub fn of(component: &Component, spec: &Spec) -> String {
     let tag = match component.release {
-        Release::Etcd if spec.etcd.version < FIRST_OWN_ETCD_IMAGE => format!("{}-0", spec.etcd.version),
+        Release::Etcd if has_kubernetes_build(spec.etcd.version) => format!("{}-0", spec.etcd.version),
         release => format!("v{}", spec.version(release)),
     };
     let kube = spec.images.kube_registry.as_ref().filter(|_| component.release != Release::Karmada);

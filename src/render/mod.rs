@@ -17,26 +17,34 @@ use serde_json::{Value, json};
 
 pub use self::{
     etcd::{claim, sweeper},
-    helper::{NO_SPACE, Upload},
+    helper::{NO_SPACE, SELINUX, Upload},
     yaml::yaml,
 };
 use crate::{
     format::{Ordinal, Record, names},
     observed::{Manifest, digest},
-    spec::{Component, ETCD, Spec, Storage, Tier},
+    spec::{Component, ETCD, Minor, Spec, Storage, Tier},
 };
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const EVICTION_POLICY: &str = "unhealthyPodEvictionPolicy";
 
 /// What the manifests depend on besides the spec.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RenderContext {
     pub namespace: String,
+    pub host_version: Option<Minor>,
     /// Whether the host takes `persistentVolumeClaimRetentionPolicy`.
     pub native_retention: bool,
     /// The pods' user and `fsGroup`, unless the spec names them. `None` leaves them to OpenShift.
     pub ids: Option<(u32, u32)>,
     /// One node's address, for a NodePort Service.
     pub node_address: Option<String>,
+    pub placement: Placement,
 }
+
+/// The nodes or zones that members' new volumes have to be made in, where the scheduler cannot know.
+pub type Placement = BTreeMap<Ordinal, BTreeSet<String>>;
 
 impl RenderContext {
     /// The `nonroot` user of distroless images.
@@ -62,7 +70,14 @@ impl Renderer<'_> {
             all.extend(self.manifests("common/service.yaml", component, json!({}))?);
         }
         for component in self.running().filter(|component| self.spec.components.of(component).replicas > 1) {
-            all.extend(self.manifests("common/budget.yaml", component, json!({}))?);
+            for mut budget in self.manifests("common/budget.yaml", component, json!({}))? {
+                // Without it, pods that are not ready can block a drain. It is no part of the digest, so that a
+                // plane from before is no more out of date than it was.
+                if self.context.host_version >= Some(Minor::UNHEALTHY_POD_EVICTION) {
+                    budget.body["spec"][EVICTION_POLICY] = json!("AlwaysAllow");
+                }
+                all.push(budget);
+            }
         }
         Ok(all)
     }
@@ -77,7 +92,16 @@ impl Renderer<'_> {
         };
         let mut deployment = self.workload(component, json!({"etcd_servers": servers.join(",")}))?;
         overlay::arguments(&mut deployment, &self.spec.components.of(component).extra_args);
+        self.spread(&mut deployment, component);
         Self::mark_pods(&mut deployment, json!(credentials));
+        // The pods that a rollout replaces must not count, or the new ones could end up side by side.
+        let template = &mut deployment["spec"]["template"];
+        let revision = template["metadata"]["annotations"][names::REVISION].clone();
+        if self.spec.spread(component).is_some() {
+            template["metadata"]["labels"][names::REVISION] = revision.clone();
+            template["spec"]["topologySpreadConstraints"][0]["labelSelector"]["matchLabels"][names::REVISION] =
+                revision;
+        }
         Ok(Manifest::new(deployment)?)
     }
 
@@ -114,18 +138,19 @@ impl Renderer<'_> {
 
     fn values(&self, component: &Component, extra: Value) -> Value {
         let mut values = json!({
-            "spec": self.spec,
-            "id": self.record.id,
-            "namespace": self.context.namespace,
-            "name": component.name,
-            "port": component.port,
-            "labels": self.record.id.labels(component.name),
-            "image": images::of(component, self.spec),
-            "replicas": self.record.replicas(self.spec, component),
-            "certificates": names::certificates_secret(component.name),
-            "user": self.spec.security.run_as_user.or(self.context.ids.map(|ids| ids.0)),
-            "group": self.spec.security.fs_group.or(self.context.ids.map(|ids| ids.1)),
-        });
+                   "spec": self.spec,
+                   "id": self.record.id,
+                   "namespace": self.context.namespace,
+                   "name": component.name,
+                   "port": component.port,
+                   "labels": self.record.id.labels(component.name),
+                   "image": images::of(component, self.spec),
+                   "replicas": self.record.replicas(self.spec, component),
+                   "certificates": names::certificates_secret(component.name),
+                   "level": self.spec.security.se_linux_level,
+        "user": self.spec.security.run_as_user.or(self.context.ids.map(|ids| ids.0)),
+                   "group": self.spec.security.fs_group.or(self.context.ids.map(|ids| ids.1)),
+               });
         for (key, value) in extra.as_object().into_iter().flatten() {
             values[key] = value.clone();
         }
@@ -144,6 +169,27 @@ impl Renderer<'_> {
         let mut workload = engine::document(component.template, &self.values(component, extra))?;
         overlay::apply(&mut workload, self.spec.components.of(component));
         Ok(workload)
+    }
+
+    /// Makes the failure tolerance the first of the pods' constraints.
+    fn spread(&self, workload: &mut Value, component: &Component) {
+        let Some(spread) = self.spec.spread(component) else { return };
+        let mut own = json!({
+            "topologyKey": spread.topology_key,
+            "maxSkew": spread.max_skew,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": self.record.id.labels(component.name)},
+        });
+        if self.context.host_version >= Some(Minor::MIN_DOMAINS) {
+            // The skew then counts from an empty domain, however many the host has.
+            own["minDomains"] = json!(self.spec.components.of(component).replicas);
+        }
+        // The host refuses two with the same key and the same strictness.
+        let others = self.spec.components.of(component).topology_spread_constraints.iter();
+        let others = others
+            .filter(|other| other.topology_key != spread.topology_key || other.when_unsatisfiable != "DoNotSchedule");
+        workload["spec"]["template"]["spec"]["topologySpreadConstraints"] =
+            [own].into_iter().chain(others.map(|other| json!(other))).collect();
     }
 
     /// Marks the pod template with a digest of itself and of whatever else the pods read at start.

@@ -6,7 +6,7 @@ mod volumes;
 use serde::Serialize;
 
 pub use self::{
-    status::{Status, Summary},
+    status::{Status, Summary, Survives},
     volumes::{LeftoverVolume, Usage, VolumeReport, leftover_volumes},
 };
 

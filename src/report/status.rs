@@ -13,9 +13,10 @@ use crate::{
     reconcile::{
         fate,
         health::{self, Problem},
+        spread,
     },
     render::images,
-    spec::{Policy, Profile, Size, Spec, Storage, Version},
+    spec::{FailureTolerance, Policy, Profile, Size, Spec, Storage, Version},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -45,6 +46,7 @@ pub struct Status {
     pub summary: Summary,
     pub healthy: bool,
     pub problems: Vec<Problem>,
+    pub survives: Survives,
     pub controllers_held: bool,
     pub address: Option<String>,
     pub quota: Option<Size>,
@@ -56,10 +58,21 @@ pub struct Status {
     pub skipped_checks: Vec<String>,
 }
 
+/// The most that the plane can lose and go on serving.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Survives {
+    Nothing,
+    Node,
+    Zone,
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
     pub name: String,
+    pub node: Option<String>,
+    pub zone: Option<String>,
     pub state: MemberState,
     pub healthy: bool,
     pub leader: bool,
@@ -108,9 +121,11 @@ impl Status {
         let problems = health::problems(seen);
         let running = seen.record.as_ref().filter(|record| record.phase != Phase::Retained);
         let member = |(ordinal, member): (&crate::format::Ordinal, &crate::format::Member)| {
-            let report = seen.etcd.reports.get(ordinal);
+            let (report, pod) = (seen.etcd.reports.get(ordinal), seen.member_pod(*ordinal));
             MemberStatus {
                 name: ordinal.name(),
+                node: pod.and_then(|pod| pod.node.clone()),
+                zone: pod.and_then(|pod| seen.node_of(pod)?.zone()).map(str::to_owned),
                 state: member.state,
                 healthy: seen.etcd.is_healthy(*ordinal),
                 leader: seen.etcd.leader() == Some(*ordinal),
@@ -131,6 +146,11 @@ impl Status {
             summary: Summary::of(seen),
             healthy: problems.is_empty(),
             problems,
+            survives: match spread::survives(seen) {
+                FailureTolerance::None => Survives::Nothing,
+                FailureTolerance::Node => Survives::Node,
+                FailureTolerance::Zone => Survives::Zone,
+            },
             controllers_held: running.is_some_and(|record| record.controllers_paused),
             address: seen.address(),
             quota: seen.spec().filter(|spec| spec.members() > 0).map(|spec| spec.etcd.quota),
@@ -139,12 +159,14 @@ impl Status {
             components: components.collect(),
             certificates_expire: pki::expiries(seen).first().map(|soonest| soonest.expires),
             claims: VolumeReport::of_plane(seen),
-            skipped_checks: seen
-                .volumes
-                .is_none()
-                .then(|| "the volumes' reclaim policy, because you may not read volumes".to_owned())
-                .into_iter()
-                .collect(),
+            skipped_checks: [
+                (seen.volumes.is_none(), "the volumes' reclaim policy, because you may not read volumes"),
+                (seen.nodes.is_none(), "the nodes and their zones, because you may not read nodes"),
+            ]
+            .into_iter()
+            .filter(|(is_skipped, _)| *is_skipped)
+            .map(|(_, what)| what.to_owned())
+            .collect(),
         }
     }
 }

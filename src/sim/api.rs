@@ -25,6 +25,8 @@ pub struct Api {
     pub takes_policy: bool,
     /// Whether a webhook gives images names that hold no version.
     pub rewrites_images: bool,
+    /// Until then, the class `broken` provisions nothing.
+    pub mends_the_broken_class: bool,
 }
 
 #[derive(Debug)]
@@ -211,6 +213,9 @@ impl Api {
 
     pub fn delete(&mut self, target: &ObjectRef, mode: DeleteMode) -> Result<(), Refusal> {
         let (live, time) = (self.as_read(target)?, self.time());
+        if mode == DeleteMode::Force {
+            self.remove(&live);
+        }
         self.edit(&live, |object| {
             object.meta.deletion_timestamp = object.meta.deletion_timestamp.take().or(time);
             let grace = if mode == DeleteMode::ShortGrace { 1 } else { 30 };

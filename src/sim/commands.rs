@@ -18,12 +18,14 @@ use crate::{
         restore::{Authorities, FromBackup, Restore, Unreadable},
         volumes::{self, Planes},
     },
+    reconcile::LostNodes,
 };
+use std::collections::BTreeSet;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Every command that changes something, each after what it needs in order to have work to do. `FILE` is a
-/// backup from before the last few writes.
+/// backup from before the last few writes, and `DOWN` every node that is off.
 pub const COMMANDS: &[(&[&str], &str)] = &[
     (&["deinit --etcd-pvc-delete-policy=Delete"], "init"),
     (&["deinit --etcd-pvc-delete-policy=Retain"], "init --etcd-replicas=1"),
@@ -38,15 +40,25 @@ pub const COMMANDS: &[(&[&str], &str)] = &[
     (&[], "upgrade --kubernetes-version=1.35.0"),
     (&[], "upgrade --kubernetes-version=1.34.99"),
     (&[], "upgrade --etcd-version=3.6.11"),
-    (&[], "upgrade --etcd-version=3.5.33"),
+    (&["upgrade --etcd-version=3.6.11"], "upgrade --etcd-version=3.5.33"),
     (&[], "upgrade --etcd-quota=3Gi --etcd-pvc-size=8Gi"),
+    (&[], "upgrade --storage-class=local"),
+    (&["upgrade --etcd-replicas=1 --no-failure-tolerance"], "upgrade --etcd-pvc-size=2Gi"),
+    (&[], "upgrade --storage-class=broken"),
+    (&[], "upgrade --failure-tolerance=zone"),
+    (&["stop node 0"], "upgrade --lost-node=DOWN"),
+    (&["stop and evict node 1"], "etcd replace 1"),
+    (&["upgrade --etcd-replicas=1 --no-failure-tolerance"], "etcd replace 0"),
+    (&["stop node 0", "stop node 2"], "etcd recover --lost-node=DOWN"),
+    (&["stop node 0"], "restore FILE --lost-node=DOWN"),
+    (&["stop node 0"], "deinit --lost-node=DOWN"),
     (&[], "upgrade --protect"),
     (&["upgrade --protect"], "upgrade --no-protect"),
     (&[], "upgrade --etcd-pvc-delete-policy=Delete"),
     (&[], "upgrade --etcd-pvc-delete-policy=Retain"),
     (&[], "certs renew"),
     (&[], "etcd defrag"),
-    (&[], "etcd replace 1"),
+    (&["corrupt member 1"], "etcd replace 1"),
     (&[], "etcd replace 1 --keep-pvc"),
     (&["wipe volume 1", "wipe volume 2"], "etcd recover --from-member 0"),
     (&["upgrade --kubernetes-version=1.34.3"], "restore FILE"),
@@ -83,10 +95,12 @@ impl<'a> Line<'a> {
             ("--etcd-pvc-size", "etcd.pvcSize"),
             ("--etcd-pvc-delete-policy", "etcd.pvcDeletePolicy"),
             ("--storage-class", "etcd.storageClass"),
+            ("--failure-tolerance", "failureTolerance"),
         ] {
             flags.set(path, self.value(flag));
         }
         flags.set("components.etcd.replicas", self.value("--etcd-replicas").map(|count| count.parse::<u32>().unwrap()));
+        flags.set("failureTolerance", self.has("--no-failure-tolerance").then_some("none"));
         flags.set("protect", (self.has("--protect") || self.has("--no-protect")).then(|| self.has("--protect")));
         settings
     }
@@ -101,13 +115,13 @@ impl<'a> Line<'a> {
                 retained: self.has("--discard-data").then_some(Retained::Discard),
             }),
             ["upgrade", ..] => Operation::Upgrade(self.settings()),
-            ["certs", "renew"] => Operation::Renew(None),
-            ["etcd", "defrag"] => Operation::Defrag,
+            ["certs", "renew", ..] => Operation::Renew(None),
+            ["etcd", "defrag", ..] => Operation::Defrag,
             ["etcd", "replace", ..] => Operation::Replace(
                 ordinal("replace")?,
                 if self.has("--keep-pvc") { OldVolume::Detach } else { OldVolume::Delete },
             ),
-            ["etcd", "recover", ..] => Operation::Recover(ordinal("--from-member")?),
+            ["etcd", "recover", ..] => Operation::Recover(ordinal("--from-member")),
             ["volumes", "prune"] => Operation::Prune(None),
             ["deinit", ..] => Operation::Deinit(Deinit {
                 policy: self.value("--etcd-pvc-delete-policy").map(|policy| policy.parse().unwrap()),
@@ -152,7 +166,7 @@ impl Sim {
         let (backup, unreadable) =
             (self.session.archive.as_ref().map(|path| self.files[path].0.clone()), Unreadable::Fail);
         let operation = match (line.0, backup) {
-            ("volumes recover", _) => {
+            (words, _) if words.starts_with("volumes recover") => {
                 let left = volumes::recoverable(&self.volumes(), seen.id.as_ref(), &seen)?;
                 Operation::RecoverVolumes(left.into_iter().next_back())
             }
@@ -190,7 +204,12 @@ impl Sim {
 
     fn run_operation(&mut self, line: Line<'_>, operation: &Operation, seen: &Observed) -> Result<(), Failure> {
         let identity = new_identity(self.planes_made);
-        let proposal = at_once(engine::propose(self, operation, seen, identity.clone()))?;
+        let is_named = |node: &&str| line.has("--lost-node") && (line.has("DOWN") || line.has(node));
+        let named = BTreeSet::from_iter(self.dead_nodes.iter().copied().filter(is_named));
+        let lost_nodes = LostNodes(named.iter().map(|node| node.to_string()).collect());
+        let proposal = at_once(engine::propose(self, operation, seen, identity.clone(), &lost_nodes))?;
+        self.lost_nodes.extend(&named);
+        self.session.lost_nodes = named;
         let keys =
             proposal.intents().iter().filter_map(|intent| Some((intent.id(), &intent.serving()?.keys))).next_back();
         self.planes_made += usize::from(keys.is_some_and(|(id, keys)| *id == identity.id || *keys == identity.keys));

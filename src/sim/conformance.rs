@@ -33,6 +33,7 @@ enum Step {
     RemoveLearner,
 }
 
+use crate::reconcile::LostNodes;
 use Step::*;
 
 const CLAIM: &str = "etcd-data-etcd-0";
@@ -65,8 +66,14 @@ impl<W: World> Scenario<W> {
         let action = match step {
             Ctl(line) => {
                 let identity = NewIdentity { id: id(), keys: Keys::generate(seen.now).unwrap() };
-                let proposal =
-                    engine::propose(&mut self.world, &Line(line).operation().unwrap(), &seen, identity).await;
+                let proposal = engine::propose(
+                    &mut self.world,
+                    &Line(line).operation().unwrap(),
+                    &seen,
+                    identity,
+                    &LostNodes::default(),
+                )
+                .await;
                 return drop(engine::execute(&mut self.world, &proposal.unwrap(), &seen, TIMEOUT).await.unwrap());
             }
             Set(flags) => self.stateful_set(Line(flags)),
@@ -85,7 +92,12 @@ impl<W: World> Scenario<W> {
             AddLearner => etcd(EtcdChange::AddLearner(Ordinal(1))),
             RemoveLearner => etcd(EtcdChange::Remove(None, seen.etcd.peer(Ordinal(1)).unwrap().id)),
         };
-        let intent = Intent { goal: Goal::Prune, initial_record: Record::new(id()), names_policy: false };
+        let intent = Intent {
+            goal: Goal::Prune,
+            initial_record: Record::new(id()),
+            names_policy: false,
+            lost_nodes: LostNodes::default(),
+        };
         self.world.lock(&id(), &seen).await.unwrap();
         // etcd refuses changes for a few seconds after the last one.
         for _ in 0..30 {

@@ -1,5 +1,6 @@
 //! The host's controllers, as far as a plane meets them.
 
+use super::nodes;
 use serde_json::{Value, json};
 
 use super::{
@@ -209,8 +210,15 @@ impl Sim {
             let spec = &claim.body["spec"];
             let name = spec["volumeName"].as_str().map_or_else(|| format!("pvc-{}", claim.uid().0), str::to_owned);
             let reference = json!({"namespace": NAMESPACE, "name": claim.name(), "uid": claim.uid()});
+            let node = claim.annotation(nodes::SELECTED_NODE);
             if spec["volumeName"].is_null() {
+                if (spec["storageClassName"] == "broken" && !self.api.mends_the_broken_class)
+                    || (spec["storageClassName"] == "local" && node.is_none())
+                {
+                    continue;
+                }
                 let spec = json!({
+                    "nodeAffinity": node.map(nodes::affinity),
                     "persistentVolumeReclaimPolicy": if spec["storageClassName"] == "retained" { "Retain" } else { "Delete" },
                     "storageClassName": spec["storageClassName"],
                     "capacity": spec["resources"]["requests"],

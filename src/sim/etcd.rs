@@ -26,8 +26,11 @@ pub struct Data {
     /// The newest versions that have opened it.
     pub kubernetes: Option<Minor>,
     pub etcd: Option<Minor>,
+    pub is_downgrading: bool,
     pub setup: Option<String>,
     pub lacks_admins: bool,
+    /// The members that a CORRUPT alarm names. It stops every write.
+    pub corrupt: BTreeSet<MemberId>,
     /// The snapshot that it was loaded from.
     pub snapshot: Option<String>,
 }
@@ -186,7 +189,9 @@ impl Sim {
             let cluster = &mut self.etcd.clusters[id];
             cluster.leader = leader;
             if cluster.members.iter().all(|member| is_up(&member.id.0)) {
-                cluster.committed.etcd = cluster.committed.etcd.max(running.iter().map(|(.., line)| *line).min());
+                let (data, lines) = (&mut cluster.committed, || running.iter().map(|(.., line)| *line));
+                data.is_downgrading &= lines().max() > data.etcd;
+                data.etcd = data.etcd.max(lines().min().filter(|_| !data.is_downgrading));
             }
             let committed = cluster.committed.clone();
             for (member, folder, _) in running {
@@ -241,7 +246,7 @@ impl Sim {
 
     /// A change inside the plane, if it serves. It is acknowledged once a quorum has it.
     pub fn commit(&mut self, change: impl FnOnce(&mut Data)) -> Option<()> {
-        let cluster = self.served()?;
+        let cluster = self.served().filter(|cluster| self.etcd.clusters[*cluster].committed.corrupt.is_empty())?;
         self.etcd.version += 1;
         change(&mut self.etcd.clusters[cluster].committed);
         self.raft();
@@ -276,6 +281,11 @@ impl Sim {
                 cluster.members.iter().position(|member| member.id == id).map(|at| _ = cluster.members.remove(at))
             }
             EtcdChange::MoveLeader(_, id) => up.contains(&id).then(|| cluster.leader = Some(id.0)),
+            EtcdChange::EnableDowngrade(line) => (cluster.committed.etcd == Some(line.next())).then(|| {
+                (cluster.committed.etcd, cluster.committed.is_downgrading) = (Some(line), true);
+            }),
+            EtcdChange::CancelDowngrade => std::mem::take(&mut cluster.committed.is_downgrading).then_some(()),
+            EtcdChange::ClearCorruptAlarm(id) => cluster.committed.corrupt.remove(&id).then_some(()),
             EtcdChange::Compact | EtcdChange::Defragment(_) | EtcdChange::ClearSpaceAlarm => Some(()),
         }
     }

@@ -9,7 +9,7 @@ use super::{
     kubelet::{API_SERVER, version},
 };
 use crate::{
-    observed::{Kind, Object},
+    observed::{Kind, MemberId, Object},
     reconcile::DeleteMode,
 };
 
@@ -26,7 +26,11 @@ pub const FAULTS: &[&str] = &[
     "wipe volume 1",
     "wipe volume 2",
     "fill volume 0",
+    "stop node 0",
     "stop node 2",
+    "stop and evict node 1",
+    "start the nodes",
+    "corrupt member 1",
     "rewrite image names",
     "change the encryption key",
 ];
@@ -45,7 +49,7 @@ impl Sim {
                 if self.api.all().all(|object| {
                     object.annotation("ctl.internal/stamp").is_none() || object.plane() != self.oracle.plane
                 }) {
-                    self.oracle.plane_is_given_up();
+                    self.oracle.untraceable = self.oracle.plane.clone();
                 }
                 self.oracle.record_was_deleted();
             }
@@ -63,7 +67,10 @@ impl Sim {
                 self.etcd.version += 1;
             }
             "fill volume" => disk.iter().for_each(|volume| self.etcd.disks.get_mut(volume).unwrap().is_full = true),
-            "stop node" => self.dead_nodes.extend(number),
+            "stop node" => self.stop_node(number.unwrap(), false),
+            "stop and evict node" => self.stop_node(number.unwrap(), true),
+            "start the nodes" => self.start_nodes(),
+            "corrupt member" => self.corrupt(number.unwrap()),
             "rewrite image names" => self.api.rewrites_images = true,
             // What is in use has been written anew under the new key.
             "change the encryption key" => {
@@ -76,9 +83,19 @@ impl Sim {
         }
     }
 
-    /// Those that can pass.
+    /// It takes a majority to tell which member differs.
+    fn corrupt(&mut self, at: u32) {
+        let Some(cluster) = self.cluster_at(at).filter(|cluster| self.voters(*cluster).count() > 2) else { return };
+        let (id, _) = *self.etcd.read(self.folder_at(at).unwrap()).unwrap();
+        self.etcd.clusters[cluster].committed.corrupt = [MemberId(id)].into();
+        self.raft();
+    }
+
+    /// Those that can pass. In half of the histories, no node comes back.
     pub fn end_faults(&mut self) {
-        self.dead_nodes.clear();
+        if self.api.version.is_multiple_of(2) {
+            self.start_nodes();
+        }
         self.unreadable.clear();
         self.etcd.disks.values_mut().for_each(|disk| disk.is_full = false);
     }

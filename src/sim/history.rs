@@ -14,13 +14,18 @@ pub struct Start {
     pub flags: &'static str,
 }
 
-pub const STARTS: [Start; 6] = [
+pub const STARTS: [Start; 8] = [
     Start { takes_policy: true, flags: "--etcd-replicas=3 --etcd-pvc-delete-policy=Delete" },
     Start { takes_policy: false, flags: "--etcd-replicas=3 --etcd-pvc-delete-policy=Delete --storage-class=retained" },
     Start { takes_policy: true, flags: "--etcd-pvc-delete-policy=Delete --storage-class=retained" },
     Start { takes_policy: false, flags: "--etcd-pvc-delete-policy=Delete" },
     Start { takes_policy: true, flags: "--etcd-replicas=3" },
     Start { takes_policy: false, flags: "" },
+    Start {
+        takes_policy: true,
+        flags: "--failure-tolerance=zone --storage-class=local --etcd-pvc-delete-policy=Delete",
+    },
+    Start { takes_policy: false, flags: "--etcd-replicas=3 --storage-class=local" },
 ];
 
 /// A command line, or a fault.
@@ -140,10 +145,20 @@ impl Sim {
             });
             let failure = self.command(&line, None, None).err();
             let hints = failure.iter().flat_map(|failure| failure.hint.iter().flat_map(|hint| hint.lines()));
-            hinted = hints.filter_map(|line| line.split_once(": ctl ")).map(|(_, line)| line.to_owned()).collect();
+            let suggested = |hint: &str| match hint.split_once(", add --lost-node") {
+                Some((_, nodes)) => Some(format!("{line} --lost-node{nodes}")),
+                None => Some(hint.split_once(": ctl ")?.1.to_owned()),
+            };
+            hinted = hints.filter_map(suggested).collect();
             // With no earlier state to go back to, a user who reads this names a version that exists.
-            if line == "init" && failure.is_some_and(|failure| failure.message.contains("cannot pull")) {
-                hinted.push("init --kubernetes-version=1.34.3".into());
+            let says = |words: &str| failure.as_ref().is_some_and(|failure| failure.message.contains(words));
+            if says("timed out")
+                && self.api.of(Kind::Claim).any(|claim| claim.body["spec"]["storageClassName"] == "broken")
+            {
+                self.api.mends_the_broken_class = true;
+            }
+            if says("cannot pull") {
+                hinted.extend(["init", "upgrade"].map(|verb| format!("{verb} --kubernetes-version=1.34.3")));
             }
             tried.push(line);
         }
@@ -152,7 +167,7 @@ impl Sim {
     /// With the data lost and no backup of it, only its removal is left.
     fn give_up(&mut self, why: &str) {
         self.check(!self.is_data_intact(), || format!("the data is intact, and no advice is left: {why}"));
-        for line in ["upgrade --no-protect", "deinit --etcd-pvc-delete-policy=Delete"] {
+        for line in ["upgrade --no-protect", "deinit --etcd-pvc-delete-policy=Delete --lost-node=DOWN"] {
             let outcome = if self.oracle.violation.is_none() { self.command(line, None, None) } else { Ok(()) };
             self.check(outcome.is_ok() || line.contains("protect"), || {
                 format!("deinit does not work from this state: {outcome:?}")

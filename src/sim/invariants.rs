@@ -1,7 +1,7 @@
 //! The guarantees, checked after every step. They go by the model and by what the user typed and was shown, and
 //! use none of the product's own judgements.
 
-use super::etcd::Data;
+use super::{etcd::Data, nodes};
 use std::collections::BTreeSet;
 
 use super::{
@@ -14,9 +14,9 @@ use super::{
 use crate::{
     failure::{Failure, Reason},
     format::PlaneId,
-    observed::{Kind, Object},
+    observed::{Kind, ListedMember, Object},
     operation::{Consent, Operation, Proposal, Verb},
-    reconcile::{Action, EtcdChange, Goal, Intent},
+    reconcile::{Action, DeleteMode, EtcdChange, Goal, Intent},
     spec::Version,
 };
 
@@ -31,6 +31,8 @@ pub struct Oracle {
     /// For scenarios that do harm on purpose.
     pub is_off: bool,
     pub plane: Option<PlaneId>,
+    /// A plane that has lost its record before any claim was annotated.
+    pub untraceable: Option<PlaneId>,
     /// The UIDs of the claims whose data a confirmed plan deletes.
     confirmed: BTreeSet<String>,
     /// And of those that it replaces by another for the same volume.
@@ -38,8 +40,10 @@ pub struct Oracle {
     confirmed_volumes: BTreeSet<String>,
     /// The volumes that a plan has promised to set aside.
     detached: BTreeSet<String>,
+    /// The name of a claim that the last plan makes and deletes again.
+    temporary: Option<String>,
     pub deleted_by_hand: BTreeSet<String>,
-    /// The claims that were whole at the last check.
+    /// The claims that were bound and whole at the last check.
     claims: BTreeSet<String>,
     /// By name, as the present command found or announced them.
     expected_claims: BTreeSet<String>,
@@ -66,7 +70,7 @@ impl Oracle {
         (self.has_said_delete, self.replaced, self.is_at_rest) = (false, None, false);
     }
 
-    pub fn plane_is_given_up(&mut self) {
+    fn plane_is_given_up(&mut self) {
         (self.is_protected, self.is_retained_by_hand, self.replaced) = (false, false, None);
         self.served.clear();
     }
@@ -108,7 +112,16 @@ impl Sim {
             self.check(is_asked, || "deinit deletes claims that were to be retained".into());
         }
 
+        if line.has("upgrade") && destroys && (line.has("--storage-class") || line.has("--etcd-pvc-size")) {
+            let is_asked = self.oracle.has_said_delete
+                || proposal.intents().iter().any(|intent| intent.initial_record.task.is_some());
+            self.check(is_asked, || "a change of storage deletes claims that were to be retained".into());
+        }
+        let migrates = proposal.intents().iter().any(|intent| intent.initial_record.migration.is_some());
         let oracle = &mut self.oracle;
+        let temporary = plans.iter().find(|claim| claim.fate == Verb::Temporary);
+        oracle.temporary = temporary.map(|claim| claim.name.clone());
+        oracle.confirmed.extend(temporary.and_then(|claim| Some(claim.uid.clone()?.0)));
         oracle.expected_claims = self
             .api
             .of(Kind::Claim)
@@ -120,7 +133,8 @@ impl Sim {
         for claim in plans.iter().filter(|claim| claim.fate == Verb::Detach) {
             oracle.confirmed.remove(&claim.uid.clone().unwrap().0);
             oracle.moved.insert(claim.uid.clone().unwrap().0);
-            oracle.detached.extend(claim.volume.clone());
+            // Until its turn has come, a migration leaves a volume under its claim.
+            oracle.detached.extend(claim.volume.clone().filter(|_| !migrates));
         }
         if let Operation::PruneVolumes(volumes) = operation {
             oracle.confirmed_volumes.extend(volumes.iter().map(|volume| volume.object_ref.name.clone()));
@@ -166,6 +180,7 @@ impl Sim {
         let runs = |sim: &Self, component: &str| sim.pods_of(component).next().is_some();
         let is_removal = matches!(intent.goal, Goal::Remove(_));
         match action {
+            Action::Delete(target, DeleteMode::Force) => self.check_forcing(&target.name),
             Action::Delete(target, _) if target.kind == Kind::Pod && target.name.starts_with(API_SERVER) => {
                 self.check(!is_removal || !runs(self, CONTROLLER_MANAGER), || {
                     "an API server stops before its clients".into()
@@ -192,6 +207,19 @@ impl Sim {
             }
             _ => {}
         }
+    }
+
+    /// The process may come back, so either the user has ruled that out, or etcd has removed its member.
+    fn check_forcing(&mut self, name: &str) {
+        let Some(pod) = self.api.get(Kind::Pod, name) else { return };
+        let is_named = nodes::node_of(&pod).is_some_and(|node| self.session.lost_nodes.contains(node));
+        let is_removed = |at: u32| {
+            let is_its = |member: &ListedMember| member.started && member.ordinal.is_some_and(|own| own.0 == at);
+            let serving = (0..7).find_map(|other| self.cluster_at(other));
+            serving.is_some_and(|cluster| !self.etcd.clusters[cluster].members.iter().any(is_its))
+        };
+        let is_safe = self.is_on_dead_node(&pod) && (is_named || ordinal(name).is_some_and(is_removed));
+        self.check(is_safe, || format!("pod {name} is force-deleted, and its process can still do harm"));
     }
 
     fn check_stopping(&mut self, at: u32) {
@@ -227,8 +255,14 @@ impl Sim {
 
     /// Guarantees 1 and 3, whoever does the deleting.
     pub fn check_claims(&mut self) {
-        let whole: BTreeSet<_> =
-            self.api.of(Kind::Claim).filter(|claim| !claim.is_terminating()).map(|claim| claim.uid().0).collect();
+        let whole: BTreeSet<_> = self
+            .api
+            .of(Kind::Claim)
+            .filter(|claim| !claim.is_terminating() && claim.body["status"]["phase"] == "Bound")
+            .map(|claim| claim.uid().0)
+            .collect();
+        let made = self.oracle.temporary.as_ref().and_then(|name| self.api.get(Kind::Claim, name));
+        self.oracle.confirmed.extend(made.map(|claim| claim.uid().0).filter(|uid| !self.oracle.claims.contains(uid)));
         let oracle = &self.oracle;
         let is_excused = |uid: &&String| {
             [&oracle.confirmed, &oracle.moved, &oracle.deleted_by_hand].iter().any(|uids| uids.contains(*uid))
@@ -338,6 +372,12 @@ impl Sim {
                 format!("volume {} was to be set aside, and has no claim", dropped.clone().unwrap())
             });
         }
+        if !proposal.intents().is_empty() && line.has("upgrade") {
+            self.check_placement(line);
+        }
+        let temporary =
+            self.oracle.temporary.as_ref().filter(|name| self.api.get(Kind::Claim, name).is_some()).cloned();
+        self.check(temporary.is_none(), || "success was reported, and the temporary claim is still there".into());
         if let Some(path) = line.value("--backup") {
             let (_, data) = &self.files[path];
             let is_whole = data.writes == self.etcd.clusters[data.cluster].committed.writes;
@@ -356,11 +396,31 @@ impl Sim {
             !proposal.intents().is_empty() && matches!(proposal.intents().last().unwrap().goal, Goal::Serve(_));
     }
 
+    /// The members' volumes and zones are the ones asked for.
+    fn check_placement(&mut self, line: Line<'_>) {
+        let members = Vec::from_iter(self.pods_of("etcd").cloned());
+        for claim in
+            members.iter().filter_map(|pod| self.api.get(Kind::Claim, pod.mounted_claims().next()?)).collect::<Vec<_>>()
+        {
+            let is_as_asked =
+                |flag: &str, field: &str| line.value(flag).is_none_or(|asked| claim.text(field) == Some(asked));
+            let is_right = is_as_asked("--storage-class", "/spec/storageClassName")
+                && (!line.has("2Gi") || is_as_asked("--etcd-pvc-size", "/spec/resources/requests/storage"));
+            self.check(is_right, || format!("success was reported, and claim {} is not as asked", claim.name()));
+        }
+        let zones = BTreeSet::from_iter(members.iter().filter_map(|pod| nodes::node_of(pod)).map(nodes::zone));
+        self.check(!line.has("zone") || zones.len() == 3, || "success was reported, and a zone has two members".into());
+    }
+
     /// For a command that was not killed.
     pub fn check_failure(&mut self, failure: &Failure, line: Line<'_>, served_before: Option<usize>) {
         let is_refusal = matches!(failure.reason.exit_code(), 2..=4);
         let has_changed = self.session.has_changed_the_host;
         self.check(!(is_refusal && has_changed), || format!("it changed the host, and then refused: {failure}"));
+        let has_met_a_node = ["is on node", "no node fits"].iter().any(|sign| failure.message.contains(sign));
+        self.check(is_refusal || !has_met_a_node, || {
+            format!("a dead node stopped it, and it did not refuse: {failure}")
+        });
         self.check(!failure.message.contains("stopped before"), || format!("the guard fired: {failure}"));
         self.check(failure.reason != Reason::Locked && failure.reason != Reason::Failed, || {
             format!("it failed: {failure}")
@@ -373,8 +433,9 @@ impl Sim {
 
     /// Whether a quorum of the data that clients last saw is still on volumes.
     pub fn is_data_intact(&self) -> bool {
-        self.oracle.served.last().is_some_and(|cluster| {
-            let folders = || self.etcd.disks.values().flat_map(|disk| disk.folders.values());
+        self.oracle.served.last().filter(|_| self.oracle.untraceable != self.oracle.plane).is_some_and(|cluster| {
+            let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
+            let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());
             let kept = self
                 .voters(*cluster)
                 .filter(|voter| folders().any(|(id, data)| id == voter && data.cluster == *cluster));

@@ -1,4 +1,4 @@
-//! Scheduling pods, starting and stopping their programs, and reporting on them.
+//! Starting and stopping pods' programs, and reporting on them.
 
 use serde_json::{Value, json};
 
@@ -75,9 +75,8 @@ impl Sim {
 
     pub fn kubelet(&mut self) {
         for pod in self.api.list(Kind::Pod) {
-            let at = ordinal(pod.name());
             let is_scheduled = pod.body["spec"]["nodeName"].is_string();
-            let is_dead = at.is_some_and(|at| self.dead_nodes.contains(&at));
+            let is_dead = self.is_on_dead_node(&pod);
             if pod.is_terminating() && !(is_dead && is_scheduled) {
                 self.processes.remove(&pod.uid().0);
                 if pod.finalizers().is_empty() {
@@ -90,17 +89,15 @@ impl Sim {
                     false => self.run(&pod, before.clone()),
                 };
                 if after != before {
-                    self.api.edit(&pod, |pod| body(pod)["status"] = status(&after));
+                    self.api.edit(&pod, |live| body(live)["status"] = status(pod.component(), &after));
                     self.processes.insert(pod.uid().0, after);
                     self.etcd.version += 1;
                 }
-            } else if !is_dead && at.is_none_or(|at| self.can_mount(at)) {
-                self.api.edit(&pod, |pod| body(pod)["spec"]["nodeName"] = json!("node"));
             }
         }
     }
 
-    fn can_mount(&self, ordinal: u32) -> bool {
+    pub fn can_mount(&self, ordinal: u32) -> bool {
         self.volume_of(ordinal).is_some()
             && self.api.get(Kind::Claim, &claim_name(ordinal)).is_some_and(|claim| !claim.is_terminating())
     }
@@ -120,7 +117,9 @@ impl Sim {
             State::Creating if !self.has_mounts(pod) || at.is_some_and(|at| !self.can_mount(at)) => {}
             State::Creating | State::NoImage if version(pod).patch == 99 => process.state = State::NoImage,
             State::Running => match (at, &process.folder) {
-                (Some(_), Some(folder)) if self.etcd.is_member(folder) => process.ready = self.has_quorum_at(folder),
+                (Some(_), Some(folder)) if self.etcd.is_member(folder) => {
+                    process.ready = self.has_quorum_at(folder) && self.etcd.read(folder).unwrap().1.corrupt.is_empty()
+                }
                 (Some(_), _) => process = Process { state: State::Crashed, ready: false, folder: None, ..process },
                 (None, _) if pod.name().starts_with(API_SERVER) => process.ready = self.open_data(pod),
                 (None, _) => process.ready = true,
@@ -137,14 +136,14 @@ impl Sim {
     }
 }
 
-fn status(process: &Process) -> Value {
+fn status(container: &str, process: &Process) -> Value {
     let state = match process.state {
         State::Creating => json!({"waiting": {"reason": "ContainerCreating"}}),
-        State::NoImage => json!({"waiting": {"reason": "ErrImagePull"}}),
+        State::NoImage => json!({"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}),
         State::Running | State::Unreachable => json!({"running": {}}),
         State::Crashed => json!({"terminated": {"exitCode": 1}}),
     };
-    let container = json!({"name": "main", "image": "", "imageID": "", "ready": process.ready, "restartCount": process.restarts, "state": state});
+    let container = json!({"name": container, "image": "", "imageID": "", "ready": process.ready, "restartCount": process.restarts, "state": state});
     json!({
         "phase": if matches!(process.state, State::Creating | State::NoImage) { "Pending" } else { "Running" },
         "conditions": [{"type": "Ready", "status": if process.ready { "True" } else { "False" }}],

@@ -4,6 +4,7 @@
 //! it has no Karmada, no emptyDir and no external etcd.
 
 mod api;
+mod cases;
 mod commands;
 mod conformance;
 mod controllers;
@@ -12,6 +13,7 @@ mod faults;
 mod history;
 mod invariants;
 mod kubelet;
+mod nodes;
 mod tests;
 mod world;
 
@@ -26,12 +28,15 @@ struct Sim {
     etcd: Etcd,
     /// By the pod's UID.
     processes: BTreeMap<String, Process>,
-    /// The ordinals whose node is off.
-    dead_nodes: BTreeSet<u32>,
+    dead_nodes: BTreeSet<&'static str>,
+    /// Those of them that the user has called off for good.
+    lost_nodes: BTreeSet<&'static str>,
     /// On the user's machine, by path.
     files: BTreeMap<String, (Backup, etcd::Data)>,
     /// The snapshots whose encryption key is no longer mounted.
     unreadable: BTreeSet<String>,
+    /// For a host that differs from the usual one.
+    other_facts: Option<fn(&mut crate::observed::HostFacts)>,
     planes_made: usize,
     random: Random,
     session: Session,
@@ -74,6 +79,7 @@ impl Sim {
             Self::garbage_collector,
             Self::claim_protection,
             Self::binder,
+            Self::scheduler,
             Self::kubelet,
             Self::raft,
         ];

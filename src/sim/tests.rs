@@ -163,12 +163,12 @@ fn random_histories(name: &str, count: usize) {
 
 #[test]
 fn the_same_command_finishes_after_a_kill_at_any_write() {
-    every_kill_point("every kill point", &STARTS[..2]);
+    every_kill_point("every kill point", &[Random(seed()).pick(&STARTS)]);
 }
 
 #[test]
 fn a_sample_of_commands_after_an_unfinished_one() {
-    pairs("a sample of pairs", &STARTS, 200);
+    pairs("a sample of pairs", &STARTS, 1_000);
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn a_sample_of_random_histories() {
 #[test]
 #[ignore = "runs with --all"]
 fn every_kill_point_of_every_plane() {
-    every_kill_point("every kill point of the other planes", &STARTS[2..]);
+    every_kill_point("every kill point of every plane", &STARTS);
 }
 
 #[test]

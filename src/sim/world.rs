@@ -22,14 +22,14 @@ use crate::{
     failure::{Failure, Reason},
     format::{Backup, Destination, Keys, PlaneId, Scope},
     observed::{
-        BackupFile, Claim, CompletedStep, Depth, HostFacts, HostQuery, Kind, Leadership, Manifest, MemberHealth,
+        Alarm, BackupFile, Claim, CompletedStep, Depth, HostFacts, HostQuery, Kind, Leadership, Manifest, MemberHealth,
         MemberId, Object, ObjectRef, Observed, PlaneApiStatus, StorageClass, Volume, secret_files,
     },
     operation::Preflight,
     pki::{self, Credentials},
     reconcile::{self, Action, Intent, PlaneApiChange},
     render::RenderContext,
-    spec::Minor,
+    spec::{Minor, Version},
 };
 
 /// One run of `ctl`.
@@ -41,6 +41,7 @@ pub struct Session {
     pub is_rough: bool,
     /// The path of the backup that it has opened.
     pub archive: Option<String>,
+    pub lost_nodes: BTreeSet<&'static str>,
     pub writes: usize,
     pub has_changed_the_host: bool,
     pub trace: Option<RefCell<Vec<String>>>,
@@ -125,6 +126,7 @@ impl Sim {
             .extend(seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(deleted).chain(moving));
         let volumes = self.session.volumes.iter().filter_map(|name| api.get(Kind::Volume, name));
         seen.set_volumes(Some(volumes.map(|volume| Volume::from(&*volume)).collect()))?;
+        seen.set_nodes(Some(self.nodes()));
         self.session.parsed = Some((api.version, seen.clone()));
         Ok(seen)
     }
@@ -141,15 +143,20 @@ impl Sim {
                 continue;
             };
             let (cluster, healthy) = (&self.etcd.clusters[data.cluster], self.has_quorum_at(folder));
+            let says_more = self.api.get(Kind::Pod, &at.name()).is_some_and(|pod| version(&pod).line >= Minor(3, 6));
             let report = MemberHealth {
                 cluster_id: format!("{:x}", data.cluster),
                 id: MemberId(*id),
                 leads: healthy && cluster.leader == Some(*id),
-                healthy,
+                healthy: healthy && !data.corrupt.contains(&MemberId(*id)),
+                raft_index: data.writes.len() as u64,
+                corrupt: data.corrupt.clone(),
                 version: self.api.get(Kind::Pod, &at.name()).map(|pod| version(&pod)),
+                storage_version: data.etcd.filter(|_| says_more).map(|line| Version { line, patch: 0 }),
+                downgrading: says_more && data.is_downgrading,
                 size: 1 << 20,
                 size_in_use: 1 << 20,
-                alarms: BTreeSet::new(),
+                alarms: data.corrupt.iter().map(|_| Alarm::Corrupt).collect(),
                 certificate: certificate.clone(),
             };
             seen.etcd.reports.insert(at, report);
@@ -191,9 +198,9 @@ impl Sim {
 
     /// It goes by the helper pod's arguments, as the real one does.
     fn load_data(&mut self, pod: &Value) -> Result<(), ActionError> {
-        let at = ordinal(pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str().unwrap()).unwrap();
+        let at = self.schedule_helper(pod);
         let volume =
-            self.volume_of(at).filter(|_| !self.dead_nodes.contains(&at)).ok_or(retry("the pod cannot start"))?;
+            self.volume_of(at).filter(|volume| self.is_reachable(volume)).ok_or(retry("the pod cannot start"))?;
         let data = match arguments(&pod["spec"]["initContainers"][0]).get(1) {
             Some(path) => {
                 let missing = ActionError::Fatal(Failure::stuck("the member's folder has no database"));
@@ -255,6 +262,7 @@ impl Sim {
             Action::Backup(to) => return Ok(Some(CompletedStep::BackedUp(self.back_up(seen, to)?))),
             Action::LoadData { pod, .. } => self.load_data(&pod.body)?,
             Action::PruneDataDirs { pod, .. } => self.prune_data_dirs(&pod.body),
+            Action::Provision(pod) => _ = self.schedule_helper(&pod.body),
             Action::Compare(_) | Action::MarkPrefix(_) => unreachable!("no command here names an external etcd"),
         }
         Ok(None)
@@ -305,11 +313,12 @@ impl World for Sim {
     async fn host_facts(&mut self, seen: &Observed, query: &HostQuery) -> Result<HostFacts, Failure> {
         let class = |name: &str| StorageClass { name: name.into(), default: name == "standard", grows: true };
         let existing = query.unused.iter().filter_map(|(kind, name)| self.api.get(*kind, name));
-        Ok(HostFacts {
+        let mut facts = HostFacts {
             version: Some(if self.api.takes_policy { Minor(1, 34) } else { Minor(1, 25) }),
             native_retention: self.api.takes_policy,
             ids: Some(RenderContext::DEFAULT_IDS),
-            classes: query.classes.then(|| vec![class("standard"), class("retained")]),
+            classes: query.classes.then(|| ["standard", "retained", "local", "broken"].map(class).into()),
+            nodes: query.nodes.then(|| self.nodes()),
             foreign: existing
                 .filter(|found| seen.id.is_none() || found.plane() != seen.id)
                 .map(|found| found.object_ref())
@@ -321,7 +330,9 @@ impl World for Sim {
                 None => BackupFile::Absent,
             },
             ..HostFacts::default()
-        })
+        };
+        self.other_facts.iter().for_each(|change| change(&mut facts));
+        Ok(facts)
     }
 
     async fn lock(&mut self, _: &PlaneId, _: &Observed) -> Result<(), Failure> {
@@ -333,7 +344,9 @@ impl World for Sim {
         let Preflight::FreeSpace { claim, .. } = check else { return Ok(()) };
         let at = ordinal(claim).unwrap();
         match self.volume_of(at).is_some_and(|volume| self.etcd.disks[&volume].is_full) {
-            _ if self.dead_nodes.contains(&at) => Err(Failure::refused("gave up waiting for the helper pod")),
+            _ if self.volume_of(at).is_some_and(|volume| !self.is_reachable(&volume)) => {
+                Err(Failure::refused("gave up waiting for the helper pod"))
+            }
             true => Err(Failure::refused(format!("claim {claim} has too little room"))),
             false => Ok(()),
         }

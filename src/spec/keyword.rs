@@ -1,10 +1,10 @@
 //! Settings that are one of a few words, in any letter case.
 
 macro_rules! keywords {
-    ($(#[$doc:meta])* $name:ident, $what:literal: $($variant:ident = $word:literal),+ $(; $other:literal => $why:expr)?) => {
+    ($(#[$doc:meta])* $name:ident, $what:literal: $($(#[$mark:meta])* $variant:ident = $word:literal),+ $(; $other:literal => $why:expr)?) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
-        pub enum $name { $($variant),+ }
+        pub enum $name { $($(#[$mark])* $variant),+ }
 
         impl $name {
             pub const WORDS: &[&str] = &[$($word),+];

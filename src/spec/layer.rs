@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Policy, Profile, ServiceType, Spec, Storage, Version, validate};
-use crate::failure::{Failure, Reason};
+use crate::{
+    failure::{Failure, Reason},
+    spec::FailureTolerance,
+};
 
 /// Part of a spec, as a JSON merge patch: lists replace, and `null` resets.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,10 +89,11 @@ impl Request {
                 spec.etcd.pvc_delete_policy
             ));
         }
-        Failure::all_of(Reason::InvalidInput, problems).map(|()| spec)
+        Failure::all_of(Reason::InvalidInput, problems)?;
+        Failure::all_of(Reason::CheckFailed, spec.too_few_replicas()).map(|()| spec)
     }
 
-    /// The spec of this request alone. What is fixed at install has no other value to go back to.
+    /// The spec of this request alone. What is fixed at install stays, and no data moves to a class that nobody named.
     fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
         let mut alone = self.clone();
         let whole = Layer(json!(recorded));
@@ -127,8 +131,8 @@ impl Request {
             .map_err(|error| Failure::invalid(format!("{}: {}", error.path(), error.inner())))
     }
 
-    /// An image's tag implies its version, a port implies NodePort, and a port chosen for one type of
-    /// Service means nothing to another.
+    /// An image's tag implies its version, a failure tolerance enough replicas, and a port NodePort. A port
+    /// chosen for one type of Service means nothing to another.
     fn implied(&self, recorded: Option<&Spec>) -> Layer {
         let current = recorded.map(|spec| spec.service.kind);
         let asked: Option<ServiceType> = self.named("service.type").and_then(|kind| kind.as_str()?.parse().ok());
@@ -143,6 +147,15 @@ impl Request {
                 .named(&format!("components.{component}.image"))
                 .and_then(|image| Version::of_image(image.as_str()?));
             implied.set(setting, tagged.map(Version::supported_etcd));
+        }
+        let tolerance = self.named("failureTolerance").and_then(|word| word.as_str()?.parse().ok());
+        if tolerance > Some(FailureTolerance::None) {
+            for (component, least) in
+                [("etcd", FailureTolerance::MEMBERS), ("apiserver", FailureTolerance::API_SERVERS)]
+            {
+                let has = recorded.and_then(|spec| Some(spec.components.0.get(component)?.replicas));
+                implied.set(&format!("components.{component}.replicas"), has.max(Some(least)));
+            }
         }
         if names_port && asked.is_none() && current != Some(ServiceType::LoadBalancer) {
             implied.set("service.type", Some(ServiceType::NodePort));

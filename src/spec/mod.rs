@@ -8,7 +8,10 @@ pub mod layer;
 mod policy;
 mod profile;
 pub mod schema;
+mod service_cidr;
 pub mod skew;
+mod support;
+mod tolerance;
 mod units;
 pub mod validate;
 mod version;
@@ -16,7 +19,6 @@ mod workload;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -26,6 +28,8 @@ use self::keyword::keywords;
 pub use self::{
     policy::{Policy, Retention},
     profile::{Component, ETCD, Grant, Milestone, Profile, ReadinessCheck, Release, Test, Tier},
+    service_cidr::ServiceCidr,
+    tolerance::FailureTolerance,
     units::{HumanDuration, Port, Size, quantity},
     version::{Minor, Version},
     workload::{Components, Mount, Settings},
@@ -46,9 +50,11 @@ pub struct Spec {
     /// While true, nothing destroys the plane's data.
     pub protect: bool,
     pub kubernetes_version: Version,
-    /// The range of Service addresses inside the plane. Fixed at install.
-    #[schemars(with = "String")]
-    pub service_cidr: IpNet,
+    /// Requires etcd's members and the API servers to be spread so that the plane outlives one node, or one zone.
+    #[serde(default, skip_serializing_if = "FailureTolerance::is_none")]
+    pub failure_tolerance: FailureTolerance,
+    /// The range of Service addresses inside the plane, or one for each IP family. Fixed at install.
+    pub service_cidr: ServiceCidr,
     /// The issuer of service account tokens. Fixed at install.
     pub token_issuer: String,
     /// For the karmada profile.
@@ -70,7 +76,7 @@ pub struct Etcd {
     pub pvc_delete_policy: Policy,
     pub storage_mode: StorageMode,
     pub pvc_size: Size,
-    /// Unset means the host's default class. Fixed at install.
+    /// Unset means the host's default class. Changing it gives each member a new volume.
     pub storage_class: Option<String>,
     /// The size at which etcd stops taking writes.
     pub quota: Size,
@@ -138,6 +144,8 @@ pub struct Security {
     /// Unset means 65532, or on OpenShift the namespace's own range.
     pub run_as_user: Option<u32>,
     pub fs_group: Option<u32>,
+    /// An SELinux level, such as s0:c26,c5, that the pods share. Unset leaves it to the host.
+    pub se_linux_level: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -176,7 +184,8 @@ impl Spec {
             karmada: profile.runs(Release::Karmada).then(Karmada::default),
             protect: false,
             kubernetes_version: Version::new(1, 34, 3),
-            service_cidr: IpNet::new_assert(IpAddr::from([10, 96, 0, 0]), 12),
+            failure_tolerance: FailureTolerance::None,
+            service_cidr: ServiceCidr::IPV4,
             token_issuer: "https://kubernetes.default.svc.cluster.local".into(),
             etcd: Etcd {
                 version: Version::new(3, 5, 33),
@@ -206,6 +215,14 @@ impl Spec {
             security: Security::default(),
             components: Components::defaults(profile),
         }
+    }
+
+    /// The oldest stored format whose release can run it.
+    pub fn oldest_format(&self) -> u64 {
+        let is_newer = !self.failure_tolerance.is_none()
+            || self.security.se_linux_level.is_some()
+            || self.unknown_releases().next().is_some();
+        if is_newer { 2 } else { self.service_cidr.oldest_format() }
     }
 
     pub fn storage(&self) -> Storage {

@@ -41,6 +41,14 @@ fn required_patch(line: Minor) -> Option<Version> {
     [Version::new(3, 5, 32), Version::new(3, 6, 11)].into_iter().find(|required| required.line == line)
 }
 
+/// Whether etcd can take its data back to the minor of `target`, as a healthy cluster can from 3.6 on. The patch
+/// must be one that a rollback can go up from again.
+pub fn can_downgrade_etcd(last_run: LastRunVersions, target: &Spec) -> bool {
+    let to = target.running_version(Release::Etcd);
+    last_run.etcd.is_some_and(|from| from.line == to.line.next())
+        && required_patch(to.line).is_none_or(|least| to >= least)
+}
+
 /// Why `target` may not run on data that `last_run` has used, each with the way to get there.
 pub fn version_problems(last_run: LastRunVersions, target: &Spec) -> Vec<String> {
     let etcd = last_run.etcd.filter(|_| target.storage() != Storage::External);
@@ -96,6 +104,12 @@ fn step_problem(
     to: Version,
     required: fn(Minor) -> Option<Version>,
 ) -> Option<String> {
+    if let Some(least) = required(to.line).filter(|_| to.line.next() == from.line) {
+        return Some(format!(
+            "{product} cannot go back from {from} to {to}; it can while it serves, with upgrade {flag} {least} or a later {}",
+            to.line
+        ));
+    }
     if to.line < from.line {
         return Some(format!(
             "{product} cannot go back from {from} to {to}, because the data is in the newer format; stay on {}, or restore a backup taken on {}",
@@ -122,7 +136,6 @@ fn step_problem(
 
 /// Settings that are part of the data, and so cannot follow `target`.
 pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
-    let class = |spec: &Spec| spec.etcd.storage_class.clone().unwrap_or_else(|| "the host's default".into());
     let fixed = [
         ("profile", current.profile.to_string(), target.profile.to_string(), "it decides what the data means"),
         (
@@ -133,7 +146,6 @@ pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
         ),
         ("token issuer", current.token_issuer.clone(), target.token_issuer.clone(), "issued tokens name it"),
         ("key prefix", current.etcd.key_prefix.clone(), target.etcd.key_prefix.clone(), "the plane would look empty"),
-        ("storage class", class(current), class(target), "a claim's class never changes"),
         (
             "storage mode",
             current.etcd.storage_mode.to_string(),
@@ -148,12 +160,6 @@ pub fn fixed_problems(current: &Spec, target: &Spec) -> Vec<String> {
             format!("the {what} is fixed at install ({why}), so it cannot go from {from} to {to}")
         })
         .collect();
-    if target.storage() == Storage::Claims && target.etcd.pvc_size < current.etcd.pvc_size {
-        found.push(format!(
-            "volumes never shrink, so --etcd-pvc-size cannot go from {} to {}",
-            current.etcd.pvc_size, target.etcd.pvc_size
-        ));
-    }
     if current.storage() == Storage::External && target.storage() != Storage::External {
         found.push(
             "the plane's data is in an external etcd, and would stay behind there; keep its servers in the settings"

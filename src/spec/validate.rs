@@ -25,7 +25,7 @@ pub fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
 }
 
-fn is_dns_name(text: &str) -> bool {
+pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
@@ -47,6 +47,10 @@ fn is_label_key(text: &str) -> bool {
         Some((prefix, name)) => is_dns_name(prefix) && is_label_part(name),
         None => is_label_part(text),
     }
+}
+
+fn host_bits(range: ipnet::IpNet) -> u8 {
+    range.max_prefix_len() - range.prefix_len()
 }
 
 #[derive(Default)]
@@ -97,6 +101,15 @@ pub fn problems(spec: &Spec) -> Vec<String> {
         spec.karmada.is_none() || spec.profile.runs(Release::Karmada),
         format!("the {} profile runs no Karmada; add --profile karmada, or leave its settings out", spec.profile),
     );
+    for range in spec.service_cidr.ranges() {
+        found.require(
+            host_bits(range) <= 20 || spec.running_version(Release::Kubernetes).line >= Minor::LARGE_SERVICE_RANGE,
+            format!(
+                "the Service range {range} needs Kubernetes {}; before that, use at most /12, or /108 for IPv6",
+                Minor::LARGE_SERVICE_RANGE
+            ),
+        );
+    }
     if let Some(external) = &spec.etcd.external {
         found.require(
             !external.servers.is_empty(),
@@ -111,12 +124,12 @@ pub fn values(spec: &Spec) -> Vec<String> {
     let mut found = Problems::default();
     let (kubernetes, etcd) = (spec.kubernetes_version, spec.etcd.version);
     found.require(
-        (Minor(1, 26)..=Minor(1, 37)).contains(&kubernetes.line),
-        format!("Kubernetes {kubernetes} is not supported; use a release of 1.26 to 1.37"),
+        (Minor(1, 26)..Minor(2, 0)).contains(&kubernetes.line),
+        format!("Kubernetes {kubernetes} is not supported; use 1.26 or a later 1.x"),
     );
     found.require(
-        (Minor(3, 5)..=Minor(3, 7)).contains(&etcd.line) && etcd == etcd.supported_etcd(),
-        format!("etcd {etcd} is not supported; use 3.5.13 or a later 3.5, 3.6.5 or a later 3.6, or 3.7"),
+        (Minor(3, 5)..Minor(4, 0)).contains(&etcd.line) && etcd == etcd.supported_etcd(),
+        format!("etcd {etcd} is not supported; use 3.5.13 or a later 3.5, or 3.6.5 or a later 3.x"),
     );
     let karmada = spec.version(Release::Karmada);
     found.require(
@@ -133,14 +146,18 @@ pub fn values(spec: &Spec) -> Vec<String> {
         (Duration::from_secs(10)..=HumanDuration::days(3650).0).contains(&validity.0),
         format!("certificates cannot be valid for {validity}; use between 10s and 3650d, which is how long the authorities last"),
     );
-    let host_bits = spec.service_cidr.max_prefix_len() - spec.service_cidr.prefix_len();
-    found.require(
-        (3..=20).contains(&host_bits),
-        format!(
-            "the API server takes no Service range of the size of {}; use /12 to /29, or /108 to /125 for IPv6",
-            spec.service_cidr
-        ),
-    );
+    for range in spec.service_cidr.ranges() {
+        let most = if range.addr().is_ipv4() { 24 } else { 64 };
+        found.require(
+            (3..=most).contains(&host_bits(range)),
+            format!(
+                "the API server takes no Service range of the size of {range}; use /8 to /29, or /64 to /125 for IPv6"
+            ),
+        );
+    }
+    let is_level =
+        |level: &str| level.starts_with('s') && level.chars().all(|c| c.is_ascii_alphanumeric() || ":,.-".contains(c));
+    found.each(&spec.security.se_linux_level, is_level, "an SELinux level", "write one like s0:c26,c5");
     found.require(
         spec.security.run_as_user != Some(0),
         "runAsUser 0 is root, which the pods never run as; use another ID".into(),
@@ -247,7 +264,7 @@ pub fn takes_argument(component: &Component, name: &str, value: &str) -> bool {
 /// What the user should know about settings that are allowed.
 pub fn warnings(spec: &Spec) -> Vec<String> {
     use super::Retention::Delete;
-    let mut found = Vec::new();
+    let mut found = Vec::from_iter(spec.unknown_releases());
     match spec.storage() {
         Storage::EmptyDir => {
             found.push("emptyDir storage loses the plane's data when its etcd pods are deleted or moved".into())

@@ -42,6 +42,14 @@ impl Minor {
     /// From here on, hosts honour `persistentVolumeClaimRetentionPolicy` unless its gate is turned off.
     pub const NATIVE_RETENTION: Self = Self(1, 27);
 
+    /// And `unhealthyPodEvictionPolicy`. On hosts that lack a field, applying it fails.
+    pub const UNHEALTHY_POD_EVICTION: Self = Self(1, 27);
+    pub const MIN_DOMAINS: Self = Self(1, 30);
+    /// From here on, a WebSocket to a pod needs the verb `create` too.
+    pub const WEBSOCKETS_CREATE: Self = Self(1, 35);
+    /// From here on, an API server takes a Service range of more than 20 bits.
+    pub const LARGE_SERVICE_RANGE: Self = Self(1, 34);
+
     pub fn next(self) -> Self {
         Self(self.0, self.1.saturating_add(1))
     }

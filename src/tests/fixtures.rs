@@ -90,6 +90,7 @@ fn components(etcd: Settings, api_server: Settings) -> Components {
 /// That of `record.json` and of the backup.
 pub fn plain_spec() -> Spec {
     Spec {
+        failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: false,
         kubernetes_version: Version::new(1, 34, 3),
@@ -126,7 +127,7 @@ pub fn plain_spec() -> Spec {
             ca_cert_file: None,
             ca_key_file: None,
         },
-        security: Security { run_as_user: None, fs_group: None },
+        security: Security { run_as_user: None, fs_group: None, se_linux_level: None },
         components: components(replicas(1), replicas(1)),
     }
 }
@@ -164,6 +165,7 @@ fn full_spec(members: u32) -> Spec {
     };
     assert!(api_server.extra_mounts[0].secret.is_some() && api_server.extra_mounts[1].config_map.is_some());
     Spec {
+        failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: true,
         kubernetes_version: Version::new(1, 33, 4),
@@ -200,7 +202,7 @@ fn full_spec(members: u32) -> Spec {
             ca_cert_file: None,
             ca_key_file: None,
         },
-        security: Security { run_as_user: Some(1000), fs_group: Some(2000) },
+        security: Security { run_as_user: Some(1000), fs_group: Some(2000), se_linux_level: None },
         components: components(
             Settings { extra_args: pair("snapshot-count", "5000"), ..replicas(members) },
             api_server,
@@ -234,6 +236,7 @@ fn bare(id: &str, phase: Phase) -> Record {
     Record {
         volume_moves: Vec::new(),
         needs_restart: false,
+        migration: None,
         history: History::default(),
         format: 1,
         id: PlaneId(id.into()),

@@ -96,6 +96,7 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
                 return Ok(Some(CompletedStep::KeptDataDirs));
             }
         }
+        Action::Provision(pod) => retry::run_pod(host, pod).await?,
         Action::Compare(relay) => external::compare(observer, seen, relay, serving()?).await?,
         Action::MarkPrefix(relay) => external::mark_prefix(host, relay, serving()?, &intent.initial_record).await?,
     }

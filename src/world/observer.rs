@@ -1,5 +1,6 @@
 //! Puts together one observation of a plane: the host's objects, etcd's answers and the plane's own.
 
+use super::host::{diagnose, nodes};
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Context;
@@ -10,8 +11,9 @@ use crate::{
     engine::Read,
     failure::Failure,
     format::{Installer, Keys, Ordinal, PlaneId, Record, Scope, names},
-    observed::{Claim, Damage, Depth, EtcdView, Kind, Object, Observed, Volume},
+    observed::{Claim, Damage, Depth, EtcdView, Kind, LostAddress, Node, Object, Observed, Pod, Volume},
     reconcile::{Intent, prefix},
+    spec::{ServiceType, Spec},
     world::{
         etcd::{Client, Identity, Members},
         host::{
@@ -21,9 +23,15 @@ use crate::{
         },
     },
 };
+use std::collections::BTreeMap;
 
 /// Watches can fall silent without ending, and some of what is observed has none.
 const REFRESH_EVERY: Duration = Duration::from_secs(5);
+
+/// A node's readiness changes slowly, and no watch reports it.
+const NODES_EVERY: Duration = Duration::from_secs(2);
+/// An API server can hang for ten seconds on a member that has just died, and a verdict does not depend on it then.
+const PLANE_API_WITH_A_NODE_DOWN: Duration = Duration::from_secs(2);
 
 pub struct Observer {
     pub host: Host,
@@ -46,6 +54,9 @@ pub struct Observer {
     /// `None` once the host has said that the user may not read them.
     volumes: Option<Vec<Volume>>,
     asked_volumes: BTreeSet<String>,
+    /// `None` once the host has said that the user may not read them.
+    nodes: Option<Vec<Node>>,
+    asked_nodes: Option<(Instant, BTreeSet<String>)>,
     /// The outer `None` is a namespace that the user may not read.
     namespace: Option<Option<Object>>,
     refreshed: Option<Instant>,
@@ -68,6 +79,8 @@ impl Observer {
             adopted: Vec::new(),
             volumes: Some(Vec::new()),
             asked_volumes: BTreeSet::new(),
+            nodes: Some(Vec::new()),
+            asked_nodes: None,
             namespace: None,
             refreshed: None,
         }
@@ -128,7 +141,8 @@ impl Observer {
     }
 
     pub async fn observe(&mut self, depth: Depth, read: Read) -> Result<Observed, Failure> {
-        let is_stale = matches!(read, Read::Fresh) || self.refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY);
+        let is_fresh = matches!(read, Read::Fresh);
+        let is_stale = is_fresh || self.refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY);
         self.etcd = if let Read::WithEtcd(view) = read { Some(view) } else { None };
         let mut seen = match depth {
             Depth::Volumes => {
@@ -140,11 +154,18 @@ impl Observer {
         };
         self.read_volumes(&seen).await?;
         seen.set_volumes(self.volumes.clone())?;
+        self.read_nodes(&seen, is_fresh).await?;
+        seen.set_nodes(self.nodes.clone());
         seen.foreign_claims.clone_from(&self.foreign_claims);
         seen.namespace = self.namespace.clone().flatten();
         seen.namespace_is_absent = matches!(self.namespace, Some(None));
         if depth == Depth::Plane {
             self.probe(&mut seen).await?;
+        }
+        // Only a plan or a report needs these.
+        if depth == Depth::Plane && self.id.is_none() {
+            seen.lost_address = self.lost_address(&seen).await?;
+            seen.etcd.logged_indexes = self.logged_indexes(&seen).await;
         }
         Ok(seen)
     }
@@ -218,6 +239,48 @@ impl Observer {
         Ok(())
     }
 
+    async fn read_nodes(&mut self, seen: &Observed, is_fresh: bool) -> Result<(), ApiError> {
+        let Some(known) = &self.nodes else { return Ok(()) };
+        let names = BTreeSet::from_iter(seen.pods.iter().filter_map(|pod| pod.node.clone()));
+        // Nothing is force-deleted on an old answer.
+        let are_ready = names.iter().all(|name| known.iter().any(|node| node.ready && node.name == *name));
+        let is_recent =
+            |(at, asked): &(Instant, BTreeSet<String>)| at.elapsed() < NODES_EVERY && names.is_subset(asked);
+        if !self.asked_nodes.as_ref().is_some_and(is_recent) || (is_fresh && !are_ready) {
+            self.nodes = nodes::named(&self.host, &names).await?;
+            self.asked_nodes = Some((Instant::now(), names));
+        }
+        Ok(())
+    }
+
+    async fn lost_address(&self, seen: &Observed) -> Result<Option<LostAddress>, ApiError> {
+        let is_a_nodes =
+            |spec: &Spec| spec.service.kind == ServiceType::NodePort && spec.service.advertise_address.is_none();
+        let record = seen.record.as_ref().filter(|record| {
+            record.installer == Installer::Ctl && record.applied.iter().chain(&record.target).all(is_a_nodes)
+        });
+        let Some(address) = record.and_then(|record| record.assigned.address.as_deref()) else { return Ok(None) };
+        let nodes = match &seen.nodes {
+            Some(known) if !known.iter().any(|node| node.has_address(address)) => {
+                nodes::list(&self.host, |node| node.has_address(address)).await?
+            }
+            known => known.clone(),
+        };
+        Ok(nodes.and_then(|nodes| match nodes.into_iter().find(|node| node.has_address(address)) {
+            Some(node) => (!node.ready).then_some(LostAddress::NotReady(node.name)),
+            None => Some(LostAddress::Gone),
+        }))
+    }
+
+    async fn logged_indexes(&self, seen: &Observed) -> BTreeMap<Ordinal, u64> {
+        let is_mute = |ordinal: &Ordinal| seen.etcd.errors.contains_key(ordinal) && !seen.etcd.silent.contains(ordinal);
+        let mute =
+            seen.running_members().filter(|(ordinal, pod)| !seen.etcd.has_quorum() && !pod.ready && is_mute(ordinal));
+        let read =
+            async |(ordinal, pod): (Ordinal, &Pod)| Some((ordinal, diagnose::commit_index(&self.host, pod).await?));
+        futures::future::join_all(mute.map(read)).await.into_iter().flatten().collect()
+    }
+
     async fn probe(&mut self, seen: &mut Observed) -> Result<(), Failure> {
         let keys = seen.keys().map(Keys::from);
         if keys != self.keys {
@@ -251,6 +314,21 @@ impl Observer {
                 Some(plane) if starting.is_some() => (None, plane.is_ready().await),
                 Some(plane) => (Some(plane.observe(expected.as_ref()).await), false),
                 None => (None, false),
+            }
+        };
+        let (is_down, deadline) = (tokio::sync::SetOnce::new(), Instant::now() + PLANE_API_WITH_A_NODE_DOWN);
+        let is_verdict = self.id.is_none();
+        let etcd = async {
+            let view = etcd.await;
+            if is_verdict && (seen.has_node_down() || view.as_ref().is_some_and(|view| !view.silent.is_empty())) {
+                let _ = is_down.set(());
+            }
+            view
+        };
+        let plane_api = async {
+            tokio::select! {
+                answer = plane_api => answer,
+                () = async { is_down.wait().await; tokio::time::sleep(deadline.saturating_duration_since(Instant::now())).await } => (None, false),
             }
         };
         let (etcd, plane_api) = tokio::join!(etcd, plane_api);

@@ -1,7 +1,8 @@
 //! Runs the checks that need a pod.
 
-use super::{external, retry};
+use super::{external, host::OverQuota, retry};
 use crate::{
+    event::Event,
     failure::{Failure, Reason},
     format::Scope,
     observed::{Manifest, PodError},
@@ -21,11 +22,19 @@ pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Fa
         }
         Preflight::Images(pod) => {
             let what = "checking that the helper's images can be pulled";
-            retry::until_it_works(host, what, async || retry::run_pod(host, pod).await).await.map_err(image_hint)
+            retry::until_it_works(host, what, async || {
+                unless_it_cannot_run(host, what, retry::run_pod(host, pod).await)
+            })
+            .await
+            .map_err(image_hint)
         }
         Preflight::FreeSpace { claim, pod } => {
             let what = format!("checking that claim {claim} has room");
-            retry::until_it_works(host, &what, async || has_room(host, claim, pod).await).await.map_err(image_hint)
+            retry::until_it_works(host, &what, async || {
+                unless_it_cannot_run(host, &what, has_room(host, claim, pod).await)
+            })
+            .await
+            .map_err(image_hint)
         }
     };
     outcome.map_err(|failure| match failure.reason {
@@ -34,10 +43,22 @@ pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Fa
     })
 }
 
+/// These checks run beside the plane. The work itself runs once the plane has stopped, and so fits where they do not.
+fn unless_it_cannot_run(host: &Host, what: &str, outcome: anyhow::Result<()>) -> anyhow::Result<()> {
+    match outcome {
+        Err(error) if error.is::<OverQuota>() || error.is::<retry::SharesNoLevel>() => {
+            (host.api.events)(Event::Warning(format!("skipped {what}: {error}")));
+            Ok(())
+        }
+        other => other,
+    }
+}
+
 async fn has_room(host: &Host, claim: &str, pod: &Manifest) -> anyhow::Result<()> {
     Helper::with(host, pod, async |helper: &Helper| {
         let Err(error) = helper.finished().await else { return Ok(()) };
-        if !matches!(helper.pod().await?.error, Some(PodError::Crash { exit_code: NO_SPACE, .. })) {
+        anyhow::ensure!(!helper.has_met_selinux().await, retry::SharesNoLevel);
+ if !matches!(helper.pod().await?.error, Some(PodError::Crash { exit_code: NO_SPACE, .. })) {
             return Err(error);
         }
         let measured = helper.last_line("space").await.map(|line| format!(": {line}")).unwrap_or_default();

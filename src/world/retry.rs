@@ -45,6 +45,16 @@ pub async fn until_it_works<T>(
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the host uses SELinux, where a second pod would lock etcd out of its volume; set security.seLinuxLevel to allow one"
+)]
+pub struct SharesNoLevel;
+
 pub async fn run_pod(host: &Host, pod: &Manifest) -> Result<()> {
-    Helper::with(host, pod, async |helper: &Helper| helper.finished().await).await
+    Helper::with(host, pod, async |helper: &Helper| match helper.finished().await {
+        Err(_) if helper.has_met_selinux().await => Err(SharesNoLevel.into()),
+        outcome => outcome,
+    })
+    .await
 }

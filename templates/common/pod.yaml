@@ -4,6 +4,9 @@
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+{%- if level %}
+        seLinuxOptions: {level: {{ level | json }} }
+{%- endif %}
 {%- if user %}
         runAsUser: {{ user | json }}
 {%- endif %}

@@ -4,11 +4,12 @@ kind: Pod
 metadata:
   name: ctl-helper
   labels: {{ labels | json }}
+  annotations: {{ annotations | json }}
 spec:
 {% include "common/pod.yaml" %}
       restartPolicy: Never
       terminationGracePeriodSeconds: 1
-      activeDeadlineSeconds: 21600
+      priorityClassName: {{ priority_class | json }}
       nodeName: {{ node | json }}
       nodeSelector: {{ node_selector | json }}
       tolerations: {{ tolerations | json }}
@@ -28,7 +29,7 @@ spec:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
-{%- if claim %}
+{%- if claim and step.mounts %}
         volumeMounts:
         - {name: etcd-data, mountPath: /var/lib/etcd}
 {%- endif %}

@@ -1,10 +1,13 @@
-//! `etcd replace` and `etcd defrag`.
+//! `etcd replace`, `etcd recover` and `etcd defrag`.
 
-use std::fs;
+use std::{fs, process::Command};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
 
 use crate::{
     on_hosts,
-    support::{Host, Plane, eventually, on_new},
+    support::{Host, Plane, eventually, on_new, testbed},
 };
 
 fn a_lost_member_is_replaced(host: &'static Host) {
@@ -48,4 +51,84 @@ fn defrag_reclaims_space_and_clears_the_alarm() {
     assert!(status["members"].as_array().unwrap().iter().all(|member| member["sizeBytes"].as_u64().unwrap() < 4 << 20));
     plane.mark("after");
     assert_eq!(plane.uids("pods -l app.kubernetes.io/component=etcd"), members);
+}
+
+/// Through etcd's JSON gateway, from the node, with the API server's certificate.
+fn call(plane: &Plane, ordinal: u32, path: &str, request: &Value) -> Value {
+    let secret = plane.get("secret kube-apiserver-certs");
+    let [certificate, key] = ["etcd-client.crt", "etcd-client.key"].map(|name| {
+        fs::write(plane.file(name), BASE64_STANDARD.decode(secret["data"][name].as_str().unwrap()).unwrap()).unwrap();
+        plane.file(name).display().to_string()
+    });
+    let url = format!(
+        "https://{}:2379/v3/{path}",
+        plane.kubectl(&format!("get pod etcd-{ordinal} -o jsonpath={{.status.podIP}}"))
+    );
+    let curl = [
+        "exec",
+        &plane.host.name,
+        "curl",
+        "-ksSf",
+        "--noproxy",
+        "*",
+        "--cert",
+        &certificate,
+        "--key",
+        &key,
+        "-d",
+        &request.to_string(),
+        &url,
+    ];
+    serde_json::from_str(&testbed(&curl)).unwrap()
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_corrupt_or_damaged_member_is_replaced() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let raise = |ordinal: u32| {
+        let id = call(&plane, ordinal, "maintenance/status", &json!({}))["header"]["member_id"].take();
+        call(&plane, ordinal, "maintenance/alarm", &json!({"action": "ACTIVATE", "memberID": id, "alarm": "CORRUPT"}));
+    };
+    let leader = plane.leader();
+    raise(leader as u32);
+    plane.ctl("status").exits(6).says(&format!("etcd replace {leader}")).never_says("restore");
+    plane.without_writes(&format!("etcd replace {} --yes", (leader + 1) % 3)).exits(3).says("is corrupt");
+    plane.ctl("backup alarmed.tar").ok();
+    plane.ctl(&format!("etcd replace {leader} --yes")).ok();
+    plane.mark("later");
+    plane.ctl("restore alarmed.tar --yes").ok();
+    plane.mark("later");
+    plane.assert_serves(3);
+
+    let record = plane.record();
+    let folder = plane.disk(1).join(record["id"].as_str().unwrap()).join(record["members"]["1"]["life"].to_string());
+    fs::write(folder.join("damaged"), vec![0x55; 1 << 20]).unwrap();
+    fs::rename(folder.join("damaged"), folder.join("member/snap/db")).unwrap();
+    plane.restart_members(&[1]);
+    eventually("status to name the remedy", || plane.ctl("status").stdout.contains("etcd replace 1"));
+    plane.ctl("etcd replace 1 --yes").ok();
+    plane.assert_serves(3);
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn recover_proposes_the_member_that_knows_most() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let (live, old) = (plane.disk(0).join(plane.record()["id"].as_str().unwrap()), plane.disk(0).join("old"));
+    let copy = r#"cp -a "$1" "$2"; for file in $(cd "$1"; find . -name '*.wal'); do cp "$1/$file" "$2/$file"; done"#;
+    assert!(Command::new("sh").args(["-ec", copy, "sh"]).args([&live, &old]).status().unwrap().success());
+    plane.mark("later");
+    // Without their Services the members cannot find each other again.
+    plane.kubectl("delete service etcd-0 etcd-1 etcd-2");
+    plane.wipe(&[2]);
+    fs::rename(&live, plane.disk(0).join("new")).unwrap();
+    fs::rename(&old, &live).unwrap();
+    plane.restart_members(&[0, 1]);
+    eventually("both to say how far they are", || {
+        plane.ctl("etcd recover --from-member 0 --dry-run").stdout.contains("etcd-1 is ahead of etcd-0")
+    });
+    plane.ctl("etcd recover --yes").ok().says("the data of etcd-1").says("raft index");
+    plane.assert_serves(3);
+    assert!(plane.has("later"));
 }

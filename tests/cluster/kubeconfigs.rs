@@ -169,3 +169,43 @@ fn in_cluster_credentials_work() {
     ]);
     binary::run(&mut command).ok().says("in-cluster");
 }
+
+#[test]
+fn old_certificates_pinned_servers_and_expiring_plugins_work() {
+    let plane = Plane::in_namespace(on_new());
+    let (plain, pki) = (original(&plane), plane.host.kubeconfig.with_file_name("pki"));
+    let encoded = |path: std::path::PathBuf| json!(BASE64_STANDARD.encode(fs::read(path).unwrap()));
+    let changed = |pointer: &str, value: Value| {
+        let mut config = plain.clone();
+        *config.pointer_mut(pointer).unwrap() = value;
+        list_with(&plane, &config, &[])
+    };
+    let authority = "/clusters/0/cluster/certificate-authority-data";
+    changed(authority, encoded(pki.join("node.crt"))).ok();
+    changed(authority, encoded(pki.join("admin.crt"))).exits(1).says("certificate");
+
+    let openssl = |line: &str| binary::openssl(plane.home.path(), line);
+    openssl("req -new -newkey rsa:2048 -nodes -subj /O=system:masters/CN=old -keyout old.key -out old.csr");
+    let sign = format!("x509 -req -in old.csr -CA {0}/ca.crt -CAkey {0}/ca.key -set_serial 1", pki.display());
+    openssl(&format!("{sign} -days 1 -out old.crt"));
+    let (_, pem) = x509_parser::pem::parse_x509_pem(&fs::read(plane.file("old.crt")).unwrap()).unwrap();
+    assert_eq!(pem.parse_x509().unwrap().version().0, 0, "this openssl makes no certificate of version 1");
+    let user = json!({"client-certificate-data": encoded(plane.file("old.crt")), "client-key-data": encoded(plane.file("old.key"))});
+    changed("/users/0/user", user).ok();
+
+    // The plugin's certificate is one that the host refuses, until ctl has been refused once.
+    openssl("req -x509 -key old.key -subj /CN=stranger -out stranger.crt");
+    let text = |path: std::path::PathBuf| fs::read_to_string(path).unwrap();
+    for (name, certificate, key) in [
+        ("first", plane.file("stranger.crt"), plane.file("old.key")),
+        ("later", pki.join("admin.crt"), pki.join("admin.key")),
+    ] {
+        let status = json!({"clientCertificateData": text(certificate), "clientKeyData": text(key)});
+        let credential =
+            json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status});
+        fs::write(plane.file(name), credential.to_string()).unwrap();
+    }
+    let script = "echo >>runs; if [ $(wc -l <runs) -le 2 ]; then cat first; else cat later; fi";
+    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
+    changed("/users/0/user", json!({"exec": exec})).ok();
+}

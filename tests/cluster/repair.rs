@@ -1,6 +1,11 @@
 //! Changes that meet a plane in trouble.
 
-use crate::support::{Plane, eventually, on_new};
+use serde_json::json;
+
+use crate::{
+    binary::Ran,
+    support::{Plane, eventually, on_new, testbed},
+};
 
 #[test]
 #[ignore = "runs with --all"]
@@ -37,4 +42,56 @@ fn a_controller_that_crashed_before_etcd_came_back_fails_no_upgrade() {
     plane.ctl("upgrade --etcd-version 3.5.16 --skip-backup --yes").ok();
     assert_eq!(plane.status()["members"][0]["version"], "3.5.16");
     plane.assert_serves(1);
+}
+
+/// Its member works, and only the probes do not reach it.
+#[test]
+#[ignore = "runs with --all"]
+fn a_corrected_upgrade_replaces_the_pod_that_the_failed_one_left_unready() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    plane.write_config("components: {etcd: {extraArgs: {enable-pprof: 'true'}}}");
+    let before = plane.uids("pods");
+    // As a container that a webhook adds would, a readiness gate keeps each new pod from being ready.
+    let gate = |gates: serde_json::Value| {
+        plane.kubectl(&format!(
+            "patch sts etcd --type merge -p '{}'",
+            json!({"spec": {"template": {"spec": {"readinessGates": gates}}}})
+        ));
+    };
+    gate(json!([{"conditionType": "example.com/never"}]));
+    let mut failing = plane.command("upgrade --config plane.yaml --yes").spawn().unwrap();
+    eventually("a member to be back, and not ready", || {
+        let is_new = plane.uids("pods").iter().any(|(name, uid)| before.get(name) != Some(uid));
+        is_new && plane.status()["members"].as_array().unwrap().iter().all(|member| member["healthy"] == true)
+    });
+    failing.kill().and_then(|()| failing.wait()).unwrap();
+    gate(json!(null));
+    plane.write_config("components: {etcd: {extraArgs: null}}");
+    plane.ctl("upgrade --config plane.yaml --yes --timeout 90s").ok();
+    plane.assert_serves(3);
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_pull_that_fails_at_first_and_an_evicted_pod_roll_nothing_back() {
+    let plane = Plane::install(on_new(), "");
+    let image = format!("example.com/{}:v1.34.3", plane.namespace);
+    plane.write_config(&format!("components: {{kube-controller-manager: {{image: '{image}'}}}}"));
+    let pods = "pods -l app.kubernetes.io/component=kube-controller-manager";
+    // The kubelet leaves a pod that it evicts behind, with a container that seems to have crashed.
+    let evicted = plane.uids(pods).into_keys().next().unwrap();
+    plane.kubectl(&format!("patch pod {evicted} -p '{}'", json!({"spec": {"activeDeadlineSeconds": 1}})));
+    eventually("the pod to end", || plane.get(&format!("pod {evicted}"))["status"]["phase"] == "Failed");
+
+    let upgrade = plane.command("upgrade --config plane.yaml --yes").spawn().unwrap();
+    eventually("the pull to fail", || plane.get(pods).to_string().contains("ImagePull"));
+    let program = plane.host.kubeconfig.with_file_name("bin").join("kube-controller-manager");
+    testbed(&[
+        "load",
+        &plane.host.name,
+        &image,
+        &format!("/usr/local/bin/kube-controller-manager={}", program.display()),
+    ]);
+    Ran::from(upgrade.wait_with_output().unwrap()).ok();
+    plane.ctl("status").ok().says(&image);
 }

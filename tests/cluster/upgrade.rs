@@ -66,9 +66,10 @@ fn what_the_data_cannot_take_is_refused_and_a_failure_is_rolled_back() {
         ("--kubernetes-version 1.35.0", "1.34.x, then 1.35.0"),
         ("--kubernetes-version 1.32.3", "cannot go back"),
         ("--etcd-version 3.7.1", "3.6.11"),
-        ("--etcd-pvc-size 1Gi", "never shrink"),
+        ("--etcd-pvc-size 100Mi", "do not hold"),
         ("--etcd-pvc-size 9Gi", "does not allow volume expansion"),
-        ("--storage-class retained", "class never changes"),
+        ("--storage-class nonesuch", "no storage class nonesuch"),
+        ("--failure-tolerance node", "needs 3 nodes"),
         ("--service-cidr 10.0.0.0/16", "fixed at install"),
         ("--etcd-storage-mode emptyDir", "fixed at install"),
     ] {

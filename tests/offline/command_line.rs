@@ -86,6 +86,13 @@ fn images_follow_the_environment_and_flags_win() {
         "m.example/x/etcd:3.5.16-0\nm.example/x/kube-apiserver:v1.34.3\nm.example/x/kube-controller-manager:v1.34.3\nm.example/x/busybox:1.35.0\n"
     );
     assert!(images("--etcd-version v3.6.14 --helper-image other/sh:1").starts_with("m.example/x/etcd:v3.6.14\n"));
+    for (version, tag) in [("3.5.17", "3.5.17-0"), ("3.5.18", "v3.5.18"), ("3.5.21", "3.5.21-0"), ("3.5.22", "v3.5.22")]
+    {
+        assert!(images(&format!("--etcd-version {version}")).starts_with(&format!("m.example/x/etcd:{tag}\n")));
+    }
+    Home::new().ctl("images").ok().says("\ndocker.io/library/busybox:1.35.0\n");
+    Home::new().ctl("render --failure-tolerance zone --etcd-replicas 1").exits(3).says("--etcd-replicas 3");
+    Home::new().ctl("render --kubernetes-version 1.38.0").ok().says("newer than this ctl knows");
     assert!(images("--helper-image other/sh:1").ends_with("\nother/sh:1\n"));
 }
 

@@ -38,7 +38,7 @@ pub async fn run(
         .filter(|seen| !unreadable.contains(&seen.scope.namespace) && volumes::has_unused(older_than, seen))
     {
         let host = found.host.within(&seen.scope.namespace);
-        let mut change = Change::begin(session, "volumes prune", confirmation, host, Depth::Host).await?;
+        let mut change = Change::begin(session, "volumes prune", confirmation.clone(), host, Depth::Host).await?;
         let proposal = change.propose(&Operation::Prune(older_than)).await?;
         changes.extend((!proposal.intents().is_empty()).then_some((change, proposal)));
     }

@@ -20,7 +20,7 @@ pub async fn run(
     confirmation: Confirmation,
 ) -> Result<Outcome, Failure> {
     let mut change =
-        Change::begin(session, "volumes recover", confirmation, inventory.host.clone(), Depth::Plane).await?;
+        Change::begin(session, "volumes recover", confirmation.clone(), inventory.host.clone(), Depth::Plane).await?;
     let (namespace, named) = (&inventory.host.namespace, plane.or(change.seen.id.clone()));
     let candidates =
         volumes::recoverable(inventory.volumes.as_deref().unwrap_or_default(), named.as_ref(), &change.seen)?;

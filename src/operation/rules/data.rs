@@ -119,6 +119,12 @@ pub fn the_data_suits_the_settings(draft: &mut Draft, input: &RuleInput) -> Resu
             problems.push("etcd's only member keeps its data in its pod, which this change restarts; grow to --etcd-replicas 3 first".into());
         }
     }
+    let is_named = input.names("etcd.version") || input.names("components.etcd.image");
+    let downgrades = matches!(input.operation, Some(Operation::Upgrade(_)))
+        && is_named
+        && spec.members() > 0
+        && skew::can_downgrade_etcd(last_run, spec);
+    let last_run = skew::LastRunVersions { etcd: last_run.etcd.filter(|_| !downgrades), ..last_run };
     problems.extend(skew::version_problems(last_run, spec));
     let is_init = matches!(input.operation, Some(Operation::Init(_)));
     Failure::all_of(Reason::CheckFailed, problems).map_err(|failure| {

@@ -4,6 +4,9 @@
 mod backups;
 mod data;
 mod flags;
+mod migration;
+mod network;
+mod nodes;
 
 use std::path::PathBuf;
 
@@ -16,7 +19,7 @@ use crate::{
     failure::Failure,
     format::{Destination, Record},
     observed::{HostFacts, HostQuery, Observed},
-    reconcile::{self, Goal, Intent, Removal, Serving, Step},
+    reconcile::{self, Goal, Intent, LostNodes, Removal, Serving, Step},
     render::RenderContext,
     spec::Retention,
 };
@@ -28,7 +31,10 @@ const RULES: &[Rule] = &[
     data::retain_set_by_hand_stays,
     data::protection_holds,
     data::terminating_claims_keep_their_pods,
+    nodes::no_pod_on_a_dead_node_is_awaited,
     data::the_data_suits_the_settings,
+    migration::only_upgrade_changes_the_storage,
+    network::a_lost_address_moves,
     data::an_external_etcd_holds_the_data,
     flags::supplied_files_are_used,
     flags::storage_flags_are_used,
@@ -40,6 +46,11 @@ const RULES: &[Rule] = &[
 type HostRule = fn(&mut Draft, &RuleInput, &HostFacts) -> Result<(), Failure>;
 
 const HOST_RULES: &[HostRule] = &[
+    nodes::lost_nodes_are_down,
+    migration::members_move_to_the_storage_asked_for,
+    nodes::every_member_can_reach_its_volume,
+    nodes::the_spread_can_be_met,
+    network::the_service_range_suits_the_host,
     |draft, input, host_facts| checks::the_host_allows_it(draft, &input.seen, host_facts),
     flags::crds_go_with_the_keys,
     data::pruning_spares_mounted_claims,
@@ -55,6 +66,7 @@ struct RuleInput {
     /// The record that the operation goes on from.
     before: Option<Record>,
     seen: Observed,
+    lost_nodes: LostNodes,
 }
 
 impl RuleInput {
@@ -83,10 +95,11 @@ pub(super) fn check(
     operation: Option<Operation>,
     before: Option<Record>,
     seen: &Observed,
+    lost_nodes: &LostNodes,
 ) -> Result<Checked, Failure> {
     let takes_over = draft.initial_record.predecessor.is_some() && seen.id.as_ref() != Some(&draft.initial_record.id);
     let seen = if takes_over { seen.as_new_plane(&draft.initial_record.id) } else { seen.clone() };
-    let input = RuleInput { operation, before, seen };
+    let input = RuleInput { operation, before, seen, lost_nodes: lost_nodes.clone() };
     RULES.iter().try_for_each(|rule| rule(&mut draft, &input))?;
     Ok(Checked { draft, input })
 }
@@ -149,13 +162,22 @@ impl Checked {
     pub fn query(&self) -> Result<HostQuery, Failure> {
         let (draft, seen) = (&self.draft, &self.input.seen);
         let is_taken_perhaps = seen.record.as_ref().is_none_or(|record| record.history.final_backup.is_some());
+        let mut query = checks::query(draft, seen)?;
+        if migration::is_asked_for(draft) {
+            query.permissions.extend(checks::to_remove());
+        }
+        if migration::may_detach(draft, &self.input) || nodes::may_detach(draft, &self.input) {
+            query.permissions.extend([checks::to_remove(), checks::to_bind_volumes()].concat());
+        }
         Ok(HostQuery {
+            nodes: nodes::are_needed(draft, &self.input),
+            service_address: network::is_first_start(draft, &self.input),
             crds: flags::crds_to_fetch(draft, &self.input),
             mounted_claims: matches!(self.input.operation, Some(Operation::Prune(_))),
             local_backups: draft.purging().is_some(),
             backup_file: self.requested_backup().cloned(),
             reads_backup_file: is_taken_perhaps,
-            ..checks::query(draft, seen)?
+            ..query
         })
     }
 
@@ -164,9 +186,11 @@ impl Checked {
         let (draft, seen) = (&mut self.draft, &self.input.seen);
         let context = RenderContext {
             namespace: seen.scope.namespace.clone(),
+            host_version: host_facts.version,
             native_retention: host_facts.native_retention,
             ids: host_facts.ids,
             node_address: host_facts.node_address.clone(),
+            placement: draft.placement.clone(),
         };
         let preflights = preflight::of(draft, &context, seen)?;
         let overwrite = draft.hand_edits(&context, seen)?;
@@ -201,6 +225,7 @@ impl Checked {
             goal,
             initial_record: initial_record.clone(),
             names_policy: self.input.names("etcd.pvcDeletePolicy"),
+            lost_nodes: self.input.lost_nodes.clone(),
         };
         let everything = Removal { data: Retention::Delete, purge_namespace: false, backup: None };
         let purge = draft.purge.as_ref().map(|record| intent(Goal::Remove(everything), record));

@@ -49,7 +49,7 @@ impl Plane<'_> {
         let (updated, old): (Vec<&Pod>, Vec<&Pod>) = self
             .seen
             .pods_of(component.name)
-            .filter(|pod| !pod.ended)
+            .filter(|pod| !pod.ended && !pod.unreachable)
             .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
         self.restart_crashed(component, &updated)?;
         let ready = updated.iter().filter(|pod| pod.ready).count();

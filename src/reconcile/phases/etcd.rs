@@ -7,7 +7,7 @@ use crate::{
     observed::{Kind, Manifest, Object, Pod, PodError, secret_files},
     pki::certificates,
     reconcile::{
-        Action, DeleteMode, Patch, Wait, health,
+        Action, DeleteMode, Patch, Wait, health, spread,
         step::{Stage, perform, save, until, until_gone},
         versions,
     },
@@ -21,6 +21,7 @@ impl Plane<'_> {
         perform(self.new_claims()?.into_iter().chain(self.apply(self.renderer().etcd_config()?)))?;
         self.claim_sizes()?;
         self.let_claims_bind()?;
+        self.place_volumes()?;
         let wanted = self.stateful_set()?;
         self.delete_stuck_pods(wanted.pod_revision())?;
         self.refresh_certificates()?;
@@ -34,8 +35,10 @@ impl Plane<'_> {
         self.same_cluster()?;
         self.adopt_claims()?;
         self.remove_members()?;
+        self.clear_corrupt_alarm()?;
         self.join()?;
         self.all_healthy()?;
+        self.cancel_downgrade()?;
         self.restart(revision)?;
         self.clear_alarm()?;
         self.grow()
@@ -43,8 +46,11 @@ impl Plane<'_> {
 
     pub fn is_outdated(&self, pod: &Pod, revision: Option<&str>) -> bool {
         let edited = self.serving.overwrite.contains(&(Kind::StatefulSet, names::ETCD_SET.to_owned()));
+        let can_move = pod.ordinal.is_some_and(|ordinal| self.seen.node_bound_volume(ordinal).is_none());
+        let is_misplaced = pod.node.is_none() || (can_move && spread::is_misplaced(pod, &ETCD, self.spec, self.seen));
+        // The spread is part of the StatefulSet's template, and not of the revision.
         let template = self.seen.set().and_then(|set| set.text("/status/updateRevision"));
-        pod.revision.as_deref() != revision || (edited && pod.template.as_deref() != template)
+        pod.revision.as_deref() != revision || ((edited || is_misplaced) && pod.template.as_deref() != template)
     }
 
     /// Deletes pods that serve nobody and would not get better by themselves.
@@ -59,7 +65,11 @@ impl Plane<'_> {
                 && has_joined
                 && !pod.pending;
             let down = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
-            let unneeded = !pod.running || state != MemberState::Voting || self.seen.etcd.member_list.is_some();
+            // Without a quorum, a voter that runs may be what the others need to get one.
+            let unneeded = !pod.running
+                || state != MemberState::Voting
+                || self.seen.etcd.has_quorum()
+                || self.record.members.len() == 1;
             // A crashing pod backs off for minutes, although its configuration is right by now.
             let misconfigured = matches!(pod.error, Some(PodError::Crash { .. }))
                 && pod.created <= configured
@@ -70,6 +80,7 @@ impl Plane<'_> {
                 && self.seen.claim(ordinal).is_none()
                 && ordinal.0 < self.spec.members();
             !pod.terminating
+                && !pod.unreachable
                 && !holds_data
                 && (down || matches!(state, MemberState::Bootstrapping | MemberState::Vacant))
                 && unneeded
@@ -196,17 +207,22 @@ impl Plane<'_> {
     }
 
     pub fn etcd_is_ready(&self) -> Stage {
-        let unready: Vec<_> = self
-            .record
-            .members
-            .keys()
-            .copied()
-            .filter(|ordinal| !self.seen.member_pod(*ordinal).is_some_and(|pod| pod.ready))
-            .collect();
-        until(unready.is_empty() && self.record.volume_moves.is_empty(), || self.wait_for_members("etcd", &unready))
+        self.members_are_ready()?;
+        until(self.record.volume_moves.is_empty(), || Wait::new("etcd"))
     }
 
-    /// Every voter is healthy here. The leader goes last, and hands over first.
+    pub fn members_are_ready(&self) -> Stage {
+        self.until_ready(|_| true)
+    }
+
+    fn until_ready(&self, is_awaited: impl Fn(&Pod) -> bool) -> Stage {
+        let is_unready =
+            |ordinal: &Ordinal| self.seen.member_pod(*ordinal).is_none_or(|pod| !pod.ready && is_awaited(pod));
+        let unready: Vec<_> = self.record.members.keys().copied().filter(is_unready).collect();
+        until(unready.is_empty(), || self.wait_for_members("etcd", &unready))
+    }
+
+    /// Every voter is healthy here. A pod that is not ready goes first, and the leader last, after handing over.
     fn restart(&self, revision: Option<&str>) -> Stage {
         // With emptyDir a restart is a replacement, and the last one must be back first.
         if self.record.in_state(MemberState::Vacant).next().is_some() || !self.record.volume_moves.is_empty() {
@@ -222,11 +238,13 @@ impl Plane<'_> {
             .in_state(MemberState::Voting)
             .filter_map(|ordinal| Some((ordinal, self.seen.member_pod(ordinal)?)));
         let outdated = outdated.filter(|(_, pod)| self.is_outdated(pod, revision));
-        let Some((ordinal, pod)) = outdated.max_by_key(|(ordinal, _)| (Some(*ordinal) != leader, *ordinal)) else {
+        let Some((ordinal, pod)) =
+            outdated.max_by_key(|(ordinal, pod)| (!pod.ready, Some(*ordinal) != leader, *ordinal))
+        else {
             return Ok(());
         };
         until_gone("etcd", self.seen.of(Kind::Pod).filter(|pod| pod.component() == ETCD.name && pod.is_terminating()))?;
-        self.etcd_is_ready()?;
+        self.until_ready(|pod| !self.is_outdated(pod, revision))?;
         self.move_leader(ordinal)?;
         match (self.spec.storage(), self.record.members.len()) {
             (Storage::EmptyDir, 1) => {

@@ -121,6 +121,7 @@ impl Plane<'_> {
             self.record.members.get(ordinal).is_none_or(|member| member.state == MemberState::Vacant)
         };
         let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
+        self.retire_old_claim(ordinal)?;
         self.delete_old_claim(ordinal)?;
         if let Some(Task::Replace { detach: Some(moving), .. }) = &self.record.task {
             moves::bind(moving, self.seen)?;

@@ -2,10 +2,12 @@
 //! are all this one path.
 
 mod clients;
+mod downgrade;
 mod etcd;
 mod external;
 mod keys;
 mod members;
+mod migration;
 mod objects;
 mod plane_api;
 mod restore;
@@ -21,7 +23,7 @@ use super::{
 use crate::{
     failure::Failure,
     format::{Record, names},
-    observed::{Observed, Pod, PodError},
+    observed::{Observed, Pod},
     render::Renderer,
     spec::{Milestone, Spec, Tier},
 };
@@ -45,6 +47,7 @@ const SERVE: &[Phase] = &[
     |plane| plane.restore(),
     |plane| save(plane.record, |record| record.last_run = versions::last_run(record, plane.seen)),
     |plane| plane.external(),
+    |plane| plane.enable_downgrade(),
     // etcd.
     |plane| plane.services_and_budgets(),
     |plane| plane.launch(Milestone::Keys),
@@ -61,8 +64,10 @@ const SERVE: &[Phase] = &[
     |plane| plane.launch(Milestone::ApiServer),
     |plane| plane.set_up(),
     |plane| plane.roll_out(Tier::Extension),
-    // Only now has no client the departing members among its servers.
+    // Only now does every client know the new members, and none the departing ones.
+    |plane| plane.migrate(),
     |plane| plane.shrink(),
+    |plane| plane.retire_surge_claim(),
     |plane| remove::delete_claims(plane.record, plane.seen),
     // The controllers.
     |plane| plane.check_readiness(Tier::Extension),
@@ -79,6 +84,8 @@ const SERVE: &[Phase] = &[
 
 pub fn stages(serving: &Serving, seen: &Observed) -> Stage {
     let plane = Plane::new(serving, seen)?;
+    let surged = plane.with_surge();
+    let plane = Plane { spec: surged.as_ref().unwrap_or(plane.spec), ..plane };
     KEYS.iter().chain(SERVE).try_for_each(|phase| phase(&plane))
 }
 
@@ -116,13 +123,10 @@ impl<'a> Plane<'a> {
     /// `updated` are the pods that run what this intent asks for, so that their errors are its fault.
     fn wait_for<'p>(&self, what: String, updated: impl IntoIterator<Item = &'p Pod>) -> Wait {
         let updated: Vec<_> = updated.into_iter().filter(|pod| !pod.ready).collect();
-        let failing = |pod: &&Pod| {
-            matches!(
-                pod.error,
-                Some(PodError::Image { .. } | PodError::Setup(_) | PodError::Crash { restarts: 1.., .. })
-            )
-        };
-        let is_fatal = self.serving.on_pod_error == OnPodError::Stop && updated.iter().any(failing);
-        Wait { is_fatal, ..Wait::new(what).on_pods(updated) }
+        let grace = updated.iter().filter(|pod| !pod.unreachable).filter_map(|pod| pod.error.as_ref()?.grace()).min();
+        Wait {
+            grace: grace.filter(|_| self.serving.on_pod_error == OnPodError::Stop),
+            ..Wait::new(what).on_pods(updated)
+        }
     }
 }

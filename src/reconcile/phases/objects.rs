@@ -2,13 +2,14 @@
 
 use super::Plane;
 use crate::{
-    format::names,
+    format::{Phase, names},
     observed::{CompletedStep, Kind, Manifest, Object},
     reconcile::{
         Action, Wait,
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
+    render::EVICTION_POLICY,
     spec::{ETCD, ServiceType},
 };
 
@@ -81,7 +82,12 @@ impl Plane<'_> {
 
     pub fn is_due(&self, manifest: &Manifest) -> bool {
         let (kind, name) = (manifest.kind, manifest.name.clone());
-        let edited = self.serving.overwrite.contains(&(kind, name.clone()))
+        // A budget from before gets this with the next change. A host with its gate off drops it.
+        let lacks_policy = self.record.phase != Phase::Ready
+            && self
+                .live(manifest)
+                .is_some_and(|live| live.body["spec"][EVICTION_POLICY] != manifest.body["spec"][EVICTION_POLICY]);
+        let edited = (lacks_policy || self.serving.overwrite.contains(&(kind, name.clone())))
             && !self.seen.completed.contains(&CompletedStep::Applied(kind, name));
         edited || !self.live(manifest).is_some_and(|live| manifest.is_applied_to(live))
     }

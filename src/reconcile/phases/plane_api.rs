@@ -58,7 +58,7 @@ impl Plane<'_> {
                 .filter(|component| self.record.replicas(self.spec, component) > 0)
                 .filter_map(|component| Some((component, component.lease?)))
         };
-        let holds = |held: &Leadership| self.seen.pods.iter().any(|pod| pod.name() == held.holder);
+        let holds = |held: &Leadership| self.seen.pods.iter().any(|pod| pod.name() == held.holder && !pod.ended);
         let abandoned = |name: &'static str| -> Option<Action> {
             let held = plane_api.leases.get(name).filter(|held| !holds(held))?.clone();
             Some(Action::PlaneApi(PlaneApiChange::FreeLease { name, held }))

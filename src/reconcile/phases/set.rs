@@ -56,6 +56,20 @@ impl Plane<'_> {
             .for_at_most(BINDING_TIMEOUT, self.seen)
     }
 
+    pub fn place_volumes(&self) -> Stage {
+        for ordinal in self.serving.context.placement.keys().filter(|ordinal| ordinal.0 < self.spec.members()) {
+            match self.seen.claim(*ordinal) {
+                _ if self.seen.member_pod(*ordinal).is_some() => {}
+                None => perform([self.create_claim(*ordinal)?])?,
+                Some(claim) if claim.volume.is_none() && !claim.terminating => {
+                    perform([Action::Provision(self.renderer().first_consumer(*ordinal)?)])?;
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
     pub fn create_claim(&self, ordinal: Ordinal) -> Stage<Action> {
         let (size, class) = (self.spec.etcd.pvc_size, self.spec.etcd.storage_class.as_deref());
         Ok(Action::Create(render::claim(&self.record.id, &ordinal.claim(), size, class, None, json!({}))?))
@@ -70,7 +84,10 @@ impl Plane<'_> {
             .iter()
             .filter(|claim| claim.ordinal.is_some_and(|ordinal| ordinal.0 < self.spec.members()));
         let small = members.filter(|claim| {
-            claim.bound && !self.record.is_to_delete(claim) && claim.size.is_some_and(|has| has < size)
+            claim.bound
+                && !self.record.is_to_delete(claim)
+                && self.record.migrates(claim).is_none()
+                && claim.size.is_some_and(|has| has < size)
         });
 
         let grows = self.record.applied.as_ref().is_some_and(|applied| applied.etcd.pvc_size < size);

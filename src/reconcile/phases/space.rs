@@ -1,10 +1,10 @@
-//! etcd's quota and its alarm.
+//! etcd's quota, and its alarms.
 
 use super::Plane;
 use crate::{
     failure::Failure,
     format::MemberState,
-    observed::{Alarm, CompletedStep},
+    observed::{Alarm, CompletedStep, MemberId},
     reconcile::{
         Action, EtcdChange,
         step::{Stage, perform},
@@ -20,6 +20,21 @@ impl Plane<'_> {
     pub fn clear_alarm(&self) -> Stage {
         let has_room = self.seen.etcd.reports.values().all(|report| report.size < self.spec.etcd.quota.0 / 100 * 95);
         if has_room && self.is_alarmed() { self.ask(EtcdChange::ClearSpaceAlarm) } else { Ok(()) }
+    }
+
+    /// CORRUPT outlives the member that it names, and comes back with a snapshot. ID 0 means that no majority
+    /// agreed, which only a new start from one copy cures.
+    pub fn clear_corrupt_alarm(&self) -> Stage {
+        let is_cured = |id: &MemberId| match id {
+            MemberId(0) => self.record.restore().is_some(),
+            id => self.seen.etcd.member_list.iter().flatten().all(|peer| peer.id != *id),
+        };
+        self.seen
+            .etcd
+            .corrupt()
+            .into_iter()
+            .find(is_cured)
+            .map_or(Ok(()), |id| self.ask(EtcdChange::ClearCorruptAlarm(id)))
     }
 
     /// A member serves nothing meanwhile, so they take turns, and none does it as the leader.

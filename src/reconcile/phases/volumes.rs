@@ -47,10 +47,11 @@ impl Plane<'_> {
             let metadata = claim.metadata.as_ref().filter(|metadata| {
                 metadata.current && metadata.generations != self.record.generations_to_keep(metadata)
             });
-            let node = claim.ordinal.and_then(|ordinal| self.seen.member_pod(ordinal)?.node.as_deref());
-            if let Some((metadata, node)) = metadata.zip(node) {
+            let member =
+                claim.ordinal.and_then(|ordinal| self.seen.member_pod(ordinal)).filter(|pod| pod.node.is_some());
+            if let Some((metadata, member)) = metadata.zip(member) {
                 let keep = self.record.generations_to_keep(metadata);
-                let pod = self.renderer().data_dir_pruner(claim.name(), node, &keep)?;
+                let pod = self.renderer().data_dir_pruner(claim.name(), member, &keep)?;
                 return perform([Action::PruneDataDirs { pod, claim: claim.uid().clone(), keep }]);
             }
         }

@@ -34,6 +34,7 @@ fn verb(verb: Verb) -> &'static str {
         Verb::Grow => "grow",
         Verb::Detach => "set aside",
         Verb::Delete => "DELETE",
+        Verb::Temporary => "temporary",
         Verb::Leave => "leave",
     }
 }

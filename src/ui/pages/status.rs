@@ -1,5 +1,6 @@
 //! How planes are.
 
+use crate::report::Survives;
 use console::Style;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
@@ -36,6 +37,8 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
             member.name.clone(),
             role,
             health.into(),
+            cell(member.node.as_ref()),
+            cell(member.zone.as_ref()),
             cell(member.version),
             cell(member.size_bytes.map(HumanBytes)),
             cell(member.size_in_use_bytes.map(HumanBytes)),
@@ -67,13 +70,21 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         )
         .field("address", status.address.as_ref())
         .field(
+            "survives",
+            status.address.as_ref().map(|_| match status.survives {
+                Survives::Nothing => "nothing",
+                Survives::Node => "the loss of a node",
+                Survives::Zone => "the loss of a zone",
+            }),
+        )
+        .field(
             "policy",
             summary.policy.map(|policy| format!("{policy}{}", if summary.protected { ", protected" } else { "" })),
         )
         .field("certificates", status.certificates_expire.map(|when| format!("the first ends {}", expiry(when, now))))
         .field("alarms", Some(alarms.join(", ")).filter(|alarms| !alarms.is_empty()))
         .gap()
-        .table(["MEMBER", "ROLE", "HEALTHY", "VERSION", "SIZE", "IN USE", "QUOTA"], members)
+        .table(["MEMBER", "ROLE", "HEALTHY", "NODE", "ZONE", "VERSION", "SIZE", "IN USE", "QUOTA"], members)
         .gap()
         .table(["COMPONENT", "READY", "IMAGE"], components)
         .gap()

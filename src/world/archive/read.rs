@@ -78,10 +78,10 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
     };
     let small = |entry: tar::Entry<'_, &File>| -> io::Result<Vec<u8>> { files::read_bounded(entry, LARGEST_CONTENTS) };
     let contents = small(next(CONTENTS)?)?;
-    let parsed = stored::read::<Contents>(&contents, Contents::FORMAT, "the backup");
+    let parsed = stored::read::<Contents>(&contents, "the backup");
     // A newer format may be laid out differently. Anything else that is not understood may be damage.
     if serde_json::from_slice::<Value>(&contents)
-        .is_ok_and(|contents| contents["format"].as_u64() > Some(Contents::FORMAT))
+        .is_ok_and(|contents| contents["format"].as_u64() > Some(stored::NEWEST_FORMAT))
     {
         parsed.as_ref().map_err(Failure::clone)?;
     }

@@ -152,6 +152,27 @@ impl Client {
             EtcdChange::Compact => self.compact().await,
             EtcdChange::Defragment(_) => self.call("Maintenance/Defragment", ()).await,
             EtcdChange::ClearSpaceAlarm => self.clear_space_alarm().await,
+            EtcdChange::EnableDowngrade(line) => {
+                self.call(
+                    "Maintenance/Downgrade",
+                    messages::Downgrade { action: messages::ENABLE, version: line.to_string() },
+                )
+                .await
+            }
+            EtcdChange::CancelDowngrade => {
+                self.call(
+                    "Maintenance/Downgrade",
+                    messages::Downgrade { action: messages::CANCEL, version: String::new() },
+                )
+                .await
+            }
+            EtcdChange::ClearCorruptAlarm(member) => {
+                self.call(
+                    "Maintenance/Alarm",
+                    AlarmRequest { action: messages::DISARM, member_id: member.0, alarm: messages::CORRUPT },
+                )
+                .await
+            }
         }
     }
 

@@ -22,11 +22,34 @@ pub struct Status {
     pub size: u64,
     #[prost(uint64, tag = "4")]
     pub leader: u64,
+    #[prost(uint64, tag = "5")]
+    pub raft_index: u64,
     #[prost(string, repeated, tag = "8")]
     pub errors: Vec<String>,
     #[prost(uint64, tag = "9")]
     pub size_in_use: u64,
+    #[prost(string, tag = "11")]
+    pub storage_version: String,
+    #[prost(message, optional, tag = "13")]
+    pub downgrade: Option<DowngradeInfo>,
 }
+
+#[derive(Clone, PartialEq, Message)]
+pub struct DowngradeInfo {
+    #[prost(bool, tag = "1")]
+    pub enabled: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Downgrade {
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+    #[prost(string, tag = "2")]
+    pub version: String,
+}
+
+pub const ENABLE: i32 = 1;
+pub const CANCEL: i32 = 2;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ListMembers {
@@ -94,6 +117,7 @@ pub struct Raised {
 
 pub const DISARM: i32 = 2;
 pub const NO_SPACE: i32 = 1;
+pub const CORRUPT: i32 = 2;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct SnapshotPart {

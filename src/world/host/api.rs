@@ -1,6 +1,9 @@
 //! Requests to a Kubernetes API, repeated for as long as their failure may pass.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use kube::{
@@ -22,7 +25,9 @@ const MOST_REFUSALS: u32 = 14;
 
 #[derive(Clone)]
 pub struct Api {
-    pub client: kube::Client,
+    /// With the time at which it got its credentials.
+    client: Arc<Mutex<(kube::Client, Instant)>>,
+    config: Arc<kube::Config>,
     pub server: String,
     /// How long one request is repeated.
     pub timeout: Duration,
@@ -35,7 +40,7 @@ pub type Call = Result<http::Request<Vec<u8>>, request::Error>;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{message}")]
-    Status { code: u16, message: String, causes: Vec<StatusCause> },
+    Status { code: u16, message: String, causes: Vec<StatusCause>, retry_after: Option<Duration> },
     #[error("cannot reach {server}: {cause}")]
     Unreachable { server: String, cause: String },
     #[error("{0}")]
@@ -81,6 +86,27 @@ pub fn get(path: &str) -> Call {
 }
 
 impl Api {
+    pub fn new(config: kube::Config, server: String, timeout: Duration, events: Events) -> anyhow::Result<Self> {
+        let client = Mutex::new((super::client::connect(&config)?, Instant::now())).into();
+        Ok(Self { client, config: config.into(), server, timeout, events })
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner).0.clone()
+    }
+
+    /// A credential plugin's certificate can end during a run. Says whether there are newer credentials than at `sent`.
+    fn log_in_again(&self, sent: Instant) -> bool {
+        let mut current = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.config.auth_info.exec.is_some()
+            && current.1 <= sent
+            && let Ok(client) = super::client::connect(&self.config)
+        {
+            *current = (client, Instant::now());
+        }
+        current.1 > sent
+    }
+
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
     }
@@ -120,27 +146,40 @@ impl Api {
         let request = call.map_err(|error| ApiError::Garbled(error.to_string()))?.map(Bytes::from);
         let deadline = Instant::now() + self.timeout;
         let mut pause = Duration::from_millis(25);
-        let mut refusals = 0;
+        let (mut refusals, mut has_logged_in) = (0, false);
         loop {
-            let limit = deadline.min(Instant::now() + ATTEMPT.min(self.timeout / 2).max(Duration::from_secs(1)));
+            let sent = Instant::now();
+            let limit = deadline.min(sent + ATTEMPT.min(self.timeout / 2).max(Duration::from_secs(1)));
             let error = match timeout_at(limit, self.attempt(request.clone())).await {
                 Ok(Ok(bytes)) => return Ok(bytes),
                 Ok(Err(error)) => error,
                 Err(_) => self.unreachable("it does not answer"),
             };
+            if error.code() == Some(401) && !has_logged_in && self.log_in_again(sent) {
+                has_logged_in = true;
+                continue;
+            }
+            let delay = match &error {
+                ApiError::Status { retry_after: Some(asked), .. } => pause.max(*asked),
+                _ => pause,
+            };
             refusals += u32::from(error.code().is_some_and(|code| code < 502 && code != 429));
-            if !is_retryable(&error) || refusals >= MOST_REFUSALS || Instant::now() + pause >= deadline {
+            if !is_retryable(&error) || refusals >= MOST_REFUSALS || Instant::now() + delay >= deadline {
                 return Err(error);
             }
             (self.events)(Event::Detail(format!("repeating {} {}: {error}", request.method(), request.uri())));
-            sleep(pause).await;
+            sleep(delay).await;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
     }
 
     async fn attempt(&self, request: http::Request<Bytes>) -> Result<Bytes, ApiError> {
-        let response = self.client.send(request.map(Body::from)).await.map_err(|error| self.broken(&error))?;
+        let response = self.client().send(request.map(Body::from)).await.map_err(|error| self.broken(&error))?;
         let code = response.status();
+        let seconds = response
+            .headers()
+            .get(http::header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
         let body = response.into_body().collect_bytes().await.map_err(|error| self.broken(&error))?;
         if code.is_success() {
             return Ok(body);
@@ -148,7 +187,12 @@ impl Api {
         let Status { message, details, .. } = serde_json::from_slice(&body).unwrap_or_default();
         let message = if message.is_empty() { format!("{} answered {code}", self.server) } else { message };
         let causes = details.map(|details| details.causes).unwrap_or_default();
-        Err(ApiError::Status { code: code.as_u16(), message, causes })
+        Err(ApiError::Status {
+            code: code.as_u16(),
+            message,
+            causes,
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into())),
+        })
     }
 
     fn broken(&self, error: &kube::Error) -> ApiError {

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kube::api::{ListParams, LogParams};
 
 use super::{ApiError, Host};
-use crate::observed::{Kind, Object, ObjectRef, Observed, PodError};
+use crate::observed::{Kind, Object, ObjectRef, Observed, Pod, PodError};
 
 const LOG_LINES: usize = 5;
 const LINE_LENGTH: usize = 400;
@@ -14,9 +14,11 @@ const LINE_LENGTH: usize = 400;
 pub async fn causes(host: &Host, seen: &Observed, objects: &[ObjectRef]) -> Vec<String> {
     let host = Host { api: host.api.with_timeout(Duration::from_secs(6)), ..host.clone() };
     let about = async |object: &ObjectRef| -> Option<String> {
-        let error = seen.pods.iter().find(|pod| pod.object_ref.uid == object.uid).and_then(|pod| pod.error.as_ref());
+        let pod = seen.pods.iter().find(|pod| pod.object_ref.uid == object.uid);
+        let error = pod.and_then(|pod| pod.error.as_ref());
         let leaving = seen.find(object.kind, &object.name).is_some_and(Object::is_terminating);
         match (object.kind, error) {
+            _ if pod.is_some_and(|pod| pod.unreachable) => None,
             (_, Some(PodError::Crash { container, .. })) => last_lines(&host, &object.name, container).await,
             (_, Some(PodError::Image { detail, .. })) => {
                 Some(detail.clone()).filter(|detail| !detail.starts_with("Back-off"))
@@ -53,6 +55,16 @@ pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<Strin
         }
     }
     None
+}
+
+/// What a member logs as it starts from its data.
+pub async fn commit_index(host: &Host, pod: &Pod) -> Option<u64> {
+    let params =
+        LogParams { container: Some(pod.component.clone()), limit_bytes: Some(256 << 10), ..LogParams::default() };
+    let call = host.collection(Kind::Pod).logs(pod.name(), &params);
+    let log = host.api.with_timeout(Duration::from_secs(3)).fetch(call, |_| false).await.ok()?;
+    let index = |line: &[u8]| serde_json::from_slice::<serde_json::Value>(line).ok()?["commit-index"].as_u64();
+    log.split(|byte| *byte == b'\n').find_map(index)
 }
 
 /// etcd logs JSON, where a stack trace would crowd out the message.

@@ -1,5 +1,6 @@
 //! Running a short-lived pod, and commands in it.
 
+use crate::render::SELINUX;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -19,10 +20,27 @@ use crate::{
     observed::{Kind, Manifest, ObjectRef, Observed, Pod, PodError},
     reconcile::DeleteMode,
 };
+use serde_json::Value;
 
 pub struct Helper {
     host: Host,
     object_ref: ObjectRef,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OverQuota(String);
+
+/// It needs next to nothing, and may have to fit beside a member on a full node.
+fn smallest(pod: &Value) -> Value {
+    let mut pod = pod.clone();
+    for list in ["initContainers", "containers"] {
+        for container in pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            json_patch::merge(container, &json!({"resources": {"requests": {"cpu": "10m", "memory": "16Mi"}}}));
+        }
+    }
+    pod["spec"]["activeDeadlineSeconds"] = json!(21_600);
+    pod
 }
 
 pub fn random_name() -> Result<String> {
@@ -47,7 +65,18 @@ impl Helper {
                 break;
             }
         }
-        let pod = match host.create(Kind::Pod, body, Write::Real).await {
+        // A LimitRange, a quota's scope or a policy can refuse what differs from etcd's own pods.
+        let created = match host.create(Kind::Pod, smallest(&body), Write::Real).await {
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                host.create(Kind::Pod, body, Write::Real).await
+            }
+            other => other,
+        };
+        let pod = match created {
+            // A quota counts the pods that have just stopped for a moment longer.
+            Err(error) if error.to_string().contains("exceeded quota") => {
+                return Err(OverQuota(error.to_string()).into());
+            }
             Err(error) if error.code() == Some(409) => {
                 host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?
             }
@@ -79,14 +108,23 @@ impl Helper {
     }
 
     async fn until(&self, what: &str, reached: fn(&Pod) -> bool) -> Result<()> {
-        let deadline = Instant::now() + self.host.api.timeout;
+        let (deadline, mut failing) = (Instant::now() + self.host.api.timeout, None);
         loop {
             let pod = self.pod().await?;
             if reached(&pod) {
                 return Ok(());
             }
-            let failed =
-                pod.ended || pod.error.as_ref().is_some_and(|error| !matches!(error, PodError::Unschedulable(_)));
+            anyhow::ensure!(!pod.evicted, "the helper pod was evicted");
+            let grace = match &pod.error {
+                Some(PodError::Crash { .. }) => Some(Duration::ZERO),
+                error => error.as_ref().and_then(PodError::grace),
+            };
+            // A back-off no longer says that the pull was throttled.
+            let (since, longest) = failing.unwrap_or((Instant::now(), Duration::ZERO));
+            failing = grace.map(|grace| (since, longest.max(grace)));
+            let failed = pod.ended
+                || grace == Some(Duration::ZERO)
+                || failing.is_some_and(|(since, grace)| since.elapsed() > grace);
             if failed || Instant::now() > deadline {
                 let what = pod.message().unwrap_or_else(|| format!("gave up waiting for pod {} {what}", pod.name()));
                 let causes = diagnose::causes(
@@ -103,6 +141,11 @@ impl Helper {
             }
             sleep(Duration::from_millis(150)).await;
         }
+    }
+
+    /// Whether it has left a running member's volume alone, because of SELinux.
+    pub async fn has_met_selinux(&self) -> bool {
+        self.pod().await.is_ok_and(|pod| matches!(pod.error, Some(PodError::Crash { exit_code: SELINUX, .. })))
     }
 
     /// The command's input and output, as one stream.

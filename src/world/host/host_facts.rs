@@ -1,5 +1,6 @@
 //! Finds out what the checks before a change need. Nothing here stores anything.
 
+use super::nodes;
 use futures::future::try_join_all;
 use kube::api::ListParams;
 use serde_json::json;
@@ -10,6 +11,7 @@ use crate::{
     render::RenderContext,
     spec::Minor,
 };
+use std::net::IpAddr;
 
 impl Host {
     /// A host that emulates an older release has that release's gates.
@@ -25,7 +27,9 @@ pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<Hos
     // Dry runs need a namespace that exists.
     let existing_namespace = if seen.namespace_is_absent { host.within("default") } else { host.clone() };
     let exists = async |(kind, name): &(Kind, String)| unless_forbidden(host.get(*kind, name).await);
-    let (native, ids, node_address, classes, port, denied, unused, required) = tokio::try_join!(
+    let (service_address, nodes, native, ids, node_address, classes, port, denied, unused, required) = tokio::try_join!(
+        async { if asked.service_address { service_address(&existing_namespace).await } else { Ok(None) } },
+        async { if asked.nodes { nodes::list(host, |_| false).await } else { Ok(None) } },
         async { if asked.context { native_retention(&existing_namespace, seen).await } else { Ok(Some(false)) } },
         async { if asked.context { ids(host, seen).await } else { Ok(None) } },
         async { if asked.node_address { node_address(host).await } else { Ok(None) } },
@@ -37,6 +41,7 @@ pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<Hos
     )?;
     let skipped = [
         (asked.classes && classes.is_none(), "the storage class, because you may not list storage classes"),
+        (asked.nodes && nodes.is_none(), "the nodes, because you may not list them"),
         (port.is_none(), "the node port, because you may not try out a Service"),
         (denied.is_none(), "your permissions, because you may not ask about them"),
         (native.is_none(), "whether the host takes the retention policy, so its version decides"),
@@ -47,6 +52,8 @@ pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<Hos
         native_retention: native.unwrap_or(host.release() >= Some(Minor::NATIVE_RETENTION)),
         ids,
         node_address,
+        service_address,
+        nodes,
         classes,
         port_refusal: port.flatten(),
         denied: denied.unwrap_or_default(),
@@ -113,13 +120,19 @@ async fn ids(host: &Host, seen: &Observed) -> Result<Option<(u32, u32)>, ApiErro
 }
 
 async fn node_address(host: &Host) -> Result<Option<String>, ApiError> {
-    let page =
-        unless_forbidden(host.api.call(host.collection(Kind::Node).list(&ListParams::default().limit(10))).await)?;
-    let nodes = page.iter().filter_map(|page| page["items"].as_array()).flatten();
-    let addresses: Vec<_> = nodes.filter_map(|node| node["status"]["addresses"].as_array()).flatten().collect();
-    let of_type =
-        |kind: &str| -> Option<&str> { addresses.iter().find(|address| address["type"] == kind)?["address"].as_str() };
+    let nodes = nodes::list(host, |node| node.ready).await?.unwrap_or_default();
+    let of_type = |kind: &str| nodes.iter().filter(|node| node.ready).find_map(|node| node.address(kind));
     Ok(of_type("ExternalIP").or(of_type("InternalIP")).map(str::to_owned))
+}
+
+/// For a user who may not read Service `kubernetes`, a dry run gives an address from the same range.
+async fn service_address(host: &Host) -> Result<Option<IpAddr>, ApiError> {
+    let probe = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"generateName": "ctl-probe-"}, "spec": {"ports": [{"port": 1}]}});
+    let service = match unless_forbidden(host.within("default").get(Kind::Service, "kubernetes").await)?.flatten() {
+        Some(service) => Some(service),
+        None => host.create(Kind::Service, probe, Write::DryRun).await.ok(),
+    };
+    Ok(service.and_then(|service| service.part("/spec/clusterIP")))
 }
 
 async fn classes(host: &Host) -> Result<Vec<StorageClass>, ApiError> {

@@ -2,9 +2,8 @@
 
 use std::{env, net::IpAddr, path::PathBuf, time::Duration};
 
-use http::{HeaderValue, header};
 use kube::{
-    Client, Config,
+    Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use serde_json::Value;
@@ -33,10 +32,12 @@ impl Target {
     pub async fn connect(&self, events: Events) -> Result<Host, Failure> {
         let (context, config) = self.config().await?;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = client(config)
-            .map_err(|error| bad(format!("the context {context} cannot be used: {}", describe(&error))))?;
+
         // A little is held back, to free the lock and still end within the timeout.
-        let api = Api { client, server, timeout: self.timeout.mul_f32(0.85), events };
+        let api = Api::new(config, server, self.timeout.mul_f32(0.85), events).map_err(|error| {
+            let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), describe);
+            bad(format!("the context {context} cannot be used: {why}"))
+        })?;
         // Until the host has answered once, these mean a wrong address and not a bad moment.
         let is_wrong = |cause: &str| {
             ["refused", "lookup", "certificate", "unreachable", "No route", "corrupt message"]
@@ -161,10 +162,4 @@ pub fn describe(error: &kube::Error) -> String {
         kube::Error::Auth(cause) => cause.to_string(),
         other => root_cause(other),
     }
-}
-
-pub fn client(mut config: Config) -> Result<Client, kube::Error> {
-    config.default_retry = false;
-    config.headers.push((header::USER_AGENT, HeaderValue::from_static(concat!("ctl/", env!("CARGO_PKG_VERSION")))));
-    Client::try_from(config)
 }

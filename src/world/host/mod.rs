@@ -2,6 +2,7 @@
 
 pub mod access;
 mod api;
+mod client;
 pub mod diagnose;
 mod helper;
 pub mod host_facts;
@@ -9,6 +10,7 @@ pub mod inventory;
 pub mod karmadactl;
 mod kubeconfig;
 mod lock;
+pub mod nodes;
 pub mod plane_api;
 pub mod tunnel;
 mod watch_cache;
@@ -26,7 +28,7 @@ use tokio_rustls::rustls::crypto::CryptoProvider;
 
 pub use self::{
     api::{Api, ApiError},
-    helper::{Helper, random_name},
+    helper::{Helper, OverQuota, random_name},
     kubeconfig::Target,
     lock::Lock,
     watch_cache::WatchCache,

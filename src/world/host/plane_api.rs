@@ -20,7 +20,6 @@ use super::{
     Api, ApiError, Host,
     api::{Call, get},
     continue_token,
-    kubeconfig::client,
     tunnel::Gateway,
 };
 use crate::{
@@ -93,12 +92,7 @@ impl PlaneApi {
             serde_json::from_value(kubeconfig("plane", &server, keys.trust(Authority::Plane)?, "ctl", &pair))?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
-        let api = Api {
-            client: client(config)?,
-            server: "the plane".into(),
-            timeout: Duration::from_secs(10),
-            events: host.api.events.clone(),
-        };
+        let api = Api::new(config, "the plane".into(), Duration::from_secs(10), host.api.events.clone())?;
         Ok(Self { api, profile, gateway })
     }
 

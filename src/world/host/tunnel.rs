@@ -40,7 +40,7 @@ impl Drop for Forwarding {
 }
 
 pub fn pods(host: &Host) -> kube::Api<ApiPod> {
-    kube::Api::namespaced(host.api.client.clone(), &host.namespace)
+    kube::Api::namespaced(host.api.client(), &host.namespace)
 }
 
 pub async fn open(host: &Host, pod: &str, port: u16) -> Result<Tunnel> {
@@ -128,17 +128,25 @@ impl Route {
         std::mem::replace(&mut self.pod.lock().unwrap_or_else(PoisonError::into_inner), pod)
     }
 
+    /// The newest ready pod is tried first, and the others soon after, because its node may have just died.
     async fn open(&self) -> Result<Tunnel> {
-        let pod = match self.remember(None) {
-            Some(pod) => pod,
-            None => {
-                let listed = self.host.list(Kind::Pod, with_labels(&self.selector)).await?;
-                let newest =
-                    listed.iter().map(Pod::from).filter(|pod| pod.is_up()).max_by_key(|pod| (pod.ready, pod.created));
-                newest.context("no API server runs")?.object_ref.name
-            }
-        };
-        let tunnel = open(&self.host, &pod, self.port).await?;
+        const STAGGER: Duration = Duration::from_millis(400);
+        if let Some(pod) = self.remember(None)
+            && let Ok(opened) = tokio::time::timeout(STAGGER * 10, open(&self.host, &pod, self.port)).await
+        {
+            return opened.inspect(|_| drop(self.remember(Some(pod))));
+        }
+        let listed = self.host.list(Kind::Pod, with_labels(&self.selector)).await?;
+        let mut pods = Vec::from_iter(listed.iter().map(Pod::from).filter(Pod::is_up));
+        pods.sort_by_key(|pod| std::cmp::Reverse((pod.ready, pod.created)));
+        let is_ready = pods.first().context("no API server runs")?.ready;
+        let attempts = pods.iter().filter(|pod| pod.ready == is_ready).zip(0..).map(|(pod, turn)| {
+            Box::pin(async move {
+                tokio::time::sleep(STAGGER * turn).await;
+                open(&self.host, pod.name(), self.port).await.map(|tunnel| (tunnel, pod.name().to_owned()))
+            })
+        });
+        let ((tunnel, pod), _) = futures::future::select_ok(attempts).await?;
         self.remember(Some(pod));
         Ok(tunnel)
     }

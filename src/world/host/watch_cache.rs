@@ -111,7 +111,8 @@ impl Shared {
         let version = self.caches().get(&kind)?.version.clone();
         let params = WatchParams::default().labels(names::PLANE_ID).disable_bookmarks();
         let request = host.collection(kind).watch(&params, &version).ok()?;
-        let mut events = std::pin::pin!(host.api.client.request_events(request).await.ok()?);
+        let client = host.api.client();
+        let mut events = std::pin::pin!(client.request_events(request).await.ok()?);
         loop {
             self.take(kind, events.next().await?.ok()?)?;
         }

@@ -54,6 +54,7 @@ impl Host {
         let params = match mode {
             DeleteMode::Cascade => DeleteParams::background(),
             DeleteMode::Orphan => DeleteParams::orphan(),
+            DeleteMode::Force => DeleteParams::background().grace_period(0),
             DeleteMode::ShortGrace => DeleteParams::background().grace_period(SHORT_GRACE_SECONDS as u32),
         };
         let params = params.preconditions(Preconditions { uid: Some(target.uid.0.clone()), resource_version: None });

@@ -46,5 +46,8 @@ examples! {
     resume_controllers: "docs/karmada.md", "upgrade --resume-controllers";
     stop_karmadactl_install: "docs/karmada.md", "deinit";
     move_karmadactl_install: "docs/karmada.md", "init --from-backup";
+    survive_a_zone: "docs/nodes.md", "upgrade --failure-tolerance";
+    leave_a_lost_node: "docs/nodes.md", "upgrade --lost-node";
+    change_class: "docs/storage.md", "upgrade --storage-class";
     install_on_external_etcd: "docs/upgrades.md", "init --external-etcd-servers";
 }

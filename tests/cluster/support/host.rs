@@ -62,6 +62,8 @@ hosts! {
     on_beta: "1.29.4", "", true;
     on_new: "1.34.3", "", true;
     on_crowded: "1.34.3", "", true;
+    on_zoned: "1.34.3", "", true;
+    on_aged: "1.25.3", "", false;
 }
 
 /// The disposable cluster that was named, or else the testbed. Never the current kubeconfig.

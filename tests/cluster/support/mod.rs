@@ -1,6 +1,7 @@
 pub mod examples;
 mod host;
 mod kill;
+mod nodes;
 mod plane;
 pub mod proxy;
 mod terminal;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use self::{
     host::*,
     kill::{kill_after, kill_at},
+    nodes::Nodes,
     plane::Plane,
     terminal::answer,
     writer::Writer,

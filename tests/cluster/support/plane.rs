@@ -124,6 +124,15 @@ impl Plane {
         serde_json::from_str(self.get("cm ctl-record")["data"]["record.json"].as_str().unwrap()).unwrap()
     }
 
+    pub fn node_of(&self, pod: &str) -> String {
+        self.kubectl(&format!("get pod {pod} -o jsonpath={{.spec.nodeName}}"))
+    }
+
+    /// The number of etcd's leader.
+    pub fn leader(&self) -> usize {
+        self.status()["members"].as_array().unwrap().iter().position(|member| member["leader"] == true).unwrap()
+    }
+
     pub fn volume(&self, claim: &str) -> String {
         self.get(&format!("pvc {claim}"))["spec"]["volumeName"].as_str().unwrap().to_owned()
     }

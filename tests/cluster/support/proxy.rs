@@ -52,6 +52,10 @@ pub enum Treatment {
     Silence,
     /// In the request's body, by text of the same length.
     Replace(&'static str, &'static str),
+    /// Changes the object that is sent, as a webhook would.
+    Mutate(fn(&mut serde_json::Value)),
+    /// 429, with so many seconds to wait.
+    Throttle(u64),
 }
 
 type Decide = Arc<Mutex<dyn FnMut(&Request) -> Treatment + Send>>;
@@ -125,6 +129,7 @@ async fn relay(client: TcpStream, server: String, tls: TlsConnector, decide: Dec
     let header = |name: &str| {
         head.lines().find_map(|line| line.to_lowercase().strip_prefix(name).map(|value| value.trim().to_owned()))
     };
+    let is_upgrade = header("upgrade:").is_some();
     let mut body = vec![0; header("content-length:").map_or(0, |length| length.parse().unwrap())];
     client.read_exact(&mut body).await?;
     let mut parts = head.split(' ').map(str::to_owned);
@@ -140,13 +145,25 @@ async fn relay(client: TcpStream, server: String, tls: TlsConnector, decide: Dec
                 )
                 .await;
         }
+        Treatment::Throttle(seconds) => {
+            let answer = format!(
+                "HTTP/1.1 429 Injected\r\nretry-after: {seconds}\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+            );
+            return client.write_all(answer.as_bytes()).await;
+        }
+        Treatment::Mutate(change) => {
+            let (length, mut object) = (body.len(), serde_json::from_slice(&body).unwrap());
+            change(&mut object);
+            body = object.to_string().into();
+            head = head.replace(&format!("content-length: {length}"), &format!("content-length: {}", body.len()));
+        }
         Treatment::Replace(from, to) => body = String::from_utf8(body).unwrap().replace(from, to).into(),
         _ => {}
     }
     let stream = TcpStream::connect(&server).await?;
     stream.set_nodelay(true)?;
     let mut host = tls.connect(ServerName::from(stream.peer_addr()?.ip()), stream).await?;
-    let head = if header("upgrade:").is_some() { head } else { head.replacen("\r\n", "\r\nconnection: close\r\n", 1) };
+    let head = if is_upgrade { head } else { head.replacen("\r\n", "\r\nconnection: close\r\n", 1) };
     host.write_all(&[head.as_bytes(), &body].concat()).await?;
     match treatment {
         Treatment::LoseReply(then) => host.read_u8().await.map(|_| then()),

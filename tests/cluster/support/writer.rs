@@ -35,7 +35,8 @@ impl Writer {
         let write = async move {
             let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
             (config.proxy_url, config.default_retry) = (None, false);
-            let api: Api<ConfigMap> = Api::namespaced(Client::try_from(config).unwrap(), "default");
+            let connect = || Api::<ConfigMap>::namespaced(Client::try_from(config.clone()).unwrap(), "default");
+            let mut api = connect();
             let (mut tally, mut in_a_row) = (Tally::default(), 0);
             let mut tick = tokio::time::interval(Duration::from_millis(100));
             tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -50,7 +51,7 @@ impl Writer {
                             "write {name} failed: {}",
                             format!("{failure:?}").chars().take(300).collect::<String>()
                         );
-                        in_a_row += 1;
+                        (api, in_a_row) = (connect(), in_a_row + 1);
                     }
                 }
                 tally.most_failures_in_a_row = tally.most_failures_in_a_row.max(in_a_row);

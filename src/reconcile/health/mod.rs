@@ -1,13 +1,17 @@
 //! What is wrong with a plane, and the command that mends it.
 
+mod etcd;
+
+pub use self::etcd::{best_survivor, of_etcd, require_quorum};
 use serde::Serialize;
 
 use crate::{
     failure::Failure,
-    format::{Authority, Installer, Keys, MemberState, Ordinal, Phase, Record, Source, Task, names},
-    observed::{Alarm, Claim, Damage, Kind, Object, Observed, Pod, is_quorum},
-    pki::{self, Credentials},
-    spec::{Component, Spec, Storage},
+    format::{Installer, MemberState, Ordinal, Phase, Record, Source, Task},
+    observed::{Claim, Damage, Kind, LostAddress, Observed, Pod, is_quorum},
+    reconcile::spread,
+    spec::{Component, ETCD, FailureTolerance, Spec},
+    words::listed,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -38,6 +42,7 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
         let message = format!("claim {} cannot bind, because its volume is still released", claim.name());
         problem(message, Some("volumes recover").filter(|_| is_first), seen)
     }));
+    found.extend(terminating_namespace(seen).map(|message| problem(message, None, seen)));
     found.extend(others(seen).into_iter().map(|other| Problem { remedy: other.remedy.filter(|_| is_first), ..other }));
     found
 }
@@ -69,6 +74,13 @@ pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
         instead.unwrap_or_default()
     );
     problem(message, Some("volumes recover"), seen)
+}
+
+/// What keeps a namespace that is being deleted from going.
+pub fn terminating_namespace(seen: &Observed) -> Option<String> {
+    let namespace = seen.namespace.as_ref().filter(|namespace| namespace.is_terminating())?;
+    let causes = namespace.condition_messages().into_iter().map(|cause| format!("\n- {cause}"));
+    Some(format!("namespace {} is being deleted{}", namespace.name(), String::from_iter(causes)))
 }
 
 fn others(seen: &Observed) -> Vec<Problem> {
@@ -110,7 +122,43 @@ fn all(seen: &Observed) -> Vec<Problem> {
         .into_iter()
         .map(|found| Problem { remedy: found.remedy.filter(|_| etcd.is_empty()), ..found })
         .collect::<Vec<Problem>>();
-    unfinished.into_iter().chain(keyless).chain(etcd).chain(clients).collect()
+    let mut found = Vec::from_iter(unfinished.into_iter().chain(keyless).chain(etcd).chain(clients));
+    let is_first = found.is_empty();
+    found.extend(of_spread(spec, seen).map(|less| Problem { remedy: less.remedy.filter(|_| is_first), ..less }));
+    found.extend(lost_address(seen).map(|message| problem(message, Some("upgrade"), seen)));
+    found
+}
+
+fn of_spread(spec: &Spec, seen: &Observed) -> Option<Problem> {
+    // Only the nodes say which zone they are in.
+    let asked =
+        if seen.nodes.is_some() { spec.failure_tolerance } else { spec.failure_tolerance.min(FailureTolerance::Node) };
+    if spread::survives(seen) >= asked {
+        return None;
+    }
+    let misplaced = |component: &'static Component| {
+        Vec::from_iter(
+            seen.pods_of(component.name).filter(|pod| pod.ready && spread::is_misplaced(pod, component, spec, seen)),
+        )
+    };
+    let (members, servers) = (misplaced(&ETCD), misplaced(spec.profile.api_server()));
+    let mut message = format!("the plane is to survive the loss of a {asked}, and would not");
+    if !members.is_empty() || !servers.is_empty() {
+        let pods = members.iter().chain(&servers).map(|pod| pod.name());
+        message += &format!(", because of where these pods are: {}", listed(pods));
+    }
+    let replace = members.last().and_then(|pod| pod.ordinal).map(|ordinal| format!("etcd replace {}", ordinal.0));
+    Some(problem(message, replace.as_deref(), seen))
+}
+
+pub fn lost_address(seen: &Observed) -> Option<String> {
+    let address = seen.record.as_ref()?.assigned.address.as_ref()?;
+    Some(match seen.lost_address.as_ref()? {
+        LostAddress::NotReady(node) => {
+            format!("the plane's address {address} is that of node {node}, which is not ready")
+        }
+        LostAddress::Gone => format!("no node has the plane's address {address} any more"),
+    })
 }
 
 /// The command that was cut off, if one was.
@@ -145,142 +193,11 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
     Some(problem(message, Some(&remedy), seen))
 }
 
-pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
-    if let Some(expired) = pki::expiries(seen).into_iter().find(|entry| entry.renewable && entry.expires <= seen.now) {
-        return vec![problem(
-            format!("certificates have expired, such as {} of {}", expired.name, expired.secret),
-            Some("certs renew"),
-            seen,
-        )];
-    }
-    if let Some(secret) = under_another_authority(seen) {
-        let message =
-            format!("Secret {} was issued by another authority than the plane's keys now hold", secret.name());
-        return vec![problem(message, Some("init"), seen)];
-    }
-    // One that crashes may have come back without its data.
-    let may_serve = |ordinal: &Ordinal| seen.member_pod(*ordinal).is_none_or(|pod| pod.ready || pod.restarts < 3);
-    if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve) {
-        let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
-        return vec![problem(message, Some("volumes recover"), seen)];
-    }
-    let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
-    let lost = seen.lost_members(record);
-    let is_ours = |ordinal: &Ordinal| {
-        seen.etcd
-            .reports
-            .get(ordinal)
-            .is_some_and(|report| record.cluster_id.as_ref().is_none_or(|id| *id == report.cluster_id))
-    };
-    let unhealthy: Vec<_> =
-        voters.iter().copied().filter(|ordinal| !seen.etcd.is_healthy(*ordinal) || !is_ours(ordinal)).collect();
-    // A member that is on its way out still votes.
-    let is_leaving = record.in_state(MemberState::Leaving).next().is_some();
-    let has_quorum = voters.is_empty()
-        || (is_leaving && seen.etcd.has_quorum())
-        || is_quorum(voters.len() - unhealthy.len(), voters.len());
-    let mut found = Vec::new();
-    // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
-    if !has_quorum
-        && !voters.iter().any(|ordinal| {
-            seen.etcd.errors.contains_key(ordinal) && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
-        })
-    {
-        found.push(lost_quorum(&voters, &lost, seen));
-    }
-    for ordinal in unhealthy {
-        let replace = format!("etcd replace {}", ordinal.0);
-        let pod = seen.member_pod(ordinal);
-        let (message, remedy): (String, Option<&str>) = match pod {
-            _ if lost.contains(&ordinal) => (format!("{ordinal} has lost its volume"), Some(&replace)),
-            _ if seen.etcd.is_healthy(ordinal) => {
-                (format!("{ordinal} holds the data of another etcd cluster"), Some(&replace))
-            }
-            None => (format!("{ordinal} has no pod"), Some("init")),
-            Some(pod) if pod.restarts > 0 && !pod.ready => {
-                (format!("{ordinal} keeps crashing; its data may be lost or damaged"), Some(&replace))
-            }
-            Some(pod) => (
-                pod.message()
-                    .or(seen.etcd.errors.get(&ordinal).cloned())
-                    .unwrap_or_else(|| format!("{ordinal} does not serve")),
-                None,
-            ),
-        };
-        found.push(problem(message, remedy.filter(|_| has_quorum), seen));
-    }
-    found.extend(seen.etcd.alarms().into_iter().map(|alarm| match alarm {
-        Alarm::NoSpace => problem("etcd has reached its quota and takes no writes", Some("etcd defrag"), seen),
-        Alarm::Corrupt => problem("etcd has found that its members' data differs", Some("restore FILE"), seen),
-    }));
-    found
-}
-
-fn under_another_authority(seen: &Observed) -> Option<&Object> {
-    let keys = seen.keys().filter(|_| seen.installer() == Installer::Ctl).map(Keys::from)?;
-    let mut issued =
-        seen.of(Kind::Secret).filter(|secret| secret.name() == names::certificates_secret(secret.component()));
-    issued.find(|secret| Authority::ALL.into_iter().any(|each| Credentials::has_other_authority(secret, &keys, each)))
-}
-
-/// Without a quorum of the recorded data, starting etcd would give an empty plane or none.
-pub fn require_quorum(record: &Record, seen: &Observed) -> Result<(), Failure> {
-    let (lost, voters) = (seen.lost_members(record), record.in_state(MemberState::Voting).count());
-    if lost.is_empty() || is_quorum(voters - lost.len(), voters) {
-        return Ok(());
-    }
-    let describe = |ordinal: &Ordinal| match seen
-        .claims
-        .iter()
-        .chain(&seen.foreign_claims)
-        .any(|claim| claim.ordinal == Some(*ordinal))
-    {
-        true => format!("claim {} is not the recorded one", ordinal.claim()),
-        false => format!("the data of {ordinal} is missing"),
-    };
-    let lost_ones: Vec<_> = lost.iter().map(describe).collect();
-    let command = |words: &str| seen.scope.command(words);
-    let rebuild = record.in_state(MemberState::Voting).find(|ordinal| !lost.contains(ordinal)).map(|survivor| {
-        format!("\nor rebuild from what is left: {}", command(&format!("etcd recover --from-member {}", survivor.0)))
-    });
-    let message = "too little of etcd's data is left for a quorum, and no empty plane is started in its place";
-    Err(Failure::refused(format!("{message}: {}", lost_ones.join(", "))).hint(format!(
-        "look for released volumes: {}{}\nor use a backup: {}",
-        command("volumes recover"),
-        rebuild.unwrap_or_default(),
-        command("restore FILE")
-    )))
-}
-
-fn lost_quorum(voters: &[Ordinal], lost: &[Ordinal], seen: &Observed) -> Problem {
-    let running = voters
-        .iter()
-        .filter(|ordinal| !lost.contains(ordinal))
-        .filter_map(|ordinal| seen.member_pod(*ordinal))
-        .filter(|pod| pod.running);
-    let survivor = running.min_by_key(|pod| pod.restarts).and_then(|pod| pod.ordinal).filter(|_| voters.len() > 1);
-    let stopped = seen.set().is_none_or(|set| (set.count("/spec/replicas") as usize) < voters.len());
-    let on_claims = seen.spec().is_some_and(|spec| spec.storage() == Storage::Claims);
-    match survivor {
-        _ if stopped && lost.is_empty() => problem("etcd's StatefulSet was deleted or scaled down", Some("init"), seen),
-        _ if !on_claims => problem("etcd has no quorum", None, seen),
-        Some(survivor) => {
-            let message =
-                format!("etcd has no quorum; if the others do not come back, {survivor} has data to rebuild from");
-            problem(message, Some(&format!("etcd recover --from-member {}", survivor.0)), seen)
-        }
-        None if !lost.is_empty() => {
-            let message = "etcd has no quorum; unless volumes recover finds its released volumes, use a backup";
-            problem(message, Some("restore FILE"), seen)
-        }
-        None => problem("etcd has no quorum; if it does not come back, use a backup", Some("restore FILE"), seen),
-    }
-}
-
 fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
     let of = |component: &Component| -> Option<Problem> {
         let (name, wanted) = (component.name, record.replicas(spec, component));
         let ready = seen.pods_of(name).filter(|pod| pod.ready).count();
+        let is_stranded = seen.pods_of(name).any(|pod| pod.unreachable && !pod.terminating);
         let plane_api = seen.plane_api.as_ref().and_then(|plane_api| plane_api.as_ref().ok());
         let leaderless = component.lease.zip(plane_api).is_some_and(|(lease, plane_api)| {
             !plane_api.leases.get(lease).is_some_and(|held| seen.pods_of(name).any(|pod| pod.name() == held.holder))
@@ -291,7 +208,7 @@ fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
                 let why = seen.pods_of(name).find_map(Pod::message).map(|why| format!(": {why}")).unwrap_or_default();
                 Some(problem(
                     format!("{name} has {ready} of {wanted} pods ready{why}"),
-                    (live.count("/spec/replicas") < wanted).then_some("init"),
+                    (is_stranded || live.count("/spec/replicas") < wanted).then_some("init"),
                     seen,
                 ))
             }
@@ -328,8 +245,10 @@ fn describe(damage: &Damage) -> impl Iterator<Item = String> {
 /// Whether something that should answer did not, so that one more observation may show fewer problems than this `nth`.
 pub fn is_in_doubt(seen: &Observed, nth: u32) -> bool {
     // On a busy host a sound member can miss its readiness probe and one answer.
-    let should_answer = |pod: &&Pod| pod.ready || (pod.running && pod.restarts == 0 && nth < 3);
+    let should_answer = |pod: &&Pod| pod.ready || (pod.is_up() && !pod.is_crashing(seen.now) && nth < 3);
     let mut members = seen.pods.iter().filter(should_answer).filter_map(|pod| pod.ordinal);
     let were_asked = !seen.etcd.reports.is_empty() || !seen.etcd.errors.is_empty();
-    (were_asked && members.any(|ordinal| !seen.etcd.is_healthy(ordinal))) || matches!(seen.plane_api, Some(Err(_)))
+    let is_explained = |ordinal: Ordinal| seen.etcd.silent.contains(&ordinal) || seen.etcd.is_corrupt(ordinal);
+    (were_asked && members.any(|ordinal| !seen.etcd.is_healthy(ordinal) && !is_explained(ordinal)))
+        || (matches!(seen.plane_api, Some(Err(_))) && !seen.has_node_down())
 }

@@ -1,0 +1,80 @@
+//! Single cases that no test cluster can show.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{Sim, api::body, history::Step};
+use crate::{
+    observed::{Kind, Permission},
+    reconcile::health,
+    spec::Minor,
+};
+
+fn problems(sim: &mut Sim) -> String {
+    format!("{:?}", health::problems(&sim.status().unwrap()))
+}
+
+#[test]
+fn an_ipv6_host_gets_an_ipv6_range() {
+    let mut sim = Sim { other_facts: Some(|facts| facts.service_address = "fd00:1::1".parse().ok()), ..Sim::default() };
+    sim.step(Step::plain("init")).unwrap();
+    let command = sim.api.get(Kind::Deployment, "kube-apiserver").unwrap().body.to_string();
+    assert!(command.contains("--service-cluster-ip-range=fd00:10:96::/112") && !command.contains("reconciler"));
+}
+
+#[test]
+fn only_a_host_from_1_35_on_wants_create_for_a_tunnel() {
+    let mut sim = Sim::default();
+    sim.other_facts = Some(|facts| {
+        facts.denied.extend(Permission::on(Kind::Pod, Some("portforward"), &["create"]));
+        facts.version = Some(Minor(1, 35));
+    });
+    assert!(sim.step(Step::plain("init")).unwrap_err().message.contains("may not create pods/portforward"));
+    sim.other_facts = Some(|facts| facts.denied.extend(Permission::on(Kind::Pod, Some("portforward"), &["create"])));
+    sim.step(Step::plain("init")).unwrap();
+}
+
+#[test]
+fn advice_follows_the_present_cause() {
+    let mut sim = Sim::default();
+    for what in ["init --etcd-replicas=3", "wipe volume 1", "wipe volume 2"] {
+        sim.step(Step::plain(what)).unwrap();
+    }
+    sim.settle();
+    // It restarted long ago, and now only lacks a quorum.
+    let survivor = sim.api.get(Kind::Pod, "etcd-0").unwrap();
+    sim.api.edit(&survivor, |pod| body(pod)["status"]["containerStatuses"][0]["restartCount"] = json!(9));
+    let found = problems(&mut sim);
+    assert!(found.contains("etcd-1 keeps crashing") && !found.contains("etcd-0 keeps crashing"), "{found}");
+    assert!(found.contains("etcd recover --from-member 0"), "{found}");
+
+    sim.api.clock += Duration::from_secs(11 * 365 * 86_400);
+    let found = problems(&mut sim);
+    assert!(found.contains("the authority") && !found.contains("certs renew"), "{found}");
+}
+
+#[test]
+fn a_version_that_is_newer_than_ctl_knows_keeps_the_rules_of_skew() {
+    let mut sim = Sim::default();
+    sim.step(Step::plain("init --kubernetes-version=1.37.1")).unwrap();
+    assert!(sim.step(Step::plain("upgrade --kubernetes-version=1.39.0")).unwrap_err().message.contains("1.38.x"));
+    sim.step(Step::plain("upgrade --kubernetes-version=1.38.0")).unwrap();
+    let seen = sim.status().unwrap();
+    assert!(seen.stored_record().unwrap().body["data"]["record.json"].as_str().unwrap().contains(r#""format": 2"#));
+    assert_eq!(seen.spec().unwrap().unknown_releases().count(), 1);
+}
+
+#[test]
+fn etcd_goes_back_by_one_minor() {
+    let mut sim = Sim::default();
+    sim.step(Step::plain("init --etcd-replicas=3 --etcd-version=3.6.11")).unwrap();
+    assert!(sim.step(Step::plain("upgrade --etcd-version=3.5.30")).unwrap_err().message.contains("3.5.32"));
+    assert!(sim.step(Step::plain("upgrade --etcd-version=3.5.99")).unwrap_err().message.contains("put back"));
+    assert!(!sim.etcd.clusters[0].committed.is_downgrading);
+    sim.step(Step::plain("upgrade --etcd-version=3.5.33")).unwrap();
+    assert_eq!(
+        (sim.etcd.clusters[0].committed.etcd, problems(&mut sim), sim.oracle.violation),
+        (Some(Minor(3, 5)), "[]".into(), None)
+    );
+}
