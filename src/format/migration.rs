@@ -1,5 +1,6 @@
 //! Members that get a new volume one after the other, while the plane serves. A stored format.
 
+use super::ClaimToDelete;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -32,8 +33,9 @@ pub enum MigrationCause {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Surge {
-    /// A claim that was there before, and stays. Any other is made for this alone, and goes with the member.
-    pub kept_claim: Option<Uid>,
+    /// The volume of a claim that was there before, and stays. Any other is made for this alone, and goes with the
+    /// member. Unlike the claim's UID, its name outlasts a rescue.
+    pub kept_volume: Option<String>,
 }
 
 impl Surge {
@@ -41,12 +43,12 @@ impl Surge {
 }
 
 impl Migration {
-    pub fn is_temporary(&self, name: &str, uid: &Uid) -> bool {
-        name == Surge::ORDINAL.claim()
-            && self.surge.as_ref().is_some_and(|surge| surge.kept_claim.as_ref() != Some(uid))
+    pub fn is_temporary(&self, claim: &ClaimToDelete) -> bool {
+        let is_new = |surge: &Surge| surge.kept_volume.is_none() || surge.kept_volume != claim.volume;
+        claim.claim == Surge::ORDINAL.claim() && self.surge.as_ref().is_some_and(is_new)
     }
 
-    pub fn may_delete(&self, name: &str, uid: &Uid) -> bool {
-        self.claims.get(uid) == Some(&Retention::Delete) || self.is_temporary(name, uid)
+    pub fn may_delete(&self, uid: &Uid, claim: &ClaimToDelete) -> bool {
+        self.claims.get(uid) == Some(&Retention::Delete) || self.is_temporary(claim)
     }
 }

@@ -69,6 +69,11 @@ impl EtcdView {
         self.reports.get(&ordinal).is_some_and(|report| report.healthy)
     }
 
+    /// It counts toward the quorum, as a corrupt member does too.
+    pub fn is_voting(&self, ordinal: Ordinal) -> bool {
+        self.is_healthy(ordinal) || (self.has_quorum() && self.is_corrupt(ordinal))
+    }
+
     pub fn has_quorum(&self) -> bool {
         self.member_list.is_some()
     }
@@ -91,6 +96,15 @@ impl EtcdView {
 
     pub fn is_corrupt(&self, ordinal: Ordinal) -> bool {
         self.reports.get(&ordinal).is_some_and(|report| self.corrupt().contains(&report.id))
+    }
+
+    /// A corrupt member still votes. If the quorum needs it, it can neither be replaced nor be copied from.
+    pub fn has_sound_quorum(&self) -> bool {
+        let voters = || self.member_list.iter().flatten().filter(|peer| !peer.learner);
+        let is_sound = |peer: &&ListedMember| peer.ordinal.is_some_and(|ordinal| self.is_healthy(ordinal));
+        self.has_quorum()
+            && (voters().all(|peer| !self.corrupt().contains(&peer.id))
+                || is_quorum(voters().filter(is_sound).count(), voters().count()))
     }
 
     pub fn alarms(&self) -> BTreeSet<Alarm> {

@@ -323,6 +323,15 @@ impl Observed {
         report.is_some_and(|report| report.healthy && Some(&report.cluster_id) == record.cluster_id.as_ref())
     }
 
+    /// The voters, and while etcd runs without a quorum also those that it may not have removed yet.
+    pub fn needed_members(&self, record: &Record) -> Vec<Ordinal> {
+        let leaving = record.in_state(MemberState::Leaving).filter(|ordinal| {
+            !self.etcd.has_quorum()
+                && self.member_pod(*ordinal).is_some_and(|pod| pod.unreachable || pod.node.is_none())
+        });
+        record.in_state(MemberState::Voting).chain(leaving).collect()
+    }
+
     /// Voters whose data is gone.
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
         let returned = self.returned_members(record);

@@ -38,6 +38,10 @@ impl Record {
         self.migration.as_ref()?.claims.get(claim.uid()).copied()
     }
 
+    pub fn is_temporary(&self, claim: &Claim) -> bool {
+        self.migration.as_ref().is_some_and(|migration| migration.is_temporary(&ClaimToDelete::entry(claim).1))
+    }
+
     pub fn is_to_delete(&self, claim: &Claim) -> bool {
         self.to_delete.contains_key(claim.uid())
     }

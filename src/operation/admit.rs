@@ -3,7 +3,7 @@
 use super::{Operation, init::Retained};
 use crate::{
     failure::Failure,
-    format::{Installer, Ordinal, Phase, Record, RestoreTask, Source, Task, VolumeMove},
+    format::{Installer, MemberState, Ordinal, Phase, Record, RestoreTask, Source, Task, VolumeMove},
     observed::Observed,
     reconcile::{health, versions},
 };
@@ -22,6 +22,8 @@ enum Unfinished<'a> {
     Install,
     Upgrade,
     Replace(Ordinal),
+    /// Its member votes again, and the rest of the plane has yet to be checked.
+    Replaced(Ordinal),
     /// A restore, a recovery, or an install from a backup.
     Restore(&'a RestoreTask),
     /// Also one that has finished: the plane stays stopped until something starts it.
@@ -34,6 +36,11 @@ impl<'a> Unfinished<'a> {
         Some(match (record.phase, &record.task) {
             (Phase::Purging, _) => Self::DeletingDeinit,
             (Phase::Retaining | Phase::Retained, _) | (_, Some(Task::Backup { .. })) => Self::RetainingDeinit,
+            (Phase::Changing, Some(Task::Replace { ordinal, .. }))
+                if record.in_state(MemberState::Voting).any(|voter| voter == *ordinal) =>
+            {
+                Self::Replaced(*ordinal)
+            }
             (_, Some(Task::Replace { ordinal, .. })) => Self::Replace(*ordinal),
             (_, Some(Task::Restore(restore))) => Self::Restore(restore),
             (Phase::Installing, None) => Self::Install,
@@ -46,13 +53,13 @@ impl<'a> Unfinished<'a> {
 /// `None` refuses. No arm is a catch-all, so a new operation or a new task does not compile without its cells.
 fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
     use Admission::{Resume, Start, Supersede};
-    use Unfinished::{DeletingDeinit, Install, Replace, Restore, RetainingDeinit, Upgrade};
+    use Unfinished::{DeletingDeinit, Install, Replace, Replaced, Restore, RetainingDeinit, Upgrade};
     let resumes_if = |same: bool| Some(if same { Resume } else { Supersede });
     let is_from =
         |restore: &RestoreTask, snapshot: &str| matches!(&restore.source, Source::Snapshot(own) if own == snapshot);
     match asked {
         Operation::Init(init) => match unfinished {
-            Install | Upgrade | Replace(_) => Some(Resume),
+            Install | Upgrade | Replace(_) | Replaced(_) => Some(Resume),
             Restore(restore) => restore.loaded.then_some(Resume),
             RetainingDeinit => Some(Supersede),
             DeletingDeinit => (init.retained == Some(Retained::Discard)).then_some(Supersede),
@@ -60,45 +67,47 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
         Operation::InitFromBackup(asked) => match unfinished {
             Restore(restore) if is_from(restore, &asked.backup.snapshot) => Some(Resume),
             // It looks for itself whether the namespace is free.
-            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
         },
         Operation::Upgrade(_) | Operation::Renew(_) | Operation::Defrag => match unfinished {
             Upgrade => Some(Start),
+            // What keeps it from finishing may be a setting.
+            Replaced(_) => Some(Supersede),
             Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Amend(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => None,
         },
         Operation::Replace(ordinal, _) => match unfinished {
             Install | Upgrade => Some(Start),
-            Replace(begun) => resumes_if(begun == *ordinal),
+            Replace(begun) | Replaced(begun) => resumes_if(begun == *ordinal),
             Restore(restore) => restore.loaded.then_some(Supersede),
             RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Restore(asked) => match unfinished {
             Restore(restore) => resumes_if(is_from(restore, &asked.backup.snapshot)),
-            Install | Upgrade | Replace(_) | RetainingDeinit => Some(Supersede),
+            Install | Upgrade | Replace(_) | Replaced(_) | RetainingDeinit => Some(Supersede),
             DeletingDeinit => None,
         },
         Operation::Recover(survivor) => match unfinished {
             Restore(restore) => resumes_if(
                 matches!(restore.source, Source::Folder(_)) && survivor.is_none_or(|named| named == restore.ordinal),
             ),
-            Install | Upgrade | Replace(_) | RetainingDeinit => Some(Supersede),
+            Install | Upgrade | Replace(_) | Replaced(_) | RetainingDeinit => Some(Supersede),
             DeletingDeinit => None,
         },
         Operation::Deinit(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Restore(_) => Some(Supersede),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) => Some(Supersede),
             RetainingDeinit | DeletingDeinit => Some(Resume),
         },
         Operation::RecoverVolumes(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => None,
         },
         // They pass over what is in use.
         Operation::Prune(_) | Operation::PruneVolumes(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => Some(Resume),
         },
     }

@@ -54,7 +54,11 @@ impl Draft {
     /// What a move makes of a claim.
     fn moved(&self, claim: &Claim) -> Option<Verb> {
         let moving = self.initial_record.moves().find(|moving| moving.from == *claim.uid())?;
-        Some(if moving.member().is_some() { Verb::Keep } else { Verb::Detach })
+        Some(if moving.member().is_some() && self.initial_record.migrates(claim).is_none() {
+            Verb::Keep
+        } else {
+            Verb::Detach
+        })
     }
 
     fn describe_removal(&mut self, removal: &Removal, seen: &Observed, host_facts: &HostFacts) {
@@ -197,6 +201,9 @@ impl Draft {
         let of_surge = if self.initial_record.is_protected() { Verb::Keep } else { Verb::Temporary };
         let plan = |claim: &Claim| match self.moved(claim) {
             _ if !acts => ClaimPlan::of(claim, Verb::Keep, seen),
+            _ if self.initial_record.is_temporary(claim) && !self.replaces(claim) => {
+                ClaimPlan::of(claim, of_surge, seen)
+            }
             Some(verb) => ClaimPlan::of(claim, verb, seen),
             _ if self.initial_record.is_to_delete(claim) => ClaimPlan {
                 deleted_by: Some(if collected { Deleter::Kubernetes } else { Deleter::Ctl }),
@@ -206,9 +213,6 @@ impl Draft {
                 ClaimPlan::of(claim, Verb::Delete, seen)
             }
             _ if self.initial_record.migrates(claim).is_some() => ClaimPlan::of(claim, Verb::Detach, seen),
-            _ if surge.is_some_and(|migration| migration.is_temporary(claim.name(), claim.uid())) => {
-                ClaimPlan::of(claim, of_surge, seen)
-            }
             _ if self.growing(seen).any(|growing| growing == claim) => ClaimPlan::of(claim, Verb::Grow, seen),
             _ => ClaimPlan::of(claim, Verb::Keep, seen),
         };

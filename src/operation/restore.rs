@@ -7,7 +7,7 @@ use crate::{
         Authority, Backup, Contents, Keys, LastRestore, MemberState, Membership, Ordinal, Origin, Phase, PlaneId,
         Record, RestoreTask, Source, Task, names,
     },
-    observed::{Kind, Observed, is_quorum},
+    observed::{Kind, Observed},
     reconcile::health,
     spec::{
         Etcd, Spec, Storage, StorageMode,
@@ -148,11 +148,13 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     if let Some(restore) =
         draft.initial_record.history.last_restore.as_mut().filter(|restore| is_sound && !restore.verified)
     {
-        let members = Membership {
-            cluster_id: record.cluster_id.clone(),
-            members: record.members.clone(),
-            last_run: record.last_run,
-        };
+        let mut before = record.clone();
+        // One that has lost its data already would keep a rollback from finishing.
+        let crashing = seen.pods.iter().filter(|pod| pod.is_crashing(seen.now)).filter_map(|pod| pod.ordinal);
+        for ordinal in crashing.chain(seen.lost_members(record)).filter(|_| seen.etcd.has_quorum()) {
+            before.set_state(ordinal, MemberState::Leaving);
+        }
+        let members = Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run };
         restore.replaced.get_or_insert(members);
     }
     draft.preview.steps = steps("the backup", &draft, seen);
@@ -213,11 +215,7 @@ pub(super) fn recover(named: Option<Ordinal>, context: &Context<'_>) -> Result<D
     let member = member.ok_or_else(|| {
         Failure::refused(format!("{survivor} has no data to rebuild from")).hint(seen.scope.see_status())
     })?;
-    // A corrupt member votes, and can neither be replaced nor copied from if the quorum needs it.
-    let voters = || record.in_state(MemberState::Voting);
-    let needs_corrupt = voters().any(|voter| seen.etcd.is_corrupt(voter))
-        && !is_quorum(voters().filter(|voter| seen.etcd.is_healthy(*voter)).count(), voters().count());
-    if seen.etcd.has_quorum() && !needs_corrupt {
+    if seen.etcd.has_sound_quorum() {
         let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
         let failure = Failure::refused("etcd has a quorum, and rebuilding it from one member could lose writes");
         return Err(failure.hint(format!("run: {}", remedy.unwrap_or_else(|| seen.scope.command("status")))));

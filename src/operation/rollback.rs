@@ -129,7 +129,7 @@ fn undo_migration(record: &mut Record, spec: &mut Spec, target: &Spec, seen: &Ob
             record.set_state(ordinal, MemberState::Leaving);
         }
     }
-    record.to_delete.retain(|uid, entry| !migration.may_delete(&entry.claim, uid));
+    record.to_delete.retain(|uid, entry| !migration.may_delete(uid, entry));
     migration.claims = unbound.iter().map(|claim| (claim.uid().clone(), Retention::Delete)).collect();
     record.migration = Some(migration);
     Some(())

@@ -114,16 +114,16 @@ impl Guard<'_> {
         moves.any(|moving| self.seen.volume(&moving.volume).is_some_and(|volume| volume.reclaim == Reclaim::Retain))
     }
 
-    fn is_confirmed(&self, claim: &str, uid: &Uid) -> bool {
+    fn is_confirmed(&self, uid: &Uid, claim: &ClaimToDelete) -> bool {
         let confirmed = &self.intent.initial_record;
         confirmed.to_delete.contains_key(uid)
-            || confirmed.migration.as_ref().is_some_and(|migration| migration.may_delete(claim, uid))
+            || confirmed.migration.as_ref().is_some_and(|migration| migration.may_delete(uid, claim))
     }
 
     fn save(&self, record: &Record) -> Check {
         let confirmed = &self.intent.initial_record;
         let is_named = |(uid, entry): (&Uid, &ClaimToDelete)| {
-            self.is_confirmed(&entry.claim, uid) || self.record.to_delete.contains_key(uid)
+            self.is_confirmed(uid, entry) || self.record.to_delete.contains_key(uid)
         };
         let purges = record.phase == Phase::Purging && ![confirmed.phase, self.record.phase].contains(&Phase::Purging);
         require(record.to_delete.iter().all(is_named) && !purges, "that adds to what may be deleted")
@@ -190,10 +190,14 @@ impl Guard<'_> {
                 require(self.is_safe_to_move(&target.uid), "its volume is to stay, and would go with it")
             }
             Kind::Claim => {
-                let is_in_use =
-                    seen.claims.iter().any(|claim| *claim.uid() == target.uid && self.record.has_data_on(claim));
+                let claim =
+                    seen.claims.iter().find(|claim| *claim.uid() == target.uid).ok_or("it is not the plane's")?;
+                let is_in_use = self.record.has_data_on(claim);
                 require(!is_in_use || matches!(intent.goal, Goal::Remove(_)), "a voter's data is on it")?;
-                require(self.is_confirmed(&target.name, &target.uid), "the confirmed plan does not name it")
+                require(
+                    self.is_confirmed(&target.uid, &ClaimToDelete::entry(claim).1),
+                    "the confirmed plan does not name it",
+                )
             }
             Kind::StatefulSet => require(
                 target.name != names::ETCD_SET || mode == DeleteMode::Orphan || fate::may_cascade(self.record, seen),
@@ -237,7 +241,7 @@ impl Guard<'_> {
     /// A lone member has to restart some time, and once the API servers are gone all of etcd may stop.
     fn take_down(&self, ordinal: Ordinal) -> Check {
         let has_clients = self.seen.pods.iter().any(|pod| Tier::of(&pod.component) == Tier::ApiServer);
-        let (all, healthy) = (self.voters().count(), |voter: &Ordinal| self.seen.etcd.is_healthy(*voter));
+        let (all, healthy) = (self.voters().count(), |voter: &Ordinal| self.seen.etcd.is_voting(*voter));
         let others = self.voters().filter(|voter| *voter != ordinal).filter(healthy).count();
         require(
             !has_clients || all <= 1 || !healthy(&ordinal) || is_quorum(others, all),

@@ -50,7 +50,11 @@ pub fn evict(intent: &Intent, seen: &Observed) -> Stage {
     let is_due = |pod: &&Pod| match pod.ordinal.and_then(|ordinal| record.members.get(&ordinal)) {
         _ if !pod.unreachable || pod.terminating || keeps_a_claim(pod, record, seen) => false,
         _ if pod.ordinal.is_none() || is_fenced(pod, record, seen) => true,
-        member => intent.lost_nodes.hold(pod) && member.is_some_and(|member| member.state != MemberState::Leaving),
+        // One that is about to be removed need not start anywhere else.
+        member => {
+            intent.lost_nodes.hold(pod)
+                && member.is_some_and(|member| member.state != MemberState::Leaving || !seen.etcd.has_quorum())
+        }
     };
     perform(seen.pods.iter().filter(is_due).map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::Cascade)))
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{PlaneId, Reclaim},
+    format::{Member, MemberState, PlaneId, Reclaim},
     observed::{Claim, Observed, Volume},
 };
 
@@ -32,9 +32,19 @@ pub fn rebind(id: &PlaneId, volumes: &[Volume], seen: &Observed) -> Stage {
     let Some(record) = seen.record.as_ref().filter(|_| !seen.is_running()) else { return Ok(()) };
     save(record, |record| {
         for (_, metadata) in annotated() {
-            if let Some(member) =
-                record.members.get_mut(&metadata.ordinal).filter(|member| member.generation == metadata.generation())
+            // A record that was made from some of the claims knows nothing of the others.
+            let is_its = |member: &&mut Member| {
+                member.generation == metadata.generation()
+                    || (member.storage_uid.is_none() && metadata.cluster_id == record.cluster_id)
+            };
+            if let Some(member) = record
+                .members
+                .get_mut(&metadata.ordinal)
+                .filter(|member| member.state == MemberState::Voting)
+                .filter(is_its)
             {
+                member.generation = metadata.generation();
+                record.last_generation = record.last_generation.max(member.generation);
                 member.storage_uid = seen.claim(metadata.ordinal).map(|claim| claim.uid().clone());
             }
         }

@@ -36,7 +36,12 @@ fn template_hash(workload: &Object) -> String {
     let template = &workload.body["spec"]["template"];
     let revision = template["metadata"]["annotations"]["ctl.internal/revision"].as_str().unwrap_or_default();
     let image = template["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
-    format!("{}{}", &revision[..6], image.rsplit(':').next().unwrap_or_default())
+    let spread = template["spec"]["topologySpreadConstraints"][0]["topologyKey"].as_str().map_or(0, str::len);
+    format!(
+        "{}{spread}{}",
+        &revision[..6],
+        image.rsplit(':').next().unwrap_or_default().replace("build-", "v").replace('_', ".")
+    )
 }
 
 impl Sim {

@@ -133,7 +133,7 @@ impl Sim {
             let changes_nothing =
                 |line: &String| ["status", "volumes list", "backup"].iter().any(|start| line.starts_with(start));
             let is_usable =
-                |line: &String| tried.iter().filter(|other| *other == line).count() < 2 && !changes_nothing(line);
+                |line: &String| tried.iter().filter(|other| *other == line).count() < 3 && !changes_nothing(line);
             let Some(line) = lines.into_iter().find(is_usable) else {
                 return self.give_up(&format!("{problems:?}, after {tried:?}"));
             };

@@ -37,6 +37,8 @@ pub struct Oracle {
     confirmed: BTreeSet<String>,
     /// And of those that it replaces by another for the same volume.
     moved: BTreeSet<String>,
+    /// A volume that is to be set aside may be rescued onto another claim first.
+    moved_volumes: BTreeSet<String>,
     confirmed_volumes: BTreeSet<String>,
     /// The volumes that a plan has promised to set aside.
     detached: BTreeSet<String>,
@@ -133,6 +135,7 @@ impl Sim {
         for claim in plans.iter().filter(|claim| claim.fate == Verb::Detach) {
             oracle.confirmed.remove(&claim.uid.clone().unwrap().0);
             oracle.moved.insert(claim.uid.clone().unwrap().0);
+            oracle.moved_volumes.extend(claim.volume.clone());
             // Until its turn has come, a migration leaves a volume under its claim.
             oracle.detached.extend(claim.volume.clone().filter(|_| !migrates));
         }
@@ -261,6 +264,13 @@ impl Sim {
             .filter(|claim| !claim.is_terminating() && claim.body["status"]["phase"] == "Bound")
             .map(|claim| claim.uid().0)
             .collect();
+        let is_moved = |claim: &&std::sync::Arc<Object>| {
+            !self.oracle.moved_volumes.is_empty()
+                && ordinal(claim.name()).is_some()
+                && claim.text("/spec/volumeName").is_some_and(|name| self.oracle.moved_volumes.contains(name))
+        };
+        let moved = Vec::from_iter(self.api.of(Kind::Claim).filter(is_moved).map(|claim| claim.uid().0));
+        self.oracle.moved.extend(moved);
         let made = self.oracle.temporary.as_ref().and_then(|name| self.api.get(Kind::Claim, name));
         self.oracle.confirmed.extend(made.map(|claim| claim.uid().0).filter(|uid| !self.oracle.claims.contains(uid)));
         let oracle = &self.oracle;
@@ -336,6 +346,7 @@ impl Sim {
 
     /// Guarantee 2, and what else a success claims.
     pub fn check_success(&mut self, line: Line<'_>, proposal: &Proposal) {
+        self.check(!line.has("replace") || !proposal.intents().is_empty(), || "no member was replaced".into());
         let claims = self.own_claims();
         let deleted = proposal.preview.claims.iter().filter(|plan| plan.fate == Verb::Delete);
         let left = deleted

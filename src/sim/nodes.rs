@@ -1,6 +1,7 @@
 //! Four nodes in three zones, the scheduler, and the volumes that are bound to a node.
 
 use serde_json::{Value, json};
+use std::sync::LazyLock;
 
 use super::{
     Sim,
@@ -28,13 +29,15 @@ pub fn affinity(node: &str) -> Value {
 
 impl Sim {
     pub fn nodes(&self) -> Vec<Node> {
-        let node = |(name, zone): (&str, &str)| {
-            let metadata = json!({"name": name, "labels": {HOSTNAME: name, "topology.kubernetes.io/zone": zone}});
-            let mut node = Node::from(&Object::new(Kind::Node, json!({"metadata": metadata})).unwrap());
-            node.ready = !self.dead_nodes.contains(name);
-            node
-        };
-        NODES.map(node).into()
+        static ALL: LazyLock<[Node; 4]> = LazyLock::new(|| {
+            NODES.map(|(name, zone)| {
+                let metadata = json!({"name": name, "labels": {HOSTNAME: name, "topology.kubernetes.io/zone": zone}});
+                Node::from(&Object::new(Kind::Node, json!({"metadata": metadata})).unwrap())
+            })
+        });
+        let mut nodes = ALL.to_vec();
+        nodes.iter_mut().for_each(|node| node.ready = !self.dead_nodes.contains(&*node.name));
+        nodes
     }
 
     pub fn is_on_dead_node(&self, pod: &Object) -> bool {

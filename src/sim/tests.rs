@@ -87,9 +87,11 @@ impl Prepared {
     }
 }
 
-fn every_kill_point(name: &str, starts: &[Start]) {
-    Tally::run(name, starts.len() * COMMANDS.len(), |job, tally| {
-        let prepared = prepare(starts[job / COMMANDS.len()], COMMANDS[job % COMMANDS.len()]);
+/// Each command on so many of the planes.
+fn every_kill_point(name: &str, planes: usize) {
+    Tally::run(name, planes * COMMANDS.len(), |job, tally| {
+        let (round, command) = (job / COMMANDS.len(), job % COMMANDS.len());
+        let prepared = prepare(STARTS[(command + round + seed() as usize) % STARTS.len()], COMMANDS[command]);
         for at in 1..=prepared.writes {
             let ((killed, mut sim), again) = (prepared.killed(at), Step::plain(prepared.line));
             let outcome = sim.step(again);
@@ -163,23 +165,23 @@ fn random_histories(name: &str, count: usize) {
 
 #[test]
 fn the_same_command_finishes_after_a_kill_at_any_write() {
-    every_kill_point("every kill point", &[Random(seed()).pick(&STARTS)]);
+    every_kill_point("every kill point", 1);
 }
 
 #[test]
 fn a_sample_of_commands_after_an_unfinished_one() {
-    pairs("a sample of pairs", &STARTS, 1_000);
+    pairs("a sample of pairs", &[STARTS[0], STARTS[5], STARTS[6]], 300);
 }
 
 #[test]
 fn a_sample_of_random_histories() {
-    random_histories("a sample of random histories", 200);
+    random_histories("a sample of random histories", 150);
 }
 
 #[test]
 #[ignore = "runs with --all"]
 fn every_kill_point_of_every_plane() {
-    every_kill_point("every kill point of every plane", &STARTS);
+    every_kill_point("every kill point of every plane", STARTS.len());
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_bad_backup_stops_nothing(host: &'static Host) {
     }
     plane.assert_serves(1);
 }
-on_hosts!(a_bad_backup_stops_nothing: on_old; on_new);
+on_hosts!(a_bad_backup_stops_nothing: ; on_old, on_new);
 
 #[test]
 #[ignore = "runs with --all"]

@@ -80,6 +80,7 @@ fn a_namespace_that_came_back_is_adopted(free_the_volume: bool) {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_namespace_that_came_back_with_its_volume_is_adopted() {
     a_namespace_that_came_back_is_adopted(true);
 }

@@ -38,6 +38,7 @@ fn retain_by_hand_outlasts_a_rollback() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn retain_by_hand_outlasts_deinit_and_init() {
     retain_by_hand_outlasts(|plane| {
         plane.ctl("deinit --yes").ok();
@@ -118,6 +119,7 @@ fn save(plane: &Plane, secret: &str, file: &str) {
 
 /// Karmada's webhook is the one component that mounts no copy of its authority.
 #[test]
+#[ignore = "runs with --all"]
 fn a_certificate_is_issued_anew_under_a_new_authority() {
     let plane = Plane::new(on_old());
     fs::write(plane.file("crds.tar.gz"), crds::archive(&[])).unwrap();

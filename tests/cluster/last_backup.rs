@@ -49,6 +49,7 @@ fn deinit_takes_its_backup_from_a_quorum_or_not_at_all() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn retained_data_is_backed_up_before_another_version_opens_it() {
     let plane = Plane::install(on_new(), "--kubernetes-version 1.33.4");
     plane.ctl("deinit --yes").ok();

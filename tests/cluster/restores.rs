@@ -130,6 +130,7 @@ fn a_copy_with_new_keys_trusts_only_those() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn every_flag_of_a_copy_is_used_or_refused() {
     let plane = Plane::install(on_old(), "");
     let options = "-subj /CN=mine -addext basicConstraints=critical,CA:TRUE";

@@ -34,6 +34,7 @@ fn protection_reaches_a_replacement_that_has_begun() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_growth_that_is_taken_back_leaves_no_claim() {
     let plane = Plane::install(on_old(), "--etcd-pvc-delete-policy Delete");
     let claims = plane.claims();

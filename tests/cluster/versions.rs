@@ -12,6 +12,7 @@ use crate::{
 const BACK: &str = "--kubernetes-version 1.33.4 --yes";
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_killed_upgrade_is_not_taken_back_across_a_minor() {
     let plane = Plane::install(on_new(), "--kubernetes-version 1.33.4");
     let upgrade = "upgrade --kubernetes-version 1.34.3 --skip-backup --yes";

@@ -12,7 +12,7 @@ fn bad_input_names_the_value_and_the_fix_before_any_host_is_needed() {
         ("--etcd-replicas 2", "2 is not", "1, 3, 5 or 7"),
         ("--etcd-storage-mode hostPath", "hostPath", "local storage class"),
         ("--kubernetes-version 1.30", "1.30", "1.30.0"),
-        ("--kubernetes-version 1.25.3", "1.25.3", "1.26 to 1.37"),
+        ("--kubernetes-version 1.25.3", "1.25.3", "1.26 or a later"),
         ("--etcd-version 3.6.1", "3.6.1", "3.6.5"),
         ("--profile karmada --karmada-version 1.15.0", "1.15.0", "1.16 to 1.18"),
         ("--port 70000", "70000", "auto"),

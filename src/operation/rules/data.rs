@@ -124,8 +124,11 @@ pub fn the_data_suits_the_settings(draft: &mut Draft, input: &RuleInput) -> Resu
         && is_named
         && spec.members() > 0
         && skew::can_downgrade_etcd(last_run, spec);
+    let data = skew::LastRunVersions { etcd: last_run.etcd.filter(|_| downgrades), ..Default::default() };
     let last_run = skew::LastRunVersions { etcd: last_run.etcd.filter(|_| !downgrades), ..last_run };
     problems.extend(skew::version_problems(last_run, spec));
+    // The applied version is what a downgrade goes back from, also where the upgrade to it did not finish.
+    draft.initial_record.applied.iter_mut().for_each(|applied| applied.catch_up(data));
     let is_init = matches!(input.operation, Some(Operation::Init(_)));
     Failure::all_of(Reason::CheckFailed, problems).map_err(|failure| {
         if is_init { failure.hint("leave those settings out to keep the recorded ones") } else { failure }

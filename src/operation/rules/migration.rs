@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::RuleInput;
 use crate::{
     failure::Failure,
-    format::{MemberState, Migration, MigrationCause, Surge, VolumeMove},
+    format::{ClaimToDelete, MemberState, Migration, MigrationCause, Ordinal, Surge, Task, VolumeMove},
     observed::{Claim, HostFacts, Observed},
     operation::{Operation, draft::Draft},
     reconcile::fate::{self, Fate, RetentionTrigger},
@@ -92,8 +92,16 @@ pub fn members_move_to_the_storage_asked_for(
     };
     let mut claims = BTreeMap::new();
     for claim in &seen.claims {
-        let is_in_the_way_of_surge = to.members() == 1 && claim.ordinal == Some(Surge::ORDINAL) && !claim.bound;
-        let is_a_members = claim.ordinal.is_some_and(|ordinal| ordinal.0 < to.members()) || is_in_the_way_of_surge;
+        let is_surplus = claim.ordinal.is_some_and(|ordinal| ordinal.0 >= to.members());
+        let is_for_surge = to.members() == 1
+            && claim.ordinal == Some(Surge::ORDINAL)
+            && (begun.as_ref().is_some_and(|begun| begun.surge.is_some())
+                || seen.claim(Ordinal(0)).is_some_and(differs));
+        // It holds nothing, and a member that joined on it later would wait for ever.
+        if is_surplus && !is_for_surge && !claim.bound && claim.volume.is_none() && differs(claim) {
+            draft.initial_record.to_delete.extend([ClaimToDelete::entry(claim)]);
+        }
+        let is_a_members = claim.ordinal.is_some() && (!is_surplus || (is_for_surge && claim.volume.is_none()));
         let confirmed = begun.as_ref().and_then(|begun| begun.claims.get(claim.uid()).copied());
         let old = match confirmed {
             _ if !is_a_members || (draft.replaces(claim) && confirmed.is_none()) => continue,
@@ -101,7 +109,7 @@ pub fn members_move_to_the_storage_asked_for(
             Some(old) if !goes_on && !draft.initial_record.is_protected() => old,
             Some(_) if !goes_on => Retention::Retain,
             _ if !differs(claim) => continue,
-            _ if claim.bound => retention,
+            _ if claim.volume.is_some() => retention,
             _ => Retention::Delete,
         };
         if let Fate::Shared(owner) = fate::fate(claim, Retention::Delete, seen) {
@@ -143,15 +151,15 @@ fn begin(draft: &mut Draft, mut migration: Migration, to: &Spec, seen: &Observed
             record.set_state(ordinal, MemberState::Leaving);
         }
     }
-    let standing_by = seen.claim(Surge::ORDINAL).map(|claim| claim.uid().clone());
-    let is_going = standing_by.as_ref().is_some_and(|uid| record.to_delete.contains_key(uid));
+    let standing_by = seen.claim(Surge::ORDINAL).filter(|claim| !record.is_to_delete(claim));
     migration.surge = match migration.surge {
         _ if to.members() > 1 => None,
-        None if !due.is_empty() => Some(Surge { kept_claim: standing_by.filter(|_| !is_going) }),
+        None if !due.is_empty() => Some(Surge { kept_volume: standing_by.and_then(|claim| claim.volume.clone()) }),
         earlier => earlier,
     };
     // It is deleted only once the member that it stands in for is back.
-    record.to_delete.retain(|uid, entry| !migration.is_temporary(&entry.claim, uid));
+    let is_replaced = matches!(record.task, Some(Task::Replace { ordinal: Surge::ORDINAL, .. }));
+    record.to_delete.retain(|_, entry| is_replaced || !migration.is_temporary(entry));
     let steps = match (&migration.surge, due.is_empty()) {
         (Some(_), _) => vec![
             "add a second member, and have the API servers use both",

@@ -258,7 +258,8 @@ impl Checked {
 /// Whether the record would not change, and the loop would find nothing to do.
 fn is_reached(intent: &Intent, seen: &Observed) -> bool {
     let mut settled = intent.initial_record.clone();
-    if matches!(intent.goal, Goal::Serve(_)) && settled.task.is_none() && settled.to_delete.is_empty() {
+    let has_work = settled.task.is_some() || settled.migration.is_some() || !settled.to_delete.is_empty();
+    if matches!(intent.goal, Goal::Serve(_)) && !has_work {
         settled.settle();
     }
     intent.stores_record() && seen.record.as_ref() == Some(&settled) && reconcile::next(intent, seen) == Step::Done

@@ -44,7 +44,7 @@ pub fn no_pod_on_a_dead_node_is_awaited(draft: &mut Draft, input: &RuleInput) ->
             |claim: &Claim| draft.initial_record.volume_moves.iter().any(|moving| moving.from == *claim.uid());
         match state(ordinal, draft) {
             None | Some(MemberState::Vacant) => false,
-            Some(MemberState::Leaving) => seen.claim(ordinal).is_some_and(is_moving),
+            Some(MemberState::Leaving) => !seen.etcd.has_quorum() || seen.claim(ordinal).is_some_and(is_moving),
             Some(MemberState::Bootstrapping | MemberState::Joining | MemberState::Voting) => true,
         }
     };
@@ -72,7 +72,7 @@ fn node_bound<'a>(draft: &'a Draft, seen: &'a Observed) -> impl Iterator<Item = 
         let ordinal = claim.ordinal?;
         let is_source = draft.initial_record.restore().is_some_and(|restore| restore.ordinal == ordinal);
         // A voter serves from its claim until its turn has come, even if that is to be replaced.
-        let votes = state(ordinal, draft) == Some(MemberState::Voting) && (is_source || !stops_all(draft));
+        let votes = seen.needed_members(&draft.initial_record).contains(&ordinal) && (is_source || !stops_all(draft));
         let is_wanted = ordinal.0 < members + u32::from(surge) && !draft.replaces(claim);
         let is_moving =
             draft.initial_record.moves().any(|moving| moving.from == *claim.uid() && moving.member().is_none());
@@ -168,7 +168,7 @@ pub fn every_member_can_reach_its_volume(
 fn replace(draft: &mut Draft, lost: Vec<(Ordinal, Option<VolumeMove>)>, input: &RuleInput) -> Result<(), Failure> {
     let (record, seen) = (&mut draft.initial_record, &input.seen);
     let is_lost = |ordinal: &Ordinal| lost.iter().any(|(at, _)| at == ordinal);
-    let voters = Vec::from_iter(record.in_state(MemberState::Voting));
+    let voters = seen.needed_members(record);
     let is_left = |voter: &Ordinal| {
         let is_crashing = seen.member_pod(*voter).is_some_and(|pod| pod.is_crashing(seen.now));
         !is_lost(voter) && !is_crashing && !seen.lost_members(record).contains(voter)

@@ -38,8 +38,9 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     let is_changing =
         record.members.values().any(|member| matches!(member.state, MemberState::Leaving | MemberState::Joining));
     let has_quorum = voters.is_empty()
-        || (is_changing && seen.etcd.has_quorum())
-        || is_quorum(voters.len() - unhealthy.len(), voters.len());
+        || (is_changing && seen.etcd.has_sound_quorum())
+        || (is_quorum(voters.len() - unhealthy.len(), voters.len())
+            && seen.etcd.has_quorum() == seen.etcd.has_sound_quorum());
     // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
     let is_out_of_reach = voters.iter().any(|ordinal| {
         seen.etcd.errors.contains_key(ordinal)
@@ -185,7 +186,8 @@ pub fn best_survivor(record: &Record, seen: &Observed) -> Option<Ordinal> {
 
 fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
     let voters = Vec::from_iter(record.in_state(MemberState::Voting));
-    let runs = |ordinal: &Ordinal| voters.len() > 1 && seen.member_pod(*ordinal).is_some_and(|pod| pod.running);
+    let needed = seen.needed_members(record);
+    let runs = |ordinal: &Ordinal| record.members.len() > 1 && seen.member_pod(*ordinal).is_some_and(|pod| pod.running);
     let stopped = seen.set().is_none_or(|set| (set.count("/spec/replicas") as usize) < voters.len());
     let on_claims = seen.spec().is_some_and(|spec| spec.storage() == Storage::Claims);
     let down = std::collections::BTreeSet::from_iter(seen.pods.iter().filter_map(Pod::down_node));
@@ -195,7 +197,7 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
             true => seen.volumes.is_none() || seen.node_bound_volume(**ordinal).is_some(),
             false => pod.error.is_some(),
         };
-        !lost.contains(ordinal) && !seen.member_pod(**ordinal).is_some_and(is_stuck)
+        !lost.contains(ordinal) && !seen.etcd.is_corrupt(**ordinal) && !seen.member_pod(**ordinal).is_some_and(is_stuck)
     };
     let unless = match down.len() {
         0 => "if the others do not come back".into(),
@@ -205,7 +207,9 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
     let (message, words) = match best_survivor(record, seen).filter(runs) {
         _ if stopped && lost.is_empty() => ("etcd's StatefulSet was deleted or scaled down".into(), "init".into()),
         _ if !on_claims => return problem("etcd has no quorum", None, seen),
-        _ if !down.is_empty() && is_quorum(voters.iter().filter(can_start).count(), voters.len()) => {
+        _ if seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some())
+            && is_quorum(needed.iter().filter(can_start).count(), needed.len()) =>
+        {
             (format!("etcd has no quorum; {unless}, the volumes can move to other nodes"), "init".into())
         }
         Some(survivor) => (

@@ -54,6 +54,12 @@ impl Plane<'_> {
         self.restart_crashed(component, &updated)?;
         let ready = updated.iter().filter(|pod| pod.ready).count();
         let wanted = live.count("/spec/replicas");
+        // A deinit that was cut off leaves pods without an owner, and no ReplicaSet adopts those of other settings.
+        let is_orphan = |pod: &&&Pod| {
+            !pod.terminating && self.seen.find(Kind::Pod, pod.name()).is_some_and(|pod| pod.owners().is_empty())
+        };
+        let orphans = old.iter().filter(is_orphan).filter(|_| ready >= wanted as usize);
+        perform(orphans.map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::Cascade)))?;
         let counted = |field: &str| live.count(field) == wanted;
         let complete = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
         let refused = live.replica_failures();

@@ -64,7 +64,7 @@ impl Plane<'_> {
                 && state != MemberState::Bootstrapping
                 && has_joined
                 && !pod.pending;
-            let down = !pod.ready && !self.seen.etcd.is_healthy(ordinal);
+            let down = !pod.ready && !self.seen.etcd.is_voting(ordinal);
             // Without a quorum, a voter that runs may be what the others need to get one.
             let unneeded = !pod.running
                 || state != MemberState::Voting

@@ -59,7 +59,7 @@ impl Plane<'_> {
 
     pub fn retire_surge_claim(&self) -> Stage {
         let is_spent = |claim: &&Claim| {
-            self.record.migration.as_ref().is_some_and(|migration| migration.is_temporary(claim.name(), claim.uid()))
+            self.record.is_temporary(claim)
                 && !self.record.members.contains_key(&Surge::ORDINAL)
                 && fate::fate(claim, Retention::Delete, self.seen) == Fate::Delete
         };
