@@ -25,11 +25,11 @@ fn an_ipv6_host_gets_an_ipv6_range() {
 
 #[test]
 fn only_a_host_from_1_35_on_wants_create_for_a_tunnel() {
-    let mut sim = Sim::default();
-    sim.other_facts = Some(|facts| {
+    let newer = |facts: &mut crate::observed::HostFacts| {
         facts.denied.extend(Permission::on(Kind::Pod, Some("portforward"), &["create"]));
         facts.version = Some(Minor(1, 35));
-    });
+    };
+    let mut sim = Sim { other_facts: Some(newer), ..Sim::default() };
     assert!(sim.step(Step::plain("init")).unwrap_err().message.contains("may not create pods/portforward"));
     sim.other_facts = Some(|facts| facts.denied.extend(Permission::on(Kind::Pod, Some("portforward"), &["create"])));
     sim.step(Step::plain("init")).unwrap();

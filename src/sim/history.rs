@@ -62,7 +62,7 @@ impl Start {
     /// A plane that serves, a backup of it, some writes since, and someone else's claim beside it.
     pub fn install(self) -> Sim {
         let mut sim = Sim::default();
-        sim.api.takes_policy = self.takes_policy;
+        (sim.api.takes_policy, sim.api.rewrites_images) = (self.takes_policy, !self.takes_policy);
         let spec = json!({"resources": {"requests": {"storage": "1Gi"}}});
         sim.api.create(json!({"kind": Kind::Claim, "metadata": {"name": BYSTANDER}, "spec": spec})).unwrap();
         for line in [&format!("init --kubernetes-version=1.33.4 {}", self.flags), "backup FILE"] {
@@ -120,6 +120,10 @@ impl Sim {
             let Ok(seen) = self.status() else { return self.check(false, || "status fails".into()) };
             let problems = health::problems(&seen);
             if seen.id.is_none() || problems.is_empty() {
+                // Only a removal shows whether a Retain that was set by hand has been forgotten.
+                if self.oracle.is_retained_by_hand {
+                    let _ = self.command("deinit --lost-node=DOWN", None, None);
+                }
                 return;
             }
             // A hint can name several ways. Once all else has been tried, so are the others.
@@ -144,7 +148,9 @@ impl Sim {
                 format!("the data is intact, and the advice is: ctl {line}")
             });
             let failure = self.command(&line, None, None).err();
-            let hints = failure.iter().flat_map(|failure| failure.hint.iter().flat_map(|hint| hint.lines()));
+            let hints = failure
+                .iter()
+                .flat_map(|failure| failure.hint.iter().chain([&failure.message]).flat_map(|text| text.lines()));
             let suggested = |hint: &str| match hint.split_once(", add --lost-node") {
                 Some((_, nodes)) => Some(format!("{line} --lost-node{nodes}")),
                 None => Some(hint.split_once(": ctl ")?.1.to_owned()),
@@ -156,6 +162,13 @@ impl Sim {
                 && self.api.of(Kind::Claim).any(|claim| claim.body["spec"]["storageClassName"] == "broken")
             {
                 self.api.mends_the_broken_class = true;
+            }
+            for at in 0..3 {
+                if says(&format!("etcd-{at} is in the way, and is for another volume; delete it"))
+                    && !says("is running")
+                {
+                    self.inject(&format!("delete claim {at}"));
+                }
             }
             if says("cannot pull") {
                 hinted.extend(["init", "upgrade"].map(|verb| format!("{verb} --kubernetes-version=1.34.3")));

@@ -171,7 +171,7 @@ impl Sim {
             Operation::Restore(asked)
                 if replaces && oracle.replaced.as_ref().is_none_or(|(last, _)| *last != asked.backup.snapshot) =>
             {
-                oracle.replaced = Some((asked.backup.snapshot.clone(), *oracle.served.last().unwrap()));
+                oracle.replaced = oracle.served.last().map(|cluster| (asked.backup.snapshot.clone(), *cluster));
             }
             Operation::Recover(_) => oracle.replaced = None,
             _ => {}
@@ -326,7 +326,8 @@ impl Sim {
     }
 
     pub fn check_loading(&mut self, folder: &Folder) {
-        self.check(!self.etcd.disks[&folder.0].is_full || !self.oracle.is_at_rest, || {
+        // A volume that a lost node held could not be measured first.
+        self.check(!self.etcd.disks[&folder.0].is_full || !self.lost_nodes.is_empty(), || {
             "data is loaded onto a full volume".into()
         });
         let is_in_use = self.etcd.read(folder).is_some_and(|(_, data)| self.oracle.served.contains(&data.cluster));
@@ -444,13 +445,27 @@ impl Sim {
 
     /// Whether a quorum of the data that clients last saw is still on volumes.
     pub fn is_data_intact(&self) -> bool {
-        self.oracle.served.last().filter(|_| self.oracle.untraceable != self.oracle.plane).is_some_and(|cluster| {
-            let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
-            let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());
-            let kept = self
-                .voters(*cluster)
-                .filter(|voter| folders().any(|(id, data)| id == voter && data.cluster == *cluster));
-            kept.count() * 2 > self.voters(*cluster).count()
-        })
+        // Once a backup is loaded, the data from before has been given up.
+        let is_replaced = |cluster: usize| {
+            let is_from_backup = |loaded: &usize| {
+                self.etcd.clusters[*loaded].committed.snapshot != self.etcd.clusters[cluster].committed.snapshot
+            };
+            self.oracle
+                .loaded
+                .range(cluster + 1..)
+                .any(|loaded| !self.oracle.served.contains(loaded) && is_from_backup(loaded))
+        };
+        self.oracle
+            .served
+            .last()
+            .filter(|cluster| self.oracle.untraceable != self.oracle.plane && !is_replaced(**cluster))
+            .is_some_and(|cluster| {
+                let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
+                let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());
+                let kept = self
+                    .voters(*cluster)
+                    .filter(|voter| folders().any(|(id, data)| id == voter && data.cluster == *cluster));
+                kept.count() * 2 > self.voters(*cluster).count()
+            })
     }
 }

@@ -121,11 +121,19 @@ fn pairs(name: &str, starts: &[Start], thinning: usize) {
             for second in chosen.into_iter().map(|what| Step::plain(what)) {
                 let mut sim = cut_off.clone();
                 let is_refused = sim.step(second).is_err() && !sim.session.has_changed_the_host;
+                // A command that leaves the other's task alone may still have changed what that task is allowed to do.
+                let record = sim.api.get(crate::observed::Kind::ConfigMap, "ctl-record");
+                let has_task = record.is_some_and(|record| {
+                    record.body["data"]["record.json"].as_str().is_some_and(|text| text.contains(r#""task""#))
+                });
+                let again =
+                    (!is_refused && has_task && second.what.contains("protect")).then_some(Step::plain(prepared.line));
+                again.iter().for_each(|step| drop(sim.step(*step)));
                 // Every refusal leaves the same state.
                 if !(is_refused && std::mem::replace(&mut is_advice_followed, true)) {
                     sim.follow_the_advice();
                 }
-                tally.add(&sim, || prepared.with(&[killed, second]));
+                tally.add(&sim, || prepared.with(&Vec::from_iter([killed, second].into_iter().chain(again))));
             }
         }
     });
@@ -137,9 +145,18 @@ fn random_history(random: &mut Random) -> History {
         if random.one_in(3) {
             steps.push(Step::plain(random.pick(FAULTS)));
         }
-        let (before, line) = random.pick(COMMANDS);
-        let before = if random.one_in(3) { before } else { &[] };
         let earlier = steps.iter().rfind(|step| !FAULTS.contains(&step.what)).map(|step| step.what);
+        // A user whose command was cut off often takes it back, or tries another value.
+        let subject = |line: &'static str| line.split(['=', '1']).next();
+        let related = Vec::from_iter(
+            COMMANDS
+                .iter()
+                .copied()
+                .filter(|(_, line)| earlier.is_some_and(|earlier| subject(earlier) == subject(line))),
+        );
+        let choices = if related.len() > 1 && random.one_in(3) { &related } else { COMMANDS };
+        let (before, line) = random.pick(choices);
+        let before = if random.one_in(3) { before } else { &[] };
         let line = if random.one_in(8) { earlier.unwrap_or("backup FILE") } else { line };
         for what in before.iter().chain([&line]) {
             let (is_killed, is_rough) = (random.one_in(2) && *what == line, random.one_in(2) && *what == line);
