@@ -25,7 +25,7 @@ fn a_lone_member_moves_to_a_smaller_volume(host: &'static Host) {
     assert!(!disk.exists() && plane.record()["format"] == 1);
     plane.without_writes("upgrade --etcd-pvc-size 3Gi --storage-class late-binding").ok().says("nothing to do");
 }
-on_hosts!(a_lone_member_moves_to_a_smaller_volume: on_new; on_old);
+on_hosts!(a_lone_member_moves_to_a_smaller_volume: ; on_new, on_old);
 
 fn three_members_move_to_another_class_and_their_old_volumes_stay(host: &'static Host) {
     let plane = Plane::install(host, "--port auto --etcd-replicas 3 --apiserver-replicas 2");

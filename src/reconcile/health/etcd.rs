@@ -49,7 +49,13 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     });
     let mut found = Vec::from_iter((!has_quorum && !is_out_of_reach).then(|| lost_quorum(record, &lost, seen)));
     let is_named = voters.iter().any(|ordinal| seen.etcd.is_corrupt(*ordinal));
-    let members = unhealthy.into_iter().map(|ordinal| of_member(ordinal, &lost, seen));
+    // One that fails after it has joined can only start over.
+    let has_failed = |ordinal: &Ordinal| {
+        seen.etcd.peer(*ordinal).is_some_and(|peer| peer.started)
+            && seen.member_pod(*ordinal).is_some_and(|pod| pod.is_crashing(seen.now))
+    };
+    let failed = record.in_state(MemberState::Joining).filter(has_failed);
+    let members = unhealthy.into_iter().chain(failed).map(|ordinal| of_member(ordinal, &lost, seen));
     found.extend(members.map(|member| Problem { remedy: member.remedy.filter(|_| has_quorum), ..member }));
     found.extend(seen.etcd.alarms().into_iter().filter_map(|alarm| match alarm {
         Alarm::NoSpace => Some(problem("etcd has reached its quota and takes no writes", Some("etcd defrag"), seen)),
