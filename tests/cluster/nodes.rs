@@ -53,7 +53,7 @@ fn the_leaders_node_loses_power(host: &'static Host) {
     plane.ctl(&format!("deinit {flag} --yes")).ok();
     assert_eq!(plane.objects(), [] as [String; 0]);
 }
-on_hosts!(the_leaders_node_loses_power: on_zoned; on_aged);
+on_hosts!(the_leaders_node_loses_power: ; on_zoned, on_aged);
 
 fn a_member_that_was_cut_off_does_no_harm_when_it_is_back(host: &'static Host) {
     let nodes = Nodes::of(host);
