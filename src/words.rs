@@ -24,3 +24,22 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
         _ => items.concat(),
     }
 }
+
+/// The end of a log, as far as it helps.
+pub fn last_lines(log: &str) -> Vec<String> {
+    const LINES: usize = 5;
+    // A Go program that panics says why before its stack.
+    let lines = log.lines().take_while(|line| !line.starts_with("goroutine ")).filter(|line| !line.trim().is_empty());
+    let mut lines = Vec::from_iter(lines.map(readable));
+    lines.dedup();
+    lines.split_off(lines.len().saturating_sub(LINES))
+}
+
+/// etcd and restic log JSON, where a stack trace would crowd out the message.
+fn readable(line: &str) -> String {
+    const LENGTH: usize = 400;
+    let entry: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+    let parts = Vec::from_iter(["msg", "message", "error"].into_iter().filter_map(|key| entry[key].as_str()));
+    let whole = if parts.is_empty() { line.to_owned() } else { parts.join(": ") };
+    whole.lines().next().unwrap_or_default().chars().take(LENGTH).collect()
+}

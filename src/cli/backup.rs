@@ -12,7 +12,7 @@ use crate::{
     report::SuccessReason,
     spec::{Spec, Storage},
     ui::{Outcome, Page},
-    world::{archive, snapshots},
+    world::{archive, backup},
 };
 
 /// Write the data, the keys and the settings to one file
@@ -52,7 +52,7 @@ impl Arguments {
             session.warn("etcd has no quorum, so the backup is of one member, and may lack the last writes");
         }
         seen.spec().and_then(Spec::missing_from_backups).into_iter().for_each(|warning| session.warn(warning));
-        let size = snapshots::back_up(&observer, &seen, &to).await?;
+        let size = backup::back_up(&observer, &seen, &to).await?;
         let page = Page::new(format!(
             "The plane in {} is backed up to {} ({}, verified).",
             seen.scope.namespace,

@@ -137,9 +137,13 @@ impl<'a> Change<'a> {
         }
         let after = self.execute(proposal).await?;
         let (status, backup) = (Status::of(&after), proposal.backup().map(Destination::name));
+        let snapshot = after.noted_snapshot().filter(|_| proposal.takes_snapshot()).and_then(|saved| saved.id);
         let mut page = Page::new(done)
             .then(pages::leftover_volumes(&report::leftover_volumes(&proposal.preview, &after), &after.scope));
-        page = page.then(pages::local_backups(&proposal.local_backups)).field("backup", backup.as_ref());
+        page = page
+            .then(pages::local_backups(&proposal.local_backups))
+            .field("backup", backup.as_ref())
+            .field("snapshot", snapshot.as_ref());
         if reason == SuccessReason::Installed || status.address != self.seen.address() {
             page = page.field("address", status.address.as_ref());
         }
@@ -151,6 +155,11 @@ impl<'a> Change<'a> {
             let resume = after.scope.command("upgrade --resume-controllers");
             page = page.command("Let Karmada's controllers act on the member clusters", resume);
         }
-        Ok(self.outcome(reason, Some(&proposal.preview), json!({"status": status, "backup": backup}), page))
+        Ok(self.outcome(
+            reason,
+            Some(&proposal.preview),
+            json!({"status": status, "backup": backup, "snapshot": snapshot}),
+            page,
+        ))
     }
 }

@@ -89,7 +89,10 @@ async fn open(session: &Session) -> Result<(PlaneApi, NamedTempFile), Failure> {
         return Err(down("no API server is ready"));
     }
     let plane = PlaneApi::connect(&observer.host, id, spec.profile, &Keys::from(keys)).await?;
-    plane.api.get("/version").await.map_err(|error| down(&plane.gateway.failure().unwrap_or(error.to_string())))?;
+    if let Err(error) = plane.api.get("/version").await {
+        observer.host.require_answer().await?;
+        return Err(down(&plane.gateway.failure().unwrap_or(error.to_string())));
+    }
     let subject = match seen.installer() == Installer::Karmadactl || plane.allows_admins().await.unwrap_or(true) {
         true => access::admin(&seen),
         false => {

@@ -33,7 +33,7 @@ fn read_text(path: &Path) -> Result<String, String> {
     file::decode(&files::read_bounded(source, file::LARGEST).map_err(|error| error.to_string())?)
 }
 
-fn environment() -> Result<Layer, Failure> {
+pub fn environment() -> Result<Layer, Failure> {
     let given = |name: &str| -> Option<String> { env::var(name).ok().filter(|value| !value.is_empty()) };
     let mut layer = Layer::default();
     for (name, path) in [("CTL_KUBERNETES_VERSION", "kubernetesVersion"), ("CTL_ETCD_VERSION", "etcd.version")] {

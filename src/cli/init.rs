@@ -1,3 +1,8 @@
+use super::repository::JobRunner;
+use crate::{
+    format::{PlaneId, SnapshotName},
+    operation::snapshots,
+};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -40,16 +45,22 @@ pub struct Arguments {
     #[arg(long, help_heading = EXISTING, hide_short_help = true)]
     reuse_data: bool,
     /// Destroy the retained data that is found, and start empty
-    #[arg(long, conflicts_with_all = ["reuse_data", "from_backup"], help_heading = EXISTING, hide_short_help = true)]
+    #[arg(long, conflicts_with_all = ["reuse_data", "source"], help_heading = EXISTING, hide_short_help = true)]
     discard_data: bool,
     /// Bring a backup up as a new plane; `-` is stdin
-    #[arg(long, value_name = "FILE", conflicts_with = "reuse_data", help_heading = EXISTING, hide_short_help = true)]
+    #[arg(long, value_name = "FILE", group = "source", conflicts_with = "reuse_data", help_heading = EXISTING, hide_short_help = true)]
     from_backup: Option<PathBuf>,
+    /// The same for a snapshot in --snapshot-repository: an ID, or latest
+    #[arg(long, value_name = "ID", group = "source", conflicts_with = "reuse_data", help_heading = EXISTING, hide_short_help = true)]
+    from_snapshot: Option<SnapshotName>,
+    /// Whose snapshots, where several planes share the repository
+    #[arg(long, value_name = "ID", requires = "from_snapshot", help_heading = EXISTING, hide_short_help = true)]
+    plane: Option<String>,
     /// Give that plane authorities of its own, so that it shares no credentials with the original
-    #[arg(long, requires = "from_backup", help_heading = EXISTING, hide_short_help = true)]
+    #[arg(long, requires = "source", help_heading = EXISTING, hide_short_help = true)]
     new_keys: bool,
     /// Go on although the API server cannot read all of the backup's objects
-    #[arg(long, requires = "from_backup", help_heading = EXISTING, hide_short_help = true)]
+    #[arg(long, requires = "source", help_heading = EXISTING, hide_short_help = true)]
     allow_unreadable: bool,
     #[command(flatten)]
     backup: BackupFirst,
@@ -71,20 +82,29 @@ impl Arguments {
             .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
         (settings.backups, settings.as_upgrade) = ((&self.backup).into(), as_upgrade(session, &namespace));
         let host = session.host().await?.within(&namespace);
+        let backup = match &self.from_snapshot {
+            Some(name) => {
+                let mut runner =
+                    JobRunner::observe(session, host.clone(), (settings.request.clone(), self.plane.map(PlaneId)))
+                        .await?;
+                Some(runner.open(&snapshots::as_begun(name, runner.seen.record.as_ref())).await?)
+            }
+            None => archive.as_ref().map(|archive| archive.backup.clone()),
+        };
         let mut change = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
         change.world.crds = crds;
-        let Some(archive) = archive else {
+        let Some(backup) = backup else {
             let retained =
                 self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
             return install(change, Init { settings, retained }).await;
         };
         let operation = Operation::InitFromBackup(FromBackup {
             settings,
-            backup: archive.backup.clone(),
+            backup,
             authorities: if self.new_keys { Authorities::New } else { Authorities::Same },
             unreadable: if self.allow_unreadable { Unreadable::Allow } else { Unreadable::Fail },
         });
-        change.world.archive = Some(archive);
+        change.world.archive = archive;
         change
             .serve(&operation, SuccessReason::Installed, &format!("The plane in {namespace} serves the backup's data."))
             .await
@@ -113,12 +133,13 @@ pub async fn install(mut change: Change<'_>, asked: Init) -> Result<Outcome, Fai
 /// This very command line, as an upgrade.
 pub fn as_upgrade(session: &Session, namespace: &str) -> String {
     let mut words: Vec<_> = session.words.iter().map(String::as_str).collect();
-    if let Some(at) = words.iter().position(|word| *word == "--from-backup") {
+    const WITH_VALUES: [&str; 3] = ["--from-backup", "--from-snapshot", "--plane"];
+    while let Some(at) = words.iter().position(|word| WITH_VALUES.contains(word)) {
         words.drain(at..words.len().min(at + 2));
     }
     words.retain(|word| {
         !["--reuse-data", "--discard-data", "--new-keys", "--allow-unreadable"].contains(word)
-            && !word.starts_with("--from-backup=")
+            && !word.split_once('=').is_some_and(|(flag, _)| WITH_VALUES.contains(&flag))
     });
     words.iter_mut().filter(|word| **word == "init").take(1).for_each(|word| *word = "upgrade");
     words.extend(session.namespace().is_none().then_some(["-n", namespace]).into_iter().flatten());

@@ -15,13 +15,16 @@ mod list;
 mod manual;
 mod options;
 mod render;
+mod repository;
 mod restore;
 mod session;
 mod settings;
+mod snapshots;
 mod status;
 #[cfg(test)]
 mod tests;
 mod upgrade;
+mod verify;
 mod volumes;
 
 use std::ffi::OsString;
@@ -67,6 +70,9 @@ enum Command {
     Backup(backup::Arguments),
     Restore(restore::Arguments),
     #[command(subcommand)]
+    Snapshots(snapshots::Command),
+    Verify(verify::Arguments),
+    #[command(subcommand)]
     Volumes(volumes::Command),
     #[command(subcommand)]
     Etcd(etcd::Command),
@@ -101,6 +107,8 @@ impl Command {
             Self::Kubeconfig(command) => command.run(session).await,
             Self::Backup(command) => command.run(session).await,
             Self::Restore(command) => command.run(session).await,
+            Self::Snapshots(command) => command.run(session).await,
+            Self::Verify(command) => command.run(session).await,
             Self::Volumes(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
             Self::Certs(command) => command.run(session).await,
@@ -148,5 +156,6 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
         ending = Box::pin(cli.command.run_watched(&session)) => ending,
     };
     session.release_lock(ending.as_ref().err().map(|failure| failure.reason)).await;
+    session.remove_jobs(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.ui.finish(ending)
 }

@@ -83,7 +83,7 @@ fn node(text: &str) -> Result<String, String> {
 #[derive(Args)]
 #[command(next_help_heading = "Change of version")]
 pub struct BackupFirst {
-    /// Where the backup before a change of version goes [default: ~/.local/state/ctl/backups]
+    /// Where the backup before a change of version goes [default: the repository with a schedule, else ~/.local/state/ctl/backups]
     #[arg(long, value_name = "FOLDER", hide_short_help = true)]
     backup_dir: Option<PathBuf>,
     /// Take no backup before a change of version
@@ -93,10 +93,10 @@ pub struct BackupFirst {
 
 impl From<&BackupFirst> for Backups {
     fn from(flags: &BackupFirst) -> Self {
-        match flags.backup_dir.clone().or_else(files::backup_folder) {
+        match flags.backup_dir.clone() {
             _ if flags.skip_backup => Self::Skip,
             Some(folder) => Self::In(folder),
-            None => Self::Nowhere,
+            None => files::backup_folder().map_or(Self::Homeless, Self::Usual),
         }
     }
 }

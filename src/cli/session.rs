@@ -1,5 +1,6 @@
 //! What one run of `ctl` has for all of its life: its options, the terminal, its lock and its signals.
 
+use crate::world::host::job;
 use std::{
     cell::{Cell, RefCell},
     sync::Arc,
@@ -26,7 +27,7 @@ use crate::{
     words::quoted,
     world::{
         Cluster, LockSlot, Observer,
-        host::{Api, Host, Target, inventory},
+        host::{Host, Target, inventory},
     },
 };
 
@@ -41,8 +42,8 @@ pub struct Session {
     /// A program that was started for the user, and that decides itself what a signal means.
     pub child: Cell<Option<Pid>>,
     program: &'static str,
-    /// The host's API, once it has answered.
-    api: SetOnce<Api>,
+    /// Once it has answered.
+    host: SetOnce<Host>,
 }
 
 impl Session {
@@ -55,7 +56,7 @@ impl Session {
             lock: LockSlot::default(),
             child: Cell::default(),
             program,
-            api: SetOnce::new(),
+            host: SetOnce::new(),
         }
     }
 
@@ -88,20 +89,25 @@ impl Session {
 
     /// The host, with all of its namespaces.
     pub async fn host(&self) -> Result<Host, Failure> {
+        if let Some(host) = self.host.get() {
+            return Ok(host.clone());
+        }
         let options = self.options.borrow().clone();
         let target = Target { kubeconfig: options.kubeconfig, context: options.context, timeout: self.timeout() };
-        target.connect(self.ui.events()).await.inspect(|host| drop(self.api.set(host.api.clone())))
+        target.connect(self.ui.events()).await.inspect(|host| drop(self.host.set(host.clone())))
     }
 
     /// Each step of `work` has its own timeout, and several in a row would outlast `--timeout`.
     pub async fn unless_silent<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        tokio::select! {
+        let ending = tokio::select! {
             biased;
             ending = Box::pin(work) => ending,
-            error = async { self.api.wait().await.silence().await } => {
-                Err(Failure::from(error).hint("run the same command again once the host answers"))
-            }
-        }
+            error = async { self.host.wait().await.api.silence().await } => Err(error.into()),
+        };
+        ending.map_err(|failure| match failure.reason {
+            Reason::HostUnreachable => failure.or_hint("run the same command again once the host answers"),
+            _ => failure,
+        })
     }
 
     /// The namespace that was named, else the one of the profiles' own that holds a plane, else that of `profile`.
@@ -175,10 +181,20 @@ impl Session {
         }
     }
 
-    /// After a signal or with the host gone, the user is not kept waiting for a lock that lapses anyway.
-    pub async fn release_lock(&self, after: Option<Reason>) {
+    /// After a signal or with the host gone, the user is not kept waiting for what lapses anyway.
+    fn time_to_clean_up(&self, after: Option<Reason>) -> Duration {
         let hurried = matches!(after, Some(Reason::Interrupted | Reason::Terminated | Reason::HostUnreachable));
-        let timeout = (self.timeout() / 10).min(Duration::from_secs(if hurried { 2 } else { 15 }));
+        (self.timeout() / 10).min(Duration::from_secs(if hurried { 2 } else { 15 }))
+    }
+
+    pub async fn remove_jobs(&self, after: Option<Reason>) {
+        if let Some(host) = self.host.get() {
+            let _ = tokio::time::timeout(self.time_to_clean_up(after), job::remove_all(host)).await;
+        }
+    }
+
+    pub async fn release_lock(&self, after: Option<Reason>) {
+        let timeout = self.time_to_clean_up(after);
         let Some(lock) = self.lock.take() else { return };
         if let Err(error) = lock.release(timeout).await {
             self.warn(format!("the lock could not be freed, and lapses by itself within 15s: {error}"));

@@ -1,5 +1,7 @@
 //! The flags for the settings of `init`, `upgrade`, `render` and `images`.
 
+use crate::spec::{Keep, Schedule};
+use serde_json::json;
 use std::{net::IpAddr, path::PathBuf};
 
 use clap::Args;
@@ -16,6 +18,7 @@ const PLANE: &str = "Plane";
 const EXTERNAL: &str = "External etcd";
 const KARMADA: &str = "Karmada";
 const IMAGES: &str = "Images";
+const SNAPSHOTS: &str = "Snapshots";
 const ACCESS: &str = "Access";
 
 #[derive(Args)]
@@ -116,6 +119,27 @@ pub struct Settings {
     #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
     helper_image: Option<String>,
 
+    /// For snapshots [default: docker.io/restic/restic:0.18.1]
+    #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
+    restic_image: Option<String>,
+    /// When to save one: five fields as in cron, or a word such as @hourly, in UTC
+    #[arg(long, value_name = "CRON", help_heading = SNAPSHOTS, hide_short_help = true)]
+    snapshot_schedule: Option<Schedule>,
+    /// Save none unasked
+    #[arg(long, conflicts_with = "snapshot_schedule", help_heading = SNAPSHOTS, hide_short_help = true)]
+    no_snapshot_schedule: bool,
+    /// A restic repository, such as s3:HOST/BUCKET, or pvc:NAME for a claim of your own
+    #[arg(long, value_name = "URL", help_heading = SNAPSHOTS, hide_short_help = true)]
+    snapshot_repository: Option<String>,
+    /// Your own Secret in the namespace, with RESTIC_PASSWORD and the store's variables
+    #[arg(long, value_name = "NAME", help_heading = SNAPSHOTS, hide_short_help = true)]
+    snapshot_secret: Option<String>,
+    /// Which to keep, in restic's words [default: last=24,daily=7,weekly=4]
+    #[arg(long, value_name = "RULES", help_heading = SNAPSHOTS, hide_short_help = true)]
+    snapshot_keep: Option<Keep>,
+    /// Forget all settings of snapshots, and leave the repository as it is
+    #[arg(long, conflicts_with_all = ["snapshot_schedule", "snapshot_repository", "snapshot_secret", "snapshot_keep"], help_heading = SNAPSHOTS, hide_short_help = true)]
+    no_snapshot_repository: bool,
     /// Use this etcd, and run none
     #[arg(long, value_name = "URL", value_delimiter = ',', help_heading = EXTERNAL, hide_short_help = true)]
     external_etcd_servers: Option<Vec<String>>,
@@ -168,6 +192,7 @@ impl Settings {
         let text = |value: &Option<String>| -> Option<Value> {
             value.as_ref().map(|value| if value.is_empty() { Value::Null } else { value.as_str().into() })
         };
+        let off = |is_given: bool| is_given.then_some(Value::Null);
         let mut layer = Layer::default();
         layer.set("profile", self.profile);
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
@@ -197,6 +222,16 @@ impl Settings {
         layer.set("images.pullPolicy", self.image_pull_policy);
         layer.set("images.pullSecrets", list(&self.image_pull_secrets));
         layer.set("images.helper", text(&self.helper_image));
+        layer.set("images.restic", text(&self.restic_image));
+        layer.set(
+            "snapshots.schedule",
+            self.snapshot_schedule.as_ref().map(|schedule| json!(schedule)).or(off(self.no_snapshot_schedule)),
+        );
+        // clap would repeat a URL that it refuses, with its password.
+        layer.set("snapshots.repository", text(&self.snapshot_repository));
+        layer.set("snapshots.secret", text(&self.snapshot_secret));
+        layer.set("snapshots.keep", self.snapshot_keep.as_ref());
+        layer.set("snapshots", off(self.no_snapshot_repository));
         layer.set("service.type", self.service_type);
         layer.set("service.port", self.port);
         layer.set("service.advertiseAddress", text(&self.advertise_address));

@@ -4,6 +4,7 @@ mod run;
 mod waits;
 mod world;
 
+use crate::format::SnapshotCause;
 use std::time::Duration;
 
 use self::run::Run;
@@ -97,14 +98,16 @@ pub async fn execute(
     if let Some(first) = proposal.intents().iter().find(|intent| intent.takes_lock()) {
         world.lock(first.id(), before).await?;
     }
-    for check in proposal.preflights() {
-        world.preflight(check).await?;
-    }
+    world.preflight(proposal.preflights()).await?;
     let (mut run, mut last, mut backup) = (Run::new(world, timeout), before.clone(), None::<String>);
     for intent in proposal.intents() {
         last = match (run.reach(intent, &last).await, &intent.goal) {
             (Ok(seen), Goal::Backup { to, .. }) => {
-                backup = Some(to.name());
+                backup = Some(quoted(&to.name()));
+                seen
+            }
+            (Ok(seen), Goal::Snapshot { .. }) => {
+                backup = seen.noted_snapshot().and_then(|saved| Some(format!("--snapshot {}", saved.id?)));
                 seen
             }
             (Ok(seen), _) => seen,
@@ -112,12 +115,15 @@ pub async fn execute(
                 let mut failure = after_failure(&mut run, intent, before, failure).await;
                 if matches!(goal, Goal::Backup { .. }) {
                     failure = failure.or_hint("name another folder with --backup-dir, or add --skip-backup");
+                } else if matches!(goal, Goal::Snapshot { cause: SnapshotCause::BeforeUpgrade, .. }) {
+                    failure =
+                        failure.or_hint("write the backup to this machine with --backup-dir, or add --skip-backup");
                 } else if run.has_written {
                     failure = failure.or_hint("mend the cause, then run the same command again");
                 }
                 // A plane that was put back has all of its data, and a restore would lose the writes since.
-                let restore = backup.filter(|_| failure.reason != Reason::RolledBack).map(|path| {
-                    format!("the backup from before: {}", before.scope.command(&format!("restore {}", quoted(&path))))
+                let restore = backup.filter(|_| failure.reason != Reason::RolledBack).map(|source| {
+                    format!("the backup from before: {}", before.scope.command(&format!("restore {source}")))
                 });
                 return Err(restore.into_iter().fold(failure, Failure::and_hint));
             }

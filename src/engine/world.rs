@@ -46,7 +46,8 @@ pub trait World {
     /// Makes the namespace too, if it is missing.
     async fn lock(&mut self, id: &PlaneId, seen: &Observed) -> Result<(), Failure>;
 
-    async fn preflight(&mut self, check: &Preflight) -> Result<(), Failure>;
+    /// Runs them together.
+    async fn preflight(&mut self, checks: &[Preflight]) -> Result<(), Failure>;
 
     /// Runs them together, and only while the lock is held. Gives what only the world knows of their outcome.
     async fn perform(&mut self, actions: &[Action], intent: &Intent, seen: &Observed) -> Result<Vec<Outcome>, Failure>;

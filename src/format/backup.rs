@@ -1,5 +1,7 @@
 //! What a backup file says of its plane. A stored format.
 
+use super::SnapshotId;
+use crate::spec::Repository;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -18,23 +20,31 @@ pub struct Contents {
     pub id: PlaneId,
     pub namespace: String,
     pub taken: Timestamp,
-    /// etcd's revision just before the snapshot.
+    /// etcd's revision was at least this.
     pub revision: u64,
     #[serde(rename = "ran")]
     pub last_run: LastRunVersions,
     pub spec: Spec,
-    /// The member clusters that were joined to it.
-    pub joined: Vec<String>,
+    /// The member clusters that were joined to it. A snapshot of Karmada does not know them.
+    pub joined: Option<Vec<String>>,
     pub keys: Keys,
 }
 
-/// A backup file whose checksums were verified.
+/// A backup file whose checksums were verified, or a snapshot in a repository.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backup {
     pub contents: Contents,
-    /// The SHA-256 of its snapshot.
+    /// The SHA-256 of its database, or `SnapshotId::as_source`.
     pub snapshot: String,
     pub size: u64,
+    pub repository: Option<Repository>,
+}
+
+impl Backup {
+    /// As a sentence names it.
+    pub fn name(&self) -> String {
+        SnapshotId::from_source(&self.snapshot).map_or_else(|| "the backup".into(), |id| format!("snapshot {id}"))
+    }
 }
 
 /// Where a backup goes.

@@ -6,6 +6,7 @@ mod keys;
 mod migration;
 pub mod names;
 mod record;
+mod snapshot;
 pub mod stored;
 mod task;
 mod volume_metadata;
@@ -17,6 +18,7 @@ pub use self::{
     migration::{Migration, MigrationCause, Surge},
     names::{Ordinal, PlaneId, Scope, Uid},
     record::{Assigned, ClaimToDelete, DataGeneration, Installer, Member, MemberState, Phase, Record},
+    snapshot::{LastSnapshot, Snapshot, SnapshotCause, SnapshotId, SnapshotName},
     task::{Origin, Reclaim, RestoreTask, Source, Task, VolumeMove},
     volume_metadata::VolumeMetadata,
 };

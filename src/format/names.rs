@@ -24,6 +24,11 @@ pub const DETACHED: &str = "ctl.internal/detached";
 /// On a helper pod: its own containers, as opposed to those that a webhook adds.
 pub const CONTAINERS: &str = "ctl.internal/containers";
 
+/// On a pod that takes a snapshot: what goes into its `plane.json`.
+pub const BACKUP_CONTENTS: &str = "ctl.internal/backup-contents";
+/// On Service `etcd-client`: the last snapshot that no pod tells of.
+pub const LAST_SNAPSHOT: &str = "ctl.internal/last-snapshot";
+
 pub const RECORD: &str = "ctl-record";
 pub const KEYS: &str = "ctl-keys";
 pub const KARMADACTL_KEYS: &str = "karmada-cert";
@@ -33,6 +38,7 @@ pub const LOCK: &str = "ctl-lock";
 /// The component label of short-lived pods.
 pub const HELPER: &str = "helper";
 pub const ETCD_SET: &str = "etcd";
+pub const ETCD_CLIENT: &str = "etcd-client";
 pub const ETCD_CONFIG: &str = "etcd-config";
 /// The group that the plane's RBAC makes administrators.
 pub const ADMINS: &str = "ctl:admins";

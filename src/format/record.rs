@@ -1,6 +1,7 @@
 //! The record: what the host keeps about a plane that cannot be observed. A stored format.
 
-use std::collections::BTreeMap;
+use crate::spec::OptionalKind;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -62,6 +63,9 @@ pub struct Record {
     pub needs_restart: bool,
     /// Format 2.
     pub migration: Option<Migration>,
+    /// Format 2. Those of which objects may exist, also from settings that were given up.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub optional_kinds: BTreeSet<OptionalKind>,
     #[serde(skip)]
     pub history: History,
 }
@@ -159,6 +163,7 @@ impl Record {
             volume_moves: Vec::new(),
             needs_restart: false,
             migration: None,
+            optional_kinds: BTreeSet::new(),
             history: History::default(),
         }
     }
@@ -177,7 +182,11 @@ impl Record {
 
     /// The oldest format that holds all of it. A release that knows only format 1 would drop the rest.
     fn oldest_format(&self) -> u64 {
-        let own = if self.volume_moves.is_empty() && !self.needs_restart && self.migration.is_none() { 1 } else { 2 };
+        let is_plain = self.volume_moves.is_empty()
+            && !self.needs_restart
+            && self.migration.is_none()
+            && self.optional_kinds.is_empty();
+        let own = if is_plain { 1 } else { 2 };
         let specs = self.applied.iter().chain(&self.target).map(Spec::oldest_format);
         specs.chain(self.predecessor.iter().map(|old| old.oldest_format())).fold(own, u64::max)
     }
@@ -298,6 +307,7 @@ impl Record {
         self.applied = self.target.take().or(self.applied.take());
         self.to_delete.clear();
         (self.task, self.migration) = (None, None);
+        self.optional_kinds = self.applied.iter().flat_map(Spec::optional_kinds).collect();
     }
 
     pub fn restore(&self) -> Option<&RestoreTask> {

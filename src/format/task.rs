@@ -60,7 +60,7 @@ pub struct RestoreTask {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
-    /// The SHA-256 of a backup's snapshot.
+    /// As in `Backup::snapshot`.
     Snapshot(String),
     /// The member's own data folder.
     Folder(DataGeneration),

@@ -40,7 +40,7 @@ impl From<&Object> for Claim {
             size: object.part("/spec/resources/requests/storage"),
             class: object.part("/spec/storageClassName"),
             metadata: VolumeMetadata::read(object).ok().flatten(),
-            created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
+            created: object.created(),
             unused_since: unused_since(object),
         }
     }

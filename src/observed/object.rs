@@ -1,5 +1,6 @@
 //! Kubernetes objects: live ones, and the ones that are wanted.
 
+use crate::spec::OptionalKind;
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -38,7 +39,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The kinds that a plane consists of.
+    /// The kinds that every plane consists of.
     pub const OF_A_PLANE: [Self; 10] = [
         Self::Deployment,
         Self::ReplicaSet,
@@ -51,6 +52,16 @@ impl Kind {
         Self::Secret,
         Self::Claim,
     ];
+
+    pub fn of_optional(kind: OptionalKind) -> &'static [Self] {
+        match kind {
+            OptionalKind::CronJob => &[Self::CronJob, Self::Job],
+        }
+    }
+
+    pub fn optional(self) -> Option<OptionalKind> {
+        OptionalKind::ALL.into_iter().find(|kind| Self::of_optional(*kind).contains(&self))
+    }
 
     /// The API group, and the resource's name in it. Every one is served as `v1` from 1.21 on.
     pub fn resource(self) -> (&'static str, &'static str) {
@@ -231,6 +242,22 @@ impl Object {
         self.meta.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time.as_ref()?.0)).max()
     }
 
+    /// When `ctl` last did so.
+    pub fn applied(&self) -> Option<jiff::Timestamp> {
+        let own =
+            self.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(names::MANAGER));
+        own.filter_map(|entry| Some(entry.time.as_ref()?.0)).max().max(self.created())
+    }
+
+    pub fn created(&self) -> Option<jiff::Timestamp> {
+        self.meta.creation_timestamp.as_ref().map(|time| time.0)
+    }
+
+    /// The condition of this type, if it holds.
+    pub fn condition(&self, kind: &str) -> Option<&Value> {
+        self.items("/status/conditions").iter().find(|found| found["type"] == kind && found["status"] == "True")
+    }
+
     pub fn to_json(&self) -> Value {
         let mut whole = Value::clone(&self.body);
         whole["metadata"] = json!(self.meta);
@@ -270,7 +297,8 @@ impl Manifest {
 
     /// What a workload's pods carry once they run this manifest.
     pub fn pod_revision(&self) -> Option<&str> {
-        self.body["spec"]["template"]["metadata"]["annotations"][names::REVISION].as_str()
+        let workload = self.body["spec"].get("jobTemplate").unwrap_or(&self.body);
+        workload["spec"]["template"]["metadata"]["annotations"][names::REVISION].as_str()
     }
 }
 

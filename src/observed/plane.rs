@@ -1,5 +1,9 @@
 //! One observation of a plane.
 
+use crate::{
+    format::LastSnapshot,
+    spec::{OptionalKind, SNAPSHOT},
+};
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -69,6 +73,7 @@ pub enum CompletedStep {
     KeptDataDirs,
     /// With the SHA-256 of the snapshot.
     BackedUp(String),
+    SavedSnapshot(LastSnapshot),
     SetUp,
     RestartedApiServer,
     ReadRestoredData,
@@ -118,7 +123,11 @@ impl Observed {
 
     /// What a node says of itself overrules what its pods suggest.
     pub fn set_nodes(&mut self, nodes: Option<Vec<Node>>) {
-        for (pod, nodes) in self.pods.iter_mut().filter(|pod| pod.node.is_some()).zip(nodes.iter().cycle()) {
+        // The host deletes a pod that has ended without asking its node.
+        let needs_node = |pod: &&mut Pod| {
+            pod.node.is_some() && !(pod.ended && [names::HELPER, SNAPSHOT.name].contains(&pod.component.as_str()))
+        };
+        for (pod, nodes) in self.pods.iter_mut().filter(needs_node).zip(nodes.iter().cycle()) {
             pod.unreachable = !nodes.iter().any(|node| node.ready && Some(&node.name) == pod.node.as_ref());
             pod.ready &= !pod.unreachable;
         }
@@ -244,6 +253,30 @@ impl Observed {
     /// Whether any of the plane's workloads or pods exist.
     pub fn is_running(&self) -> bool {
         self.objects.iter().any(|object| matches!(object.kind, Kind::Deployment | Kind::StatefulSet | Kind::Pod))
+    }
+
+    /// The optional kinds to look for. Without a record, it can be any.
+    pub fn optional_kinds(&self) -> BTreeSet<OptionalKind> {
+        match &self.record {
+            Some(record) => record.optional_kinds.clone(),
+            None => OptionalKind::ALL.into_iter().filter(|_| !self.objects.is_empty()).collect(),
+        }
+    }
+
+    pub fn cron_job(&self) -> Option<&Object> {
+        self.find(Kind::CronJob, SNAPSHOT.name)
+    }
+
+    /// The one that was noted on Service `etcd-client`.
+    pub fn noted_snapshot(&self) -> Option<LastSnapshot> {
+        serde_json::from_str(self.find(Kind::Service, names::ETCD_CLIENT)?.annotation(names::LAST_SNAPSHOT)?).ok()
+    }
+
+    pub fn last_snapshot(&self) -> Option<LastSnapshot> {
+        let scheduled = self.pods_of(SNAPSHOT.name).filter_map(Pod::snapshot).max();
+        let time =
+            || Some(LastSnapshot { time: self.cron_job()?.part::<Option<_>>("/status/lastSuccessfulTime")?, id: None });
+        scheduled.or_else(time).max(self.noted_snapshot())
     }
 
     pub fn member_pod(&self, ordinal: Ordinal) -> Option<&Pod> {

@@ -1,5 +1,6 @@
 //! Pods, and what can be wrong with one.
 
+use crate::{format::LastSnapshot, spec::SNAPSHOT};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
@@ -41,6 +42,8 @@ pub struct Pod {
     pub succeeded: bool,
     pub terminating: bool,
     pub error: Option<PodError>,
+    /// What the last of its own containers to end has left: a result, or the end of its log.
+    pub termination_message: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,8 +98,10 @@ impl From<&Object> for Pod {
             .find(|container| container["name"].as_str() == names.last().copied());
         let running = own.iter().find_map(|container| container.state.as_ref()?.running.as_ref());
         let last = own.iter().find(|container| names.last() == Some(&container.name.as_str()));
-        let (is_helper, ended) =
-            (object.component() == names::HELPER, matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")));
+        let (is_helper, ended) = (
+            [names::HELPER, SNAPSHOT.name].contains(&object.component()),
+            matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")),
+        );
         // An added container can keep a server from becoming ready. A helper does not need it.
         let failing = own.iter().chain(added.iter().filter(|_| !is_helper)).find_map(error);
         let unschedulable = condition("PodScheduled", "False")
@@ -111,12 +116,13 @@ impl From<&Object> for Pod {
             image: main.and_then(|container| container["image"].as_str()).unwrap_or_default().to_owned(),
             version: object.named_version("/spec"),
             node: object.part("/spec/nodeName"),
-            created: object.meta.creation_timestamp.as_ref().map(|time| time.0),
+            created: object.created(),
             started: running.and_then(|running| Some(running.started_at.as_ref()?.0)),
             se_linux_level: object.part("/spec/securityContext/seLinuxOptions/level"),
             // For a user who may not read nodes: only the node controller changes the one condition without the other.
             unreachable: condition("Ready", "False").and(condition("ContainersReady", "True")).is_some()
-                && object.items("/spec/readinessGates").is_empty(),
+                && object.items("/spec/readinessGates").is_empty()
+                && !(is_helper && ended),
             restarts: own.iter().map(|container| container.restart_count).sum(),
             pending: status.phase.as_deref().is_none_or(|phase| phase == "Pending"),
             running: running.is_some(),
@@ -125,6 +131,10 @@ impl From<&Object> for Pod {
                 .and_then(|last| last.state.as_ref()?.terminated.as_ref())
                 .is_some_and(|end| end.exit_code == 0),
             terminating: object.is_terminating(),
+            termination_message: own
+                .iter()
+                .rev()
+                .find_map(|container| container.state.as_ref()?.terminated.as_ref()?.message.clone()),
             ended,
             evicted: condition("DisruptionTarget", "True").is_some() || status.reason.as_deref() == Some("Evicted"),
             // A server's pod ends only when the host takes it away.
@@ -195,6 +205,11 @@ impl Pod {
         !self.unreachable
             && !self.ready
             && (matches!(self.error, Some(PodError::Crash { .. })) || (self.restarts > 0 && is_fresh))
+    }
+
+    /// The snapshot that it has saved.
+    pub fn snapshot(&self) -> Option<LastSnapshot> {
+        serde_json::from_str(self.termination_message.as_ref().filter(|_| self.succeeded)?).ok()
     }
 
     /// Its node, if that is down.

@@ -75,6 +75,10 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
             Replaced(_) => Some(Supersede),
             Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
         },
+        Operation::Snapshot => match unfinished {
+            Upgrade | Replace(_) | Replaced(_) => Some(Start),
+            Install | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+        },
         Operation::Amend(_) => match unfinished {
             Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
             DeletingDeinit => None,
@@ -120,6 +124,7 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
         | Operation::Amend(_)
         | Operation::Renew(_)
         | Operation::Defrag
+        | Operation::Snapshot
         | Operation::Replace(..) => (true, true),
         // Without a quorum, `init` cannot make the record again.
         Operation::Restore(_) | Operation::Recover(_) => {

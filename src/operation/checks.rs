@@ -1,5 +1,7 @@
 //! What must hold on the host before the first write.
 
+use super::draft::PriorBackup;
+use crate::spec::{Repository, RepositoryUrl};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
@@ -50,6 +52,12 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     if !draft.initial_record.to_delete.is_empty() {
         needed.extend(Permission::on(Kind::Claim, None, &["delete"]));
     }
+    if draft.new_repository().is_some() || draft.backup == Some(PriorBackup::Snapshot) {
+        needed.extend(Permission::on(Kind::Pod, None, &["get", "create"]));
+    }
+    for kind in draft.initial_record.optional_kinds.iter().flat_map(|kind| Kind::of_optional(*kind).first()) {
+        needed.extend(Permission::on(*kind, None, &["create", "patch"]));
+    }
     if draft.initial_record.restore().is_some() || preflight::checks_external_etcd(draft) {
         needed.extend(
             [
@@ -60,6 +68,16 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
         );
     }
     needed
+}
+
+/// To read a repository, or for a drill.
+pub fn to_run_a_job() -> Vec<Permission> {
+    [
+        Permission::on(Kind::Job, None, &["create", "patch", "delete"]),
+        Permission::on(Kind::Pod, None, &["get", "list", "create"]),
+        Permission::on(Kind::Pod, Some("exec"), &["get", "create"]),
+    ]
+    .concat()
 }
 
 pub fn to_bind_volumes() -> Vec<Permission> {
@@ -74,18 +92,29 @@ fn permissions(draft: &Draft, seen: &Observed) -> Vec<Permission> {
             [to_remove(), Permission::on(Kind::Namespace, None, &["delete"])].concat()
         }
         Purpose::Remove(_) | Purpose::Prune => to_remove(),
+        Purpose::Snapshot => [
+            to_hold_the_lock(),
+            Permission::on(Kind::Pod, None, &["create", "delete"]),
+            Permission::on(Kind::Service, None, &["patch"]),
+        ]
+        .concat(),
         Purpose::Nothing | Purpose::DeleteVolumes(_) | Purpose::Vanish => Vec::new(),
     };
     let moves = draft.target().is_some() || matches!(draft.purpose, Purpose::Remove(_));
     let binding =
         ((moves && draft.initial_record.moves().next().is_some()) || !draft.rebind.is_empty()).then(to_bind_volumes);
     let removing = (draft.purge.is_some() || (moves && !draft.initial_record.volume_moves.is_empty())).then(to_remove);
-    [Some(own), binding, removing].into_iter().flatten().flatten().collect()
+    let optional = draft.initial_record.optional_kinds.iter().flat_map(|kind| Kind::of_optional(*kind));
+    let optional = moves.then(|| optional.flat_map(|kind| Permission::on(*kind, None, &["list", "delete"])).collect());
+    [Some(own), binding, removing, optional].into_iter().flatten().flatten().collect()
 }
 
 pub fn query(draft: &Draft, seen: &Observed) -> anyhow::Result<HostQuery> {
     let mut query = HostQuery { permissions: permissions(draft, seen), ..HostQuery::default() };
-    query.context = matches!(draft.purpose, Purpose::Serve | Purpose::Amend | Purpose::Defragment | Purpose::Remove(_));
+    query.context = matches!(
+        draft.purpose,
+        Purpose::Serve | Purpose::Amend | Purpose::Defragment | Purpose::Snapshot | Purpose::Remove(_)
+    );
     if let Purpose::Remove(removal) = &draft.purpose {
         query.foreign_objects = if removal.purge_namespace { &deinit::WORKLOADS_AND_DATA } else { &[] };
         query.karmada = seen.spec().is_some_and(|spec| spec.profile.member_clusters().is_some());
@@ -97,7 +126,9 @@ pub fn query(draft: &Draft, seen: &Observed) -> anyhow::Result<HostQuery> {
     let renderer = Renderer { spec, record: &draft.initial_record, context: &context };
     let manifests = renderer.everything(|_| String::new())?;
     let mut wanted: Vec<_> = manifests.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
-    wanted.extend(renderer.running().map(|component| (Kind::Secret, names::certificates_secret(component.name))));
+    wanted.extend(
+        renderer.with_credentials().map(|component| (Kind::Secret, names::certificates_secret(component.name))),
+    );
     wanted.extend([(Kind::Secret, names::KEYS.to_owned()), (Kind::ConfigMap, names::RECORD.to_owned())]);
     wanted.extend(Ordinal::first(spec.members()).map(|ordinal| (Kind::Pod, ordinal.name())));
     let is_own = |kind: Kind, name: &str| {
@@ -110,12 +141,39 @@ pub fn query(draft: &Draft, seen: &Observed) -> anyhow::Result<HostQuery> {
         |port: &u16| seen.of(Kind::Service).any(|service| service.count("/spec/ports/0/nodePort") == u32::from(*port));
     Ok(HostQuery {
         unused: wanted,
-        required: secrets.chain(config_maps).collect(),
+        required: secrets.chain(config_maps).chain(draft.new_repository().iter().flat_map(needs)).collect(),
         node_port: draft.initial_record.node_port().filter(|port| !holds(port)),
         node_address: spec.service.kind == ServiceType::NodePort,
         classes: spec.storage() == Storage::Claims,
         ..query
     })
+}
+
+/// The user's own objects that a repository is opened with.
+pub fn needs(repository: &Repository) -> Vec<(Kind, String)> {
+    let claim = match &repository.url {
+        RepositoryUrl::Claim(name) => Some((Kind::Claim, name.clone())),
+        RepositoryUrl::Store(_) => None,
+    };
+    [(Kind::Secret, repository.secret.clone())].into_iter().chain(claim).collect()
+}
+
+/// What stands in the way of a Job. It needs no lock, and so comes through no draft.
+pub fn the_host_allows_a_job(host_facts: &HostFacts) -> Result<(), Failure> {
+    Failure::all_of(Reason::CheckFailed, needed_denials(host_facts).into_iter().chain(missing(host_facts)).collect())
+}
+
+fn needed_denials(host_facts: &HostFacts) -> Vec<String> {
+    let asks_create = host_facts.version >= Some(Minor::WEBSOCKETS_CREATE);
+    let is_needed = |denied: &Permission| asks_create || denied.subresource.is_none() || denied.verb != "create";
+    denials(&host_facts.denied.iter().copied().filter(is_needed).collect())
+}
+
+fn missing(host_facts: &HostFacts) -> impl Iterator<Item = String> {
+    host_facts
+        .missing
+        .iter()
+        .map(|(kind, name)| format!("{kind} {name} is to be mounted, and does not exist; create it first"))
 }
 
 pub fn denials(denied: &BTreeSet<Permission>) -> Vec<String> {
@@ -130,9 +188,7 @@ pub fn denials(denied: &BTreeSet<Permission>) -> Vec<String> {
 }
 
 pub fn the_host_allows_it(draft: &mut Draft, seen: &Observed, host_facts: &HostFacts) -> Result<(), Failure> {
-    let asks_create = host_facts.version >= Some(Minor::WEBSOCKETS_CREATE);
-    let is_needed = |denied: &Permission| asks_create || denied.subresource.is_none() || denied.verb != "create";
-    let mut found = denials(&host_facts.denied.iter().copied().filter(is_needed).collect());
+    let mut found = needed_denials(host_facts);
     found.extend(host_facts.foreign_objects.iter().map(|foreign| {
         format!("--purge-namespace would take {foreign} with it, which is not the plane's; move or delete that first")
     }));
@@ -177,12 +233,7 @@ fn obstacles(draft: &Draft, spec: &Spec, seen: &Observed, host_facts: &HostFacts
         .filter(|claim| !draft.inherited(seen).any(|object| object.uid() == *claim.uid()))
         .map(|claim| &claim.object_ref);
     found.extend(claims.map(in_the_way));
-    found.extend(
-        host_facts
-            .missing
-            .iter()
-            .map(|(kind, name)| format!("{kind} {name} is to be mounted, and does not exist; create it first")),
-    );
+    found.extend(missing(host_facts));
     found
 }
 

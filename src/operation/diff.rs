@@ -57,11 +57,11 @@ pub fn settings(from: &Spec, to: &Spec) -> Vec<Difference> {
 pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
     let text = |manifest: &Manifest| {
         let mut body = manifest.body.clone();
-        for pointer in ["/metadata", "/spec/template/metadata"] {
+        for pointer in ["/metadata", "/spec/template/metadata", "/spec/jobTemplate/spec/template/metadata"] {
             if let Some(annotations) =
                 body.pointer_mut(&format!("{pointer}/annotations")).and_then(Value::as_object_mut)
             {
-                annotations.remove(names::REVISION);
+                annotations.retain(|key, _| ![names::REVISION, names::BACKUP_CONTENTS].contains(&key.as_str()));
             }
         }
         mask("", &mut body);

@@ -10,7 +10,7 @@ use crate::{
         prefix::Expect,
     },
     render::Placement,
-    spec::{Policy, Retention, Spec, Storage},
+    spec::{Policy, Repository, Retention, Spec, Storage},
 };
 
 #[derive(Clone, Debug)]
@@ -27,12 +27,19 @@ pub struct Draft {
     /// These three come first, in this order: the record of a plane to remove, volumes to bind, and a backup.
     pub purge: Option<Record>,
     pub rebind: Vec<Volume>,
-    pub backup: Option<Destination>,
+    pub backup: Option<PriorBackup>,
     /// The settings that etcd is started with for that backup, if it has no quorum.
     pub backup_spec: Option<Spec>,
     /// Of the snapshot that is to be loaded.
     pub snapshot_size: u64,
+    pub source: Option<Repository>,
     pub placement: Placement,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PriorBackup {
+    File(Destination),
+    Snapshot,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +48,7 @@ pub enum Purpose {
     Serve,
     Amend,
     Defragment,
+    Snapshot,
     Remove(Removal),
     Prune,
     DeleteVolumes(Vec<Volume>),
@@ -62,6 +70,7 @@ impl Draft {
             backup: None,
             backup_spec: None,
             snapshot_size: 0,
+            source: None,
             placement: Placement::new(),
         }
     }
@@ -127,6 +136,17 @@ impl Draft {
             };
             self.preview.notes.push(format!("Claim {} stays, because {because}.", claim.name()));
         }
+    }
+
+    /// The repository that the plane is about to use for the first time. One that is down holds up nothing else.
+    pub fn new_repository(&self) -> Option<Repository> {
+        let (target, before) = (self.target()?, self.initial_record.applied.as_ref());
+        let gets_schedule =
+            target.snapshots.schedule.is_some() && before.is_none_or(|before| before.snapshots.schedule.is_none());
+        let is_known = |repository: &Repository| {
+            before.and_then(Spec::repository).iter().chain(&self.source).any(|known| known == repository)
+        };
+        target.repository().filter(|repository| gets_schedule || !is_known(repository))
     }
 
     pub fn inherited<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Object> {

@@ -65,7 +65,19 @@ pub(super) fn describe(spec: &Spec) -> Vec<String> {
         .karmada
         .as_ref()
         .map_or_else(|| "the controllers".into(), |karmada| format!("Karmada {}", karmada.version));
-    vec![store, format!("start {servers} of Kubernetes {}, and {rest}", spec.kubernetes_version)]
+    [store, format!("start {servers} of Kubernetes {}, and {rest}", spec.kubernetes_version)]
+        .into_iter()
+        .chain(describe_schedule(spec))
+        .collect()
+}
+
+pub(super) fn describe_schedule(spec: &Spec) -> Option<String> {
+    let (schedule, url, keep) = (
+        spec.snapshots.schedule.as_ref()?,
+        spec.snapshots.repository.as_ref()?,
+        spec.snapshots.keep.clone().unwrap_or_default(),
+    );
+    Some(format!("have snapshots saved in {url} at {schedule}, keeping {keep}"))
 }
 
 fn install(spec: Spec, settings: &Settings, record: &Record, keys: Keys) -> Draft {

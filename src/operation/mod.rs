@@ -12,6 +12,7 @@ pub mod deinit;
 mod describe;
 mod diff;
 mod draft;
+pub mod drill;
 pub mod etcd;
 pub mod init;
 mod preflight;
@@ -19,6 +20,7 @@ mod preview;
 pub mod restore;
 pub mod rollback;
 mod rules;
+pub mod snapshots;
 mod upgrade;
 pub mod volumes;
 
@@ -48,6 +50,7 @@ pub enum Operation {
     Amend(Settings),
     Renew(Option<HumanDuration>),
     Defrag,
+    Snapshot,
     Replace(Ordinal, etcd::OldVolume),
     Restore(restore::Restore),
     /// Without a member, from the one that knows most.
@@ -79,9 +82,11 @@ pub struct Settings {
 pub enum Backups {
     Skip,
     In(PathBuf),
-    /// The user has no home folder, and named no other.
+    /// Into the repository if the plane has a schedule, and else into this folder.
+    Usual(PathBuf),
+    /// The same for a user who has no home folder.
     #[default]
-    Nowhere,
+    Homeless,
 }
 
 /// Randomness comes from outside, and is used only where a plane needs a new identity or new keys.
@@ -117,6 +122,7 @@ impl Operation {
             | Self::Amend(settings) => Some(settings),
             Self::Renew(_)
             | Self::Defrag
+            | Self::Snapshot
             | Self::Replace(..)
             | Self::Restore(_)
             | Self::Recover(_)
@@ -161,6 +167,7 @@ impl Operation {
             Self::Amend(settings) => upgrade::amend(settings, &context),
             Self::Renew(validity) => upgrade::renew(*validity, &context),
             Self::Defrag => etcd::defragment(&context),
+            Self::Snapshot => snapshots::create(&context),
             Self::Replace(ordinal, old) => etcd::replace(*ordinal, *old, &context),
             Self::Restore(asked) => restore::restore(asked, &context),
             Self::Recover(survivor) => restore::recover(*survivor, &context),

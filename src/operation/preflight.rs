@@ -2,7 +2,7 @@
 
 use super::draft::Draft;
 use crate::{
-    format::{Keys, PlaneId, Source},
+    format::{Keys, PlaneId, SnapshotId, Source},
     observed::{Claim, Manifest, Observed},
     reconcile::prefix::Expect,
     render::{RenderContext, Renderer},
@@ -14,6 +14,10 @@ pub enum Preflight {
     ExternalEtcd(Box<ExternalCheck>),
     /// The pod ends well if the host can run the images that loading data needs.
     Images(Manifest),
+    /// And if the snapshot is whole.
+    Snapshot(Manifest),
+    /// The pod ends well if snapshots can be saved.
+    Repository(Manifest),
     /// The pod ends well if the claim has room for that data.
     FreeSpace {
         claim: String,
@@ -53,9 +57,17 @@ pub fn of(draft: &Draft, context: &RenderContext, seen: &Observed) -> anyhow::Re
             former: draft.initial_record.applied.as_ref().and_then(servers).zip(seen.keys().map(Keys::from)),
         })));
     }
+    if let Some(repository) = draft.new_repository() {
+        checks.push(Preflight::Repository(renderer.repository_check(&repository)?));
+    }
     let Some(restore) = draft.initial_record.restore().filter(|restore| !restore.loaded) else { return Ok(checks) };
     if seen.is_running() {
-        checks.push(Preflight::Images(renderer.image_check_pod()?));
+        let snapshot = match &restore.source {
+            Source::Snapshot(source) => SnapshotId::from_source(source).zip(draft.source.as_ref()),
+            Source::Folder(_) => None,
+        };
+        let check = if snapshot.is_some() { Preflight::Snapshot } else { Preflight::Images };
+        checks.push(check(renderer.image_check_pod(snapshot)?));
     }
     let is_detached = |claim: &Claim| draft.initial_record.moves().any(|moving| moving.from == *claim.uid());
     for claim in draft.members_claims(seen).filter(|claim| claim.bound && !claim.terminating && !is_detached(claim)) {

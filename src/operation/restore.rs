@@ -72,15 +72,18 @@ fn load(draft: &mut Draft, backup: &Backup, unreadable: Unreadable, admission: A
     {
         (restore.verified, restore.replaced) = (true, None);
     }
-    draft.snapshot_size = backup.size;
+    (draft.snapshot_size, draft.source) = (backup.size, backup.repository.clone());
 }
 
 /// Controllers that start from old data would undo on the member clusters whatever has changed since.
 fn hold(draft: &mut Draft, contents: &Contents) {
-    draft.initial_record.controllers_paused |= !contents.joined.is_empty();
-    if draft.initial_record.controllers_paused {
-        draft.preview.notes.push(format!("The backup has joined member clusters: {}.", contents.joined.join(", ")));
-    }
+    let note = match &contents.joined {
+        Some(joined) if joined.is_empty() => return,
+        Some(joined) => format!("The backup has joined member clusters: {}.", joined.join(", ")),
+        None => "The snapshot may have joined member clusters.".into(),
+    };
+    draft.initial_record.controllers_paused = true;
+    draft.preview.notes.push(note);
 }
 
 fn without_record(seen: &Observed) -> Option<String> {
@@ -157,7 +160,7 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
         let members = Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run };
         restore.replaced.get_or_insert(members);
     }
-    draft.preview.steps = steps("the backup", &draft, seen);
+    draft.preview.steps = steps(&asked.backup.name(), &draft, seen);
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until another backup is restored".into());
     draft.preview.warnings.extend(without_record(seen));
     hold(&mut draft, contents);
@@ -267,12 +270,15 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
     let mut base = contents.spec.clone();
     base.take_versions(&contents.spec, contents.last_run);
     base.etcd.storage_mode = StorageMode::Pvc;
+    // A copy must not write to the original's repository unasked.
+    let schedule = std::mem::take(&mut base.snapshots).schedule;
     let spec = asked.settings.request.resolve(Some(begun.and_then(Record::spec).unwrap_or(&base)))?;
     require_claims(&spec, seen)?;
     // What belongs to the old host's storage does not bind the new one.
     base.etcd = Etcd { key_prefix: base.etcd.key_prefix, ..spec.etcd.clone() };
     Failure::all_of(Reason::CheckFailed, skew::fixed_problems(&base, &spec))?;
 
+    let unscheduled = schedule.filter(|_| spec.snapshots.schedule.is_none());
     let keys = match (seen.keys().filter(|_| begun.is_some()), asked.authorities) {
         (Some(stored), _) => Keys::from(stored),
         (None, Authorities::Same) => contents.keys.clone(),
@@ -283,15 +289,20 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
     let origin = Origin { id: contents.id.clone(), snapshot: asked.backup.snapshot.clone() };
     let new =
         Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(context.new_identity.id) };
-    let summary = format!("Bring up the backup of {:.0} as a new plane", contents.taken);
+    let summary = format!("Bring up {} of {:.0} as a new plane", asked.backup.name(), contents.taken);
     let mut draft = Draft::serve(summary, begun.unwrap_or(&new), spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, context.admission);
 
-    draft.preview.steps = steps("the backup", &draft, &Observed::default());
+    draft.preview.steps = steps(&asked.backup.name(), &draft, &Observed::default());
     draft.preview.warnings.extend((asked.authorities == Authorities::New).then(|| init::NEW_KEYS.to_owned()));
     draft.preview.notes.extend(new.predecessor.iter().map(|old| match (&old.id, seen.claims.is_empty()) {
         (id, false) => format!("The retained data of plane {id} is neither served nor destroyed: it stays on the claims, and its keys in Secret ctl-keys-{id}. A deleting deinit of the new plane takes both."),
         (id, true) => format!("The keys of plane {id} stay in Secret ctl-keys-{id}, until a deleting deinit of the new plane."),
+    }));
+    draft.preview.notes.extend(unscheduled.map(|schedule| {
+        format!(
+            "The original's snapshots, at {schedule}, are not taken of this plane unless you add --snapshot-schedule."
+        )
     }));
     // The install that it came from is stopped, here, and so has no clusters to fight over.
     let moves = seen.find(Kind::Secret, names::KARMADACTL_KEYS).is_some_and(|keys| Keys::from(keys) == contents.keys);

@@ -4,6 +4,7 @@ use super::{
     Context, Settings,
     diff::restarts_etcd,
     draft::{Draft, Purpose},
+    init::describe_schedule,
 };
 use crate::{
     failure::Failure,
@@ -139,6 +140,8 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
             ),
         ),
         (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
+        (to.snapshots != from.snapshots && to.snapshots.schedule.is_some(), describe_schedule(to).unwrap_or_default()),
+        (from.snapshots.schedule.is_some() && to.snapshots.schedule.is_none(), "stop taking snapshots".into()),
         (true, "roll out what changed, and check that the plane works".into()),
     ];
     steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()

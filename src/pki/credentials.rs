@@ -1,5 +1,6 @@
 //! The Secret that one component mounts. Issuing is random, so it is compared by its description.
 
+use crate::spec::SNAPSHOT;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -58,7 +59,9 @@ impl Credentials {
                 Item::Signer | Item::Leaf { .. } | Item::Kubeconfig { .. } => None,
             }
         };
-        let sources: Vec<_> = items.iter().filter_map(source).collect();
+        // A snapshot's pod mounts all of the keys.
+        let mounted = keys.0.values().filter(|_| *component == SNAPSHOT);
+        let sources: Vec<_> = items.iter().filter_map(source).chain(mounted).collect();
         let validity = spec.certificates.validity;
         let revision = digest(&json!([items, sources, validity, record.certificate_generation]));
         Self { component, id: record.id.clone(), items, validity, revision }
@@ -119,6 +122,22 @@ impl Keys {
         Ok(Manifest::new(secret(names::KEYS, id.labels("keys"), &self.0))?)
     }
 
+    /// For a drill, under keys that were made for it alone.
+    pub fn drill_secret(&self, name: &str, egress: &str, now: Timestamp) -> Result<Manifest> {
+        let mut files = BTreeMap::from([("egress.json".to_owned(), egress.to_owned())]);
+        for (stem, authority) in [("tls", Authority::Plane), ("etcd", Authority::Etcd)] {
+            let subject = Subject { hosts: LOOPBACK.map(str::to_owned).into(), ..Subject::client("drill", None) };
+            let pair = self.issue(authority, &subject, now, HumanDuration::days(1))?;
+            files.extend([(format!("{stem}.crt"), pair.certificate), (format!("{stem}.key"), pair.key)]);
+        }
+        for file in
+            [&Authority::Plane.bundle_file(), &Authority::Etcd.bundle_file(), Self::TOKEN_KEY, Self::TOKEN_PUBLIC_KEYS]
+        {
+            files.insert(file.to_owned(), self.file(file)?.to_owned());
+        }
+        Ok(Manifest::new(secret(name, json!({names::MANAGED_BY: names::MANAGER}), &files))?)
+    }
+
     pub fn to_secret_data(&self) -> Value {
         encoded(&self.0)
     }
@@ -155,7 +174,13 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
         // certificate names none, which spares it etcd's check of the caller's address by reverse DNS.
         Grant::EtcdMember => vec![
             trust(Authority::Etcd),
-            server(Authority::Etcd, Ordinal::first(Ordinal::MOST).map(|ordinal| ordinal.host(namespace)).collect()),
+            server(
+                Authority::Etcd,
+                Ordinal::first(Ordinal::MOST)
+                    .map(|ordinal| ordinal.host(namespace))
+                    .chain(spec.repository().map(|_| format!("{}.{namespace}.svc", names::ETCD_CLIENT)))
+                    .collect(),
+            ),
             client("peer", Authority::Etcd, "etcd-peer"),
         ],
         Grant::EtcdClient if spec.storage() == Storage::External => vec![

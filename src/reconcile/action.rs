@@ -1,5 +1,6 @@
 //! Every write that `ctl` can make.
 
+use crate::format::LastSnapshot;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -36,6 +37,8 @@ pub enum Action {
     PlaneApi(PlaneApiChange),
     /// This and the following take many requests, and start over if they are cut off.
     Backup(Destination),
+    /// Has a helper pod save a snapshot in the repository.
+    Snapshot(Manifest),
     /// Has a helper pod make a new data folder from old data.
     LoadData {
         pod: Manifest,
@@ -77,6 +80,7 @@ pub enum Patch {
     },
     /// A changed annotation has the kubelet or the binder look at an object at once.
     Refresh(i64),
+    LastSnapshot(LastSnapshot),
     Label {
         id: PlaneId,
         component: String,
@@ -168,6 +172,9 @@ impl Patch {
                 },
             }}),
             Self::Refresh(round) => json!({"metadata": {"annotations": {names::REFRESH: round.to_string()}}}),
+            Self::LastSnapshot(last) => {
+                json!({"metadata": {"annotations": {names::LAST_SNAPSHOT: json!(last).to_string()}}})
+            }
             Self::Label { id, component } => {
                 json!({"metadata": {"labels": {names::PLANE_ID: id, names::COMPONENT: component}}})
             }
@@ -186,7 +193,7 @@ impl Patch {
             Self::Grow(_) => "growing",
             Self::Reclaim(_) => "setting the reclaim policy of",
             Self::Bind { .. } => "binding",
-            Self::Annotate { .. } => "annotating",
+            Self::Annotate { .. } | Self::LastSnapshot(_) => "annotating",
             Self::Refresh(_) => "refreshing",
             Self::Label { .. } => "labelling",
             Self::Keys { .. } => "updating",
@@ -224,6 +231,7 @@ impl Action {
             Self::Patch(target, _) | Self::Delete(target, _) | Self::RestartApiServer(target) => Some(target.kind),
             Self::LoadData { .. }
             | Self::PruneDataDirs { .. }
+            | Self::Snapshot(_)
             | Self::Provision(_)
             | Self::Compare(_)
             | Self::MarkPrefix(_) => Some(Kind::Pod),
@@ -238,7 +246,12 @@ impl Action {
             Self::Patch(_, Patch::Retention(_) | Patch::Owners { .. } | Patch::Reclaim(_) | Patch::Bind { .. }) => true,
             Self::Patch(
                 _,
-                Patch::Grow(_) | Patch::Annotate { .. } | Patch::Refresh(_) | Patch::Label { .. } | Patch::Keys { .. },
+                Patch::Grow(_)
+                | Patch::Annotate { .. }
+                | Patch::Refresh(_)
+                | Patch::LastSnapshot(_)
+                | Patch::Label { .. }
+                | Patch::Keys { .. },
             ) => false,
             Self::Etcd { change, .. } => matches!(change, EtcdChange::Remove(..)),
             Self::PlaneApi(change) => matches!(change, PlaneApiChange::FreeLease { .. }),
@@ -248,6 +261,7 @@ impl Action {
             | Self::Backup(_)
             | Self::LoadData { .. }
             | Self::PruneDataDirs { .. }
+            | Self::Snapshot(_)
             | Self::Provision(_)
             | Self::Compare(_)
             | Self::MarkPrefix(_) => true,
@@ -276,9 +290,9 @@ impl Action {
     /// Whether a user who did not ask for detail wants to hear of it.
     pub fn is_notable(&self) -> bool {
         match self {
-            Self::Apply(manifest) => manifest.kind == Kind::Deployment,
+            Self::Apply(manifest) => matches!(manifest.kind, Kind::Deployment | Kind::CronJob),
             Self::Delete(target, mode) => match target.kind {
-                Kind::Deployment | Kind::StatefulSet | Kind::Claim | Kind::Namespace => true,
+                Kind::Deployment | Kind::CronJob | Kind::StatefulSet | Kind::Claim | Kind::Namespace => true,
                 Kind::Pod => *mode != DeleteMode::ShortGrace,
                 _ => false,
             },
@@ -307,6 +321,7 @@ impl fmt::Display for Action {
             Self::PlaneApi(PlaneApiChange::ResetTrust(_)) => out.write_str("ending the trust in other authorities"),
             Self::PlaneApi(PlaneApiChange::ReadAll(_)) => out.write_str("reading the restored data"),
             Self::Backup(_) => out.write_str("taking the backup"),
+            Self::Snapshot(_) => out.write_str("taking the snapshot"),
             Self::LoadData { .. } => out.write_str("making etcd's new data folder"),
             Self::PruneDataDirs { .. } => out.write_str("removing old data folders"),
             Self::Provision(_) => out.write_str("making a volume where the spread has room for it"),

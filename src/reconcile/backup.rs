@@ -38,7 +38,7 @@ pub fn contents(seen: &Observed, revision: u64, joined: Vec<String>) -> Result<C
         revision,
         last_run: versions::may_have_run(record, seen),
         spec: spec.clone(),
-        joined,
+        joined: Some(joined),
         keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
     })
 }

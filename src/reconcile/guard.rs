@@ -38,6 +38,9 @@ impl Guard<'_> {
     fn action(&self, action: &Action) -> Check {
         match action {
             Action::SaveRecord(record) => self.save(record),
+            Action::Apply(manifest) if manifest.kind == Kind::CronJob => {
+                require(!self.record.stops_all(), "no job may run while the data is replaced")
+            }
             Action::Apply(manifest) => require(
                 !matches!(manifest.kind, Kind::StatefulSet | Kind::Claim) && !names::goes_with_the_data(&manifest.name),
                 "it holds or governs data",
@@ -79,11 +82,14 @@ impl Guard<'_> {
                     "the member that it names is still in etcd",
                 ),
             },
-            Action::Backup(_) => require(self.seen.etcd.has_quorum(), "etcd has no quorum"),
-            Action::LoadData { generation, .. } => require(
-                self.record.members.values().all(|member| member.generation != *generation),
-                "a member has that folder",
-            ),
+            Action::Backup(_) | Action::Snapshot(_) => require(self.seen.etcd.has_quorum(), "etcd has no quorum"),
+            Action::LoadData { generation, .. } => {
+                require(self.seen.cron_job().is_none(), "a snapshot could be taken meanwhile")?;
+                require(
+                    self.record.members.values().all(|member| member.generation != *generation),
+                    "a member has that folder",
+                )
+            }
             Action::PruneDataDirs { claim, keep, .. } => self.prune_data_dirs(claim, keep),
             // None of these replaces or removes any of the plane's data.
             Action::Create(_)
@@ -166,6 +172,7 @@ impl Guard<'_> {
             | Patch::Grow(_)
             | Patch::Annotate { .. }
             | Patch::Refresh(_)
+            | Patch::LastSnapshot(_)
             | Patch::Label { .. } => Ok(()),
         }
     }
@@ -219,6 +226,8 @@ impl Guard<'_> {
             Kind::Deployment
             | Kind::ReplicaSet
             | Kind::ControllerRevision
+            | Kind::CronJob
+            | Kind::Job
             | Kind::Service
             | Kind::PodDisruptionBudget => Ok(()),
             Kind::Volume
@@ -227,8 +236,6 @@ impl Guard<'_> {
             | Kind::Node
             | Kind::StorageClass
             | Kind::DaemonSet
-            | Kind::Job
-            | Kind::CronJob
             | Kind::ReplicationController => Err("no plane has such an object"),
         }
     }

@@ -1,5 +1,6 @@
 //! What the user confirmed.
 
+use crate::{format::SnapshotCause, spec::Repository};
 use std::collections::BTreeSet;
 
 use super::prefix::Expect;
@@ -48,6 +49,12 @@ pub enum Goal {
         to: Destination,
         start: Option<Serving>,
     },
+    /// Save a snapshot in the plane's repository.
+    Snapshot {
+        serving: Serving,
+        cause: SnapshotCause,
+        starts_etcd: bool,
+    },
     Remove(Removal),
     /// Delete the unused claims of a plane that lives on.
     Prune,
@@ -68,6 +75,8 @@ pub struct Serving {
     pub on_pod_error: OnPodError,
     /// What an external etcd may hold under the plane's key prefix.
     pub expect: Expect,
+    /// Where the snapshot is that a restore loads.
+    pub source: Option<Repository>,
 }
 
 /// What to do when a new pod crashes or cannot be pulled.
@@ -92,7 +101,10 @@ impl Intent {
 
     pub fn serving(&self) -> Option<&Serving> {
         match &self.goal {
-            Goal::Serve(serving) | Goal::Amend(serving) | Goal::Defragment(serving) => Some(serving),
+            Goal::Serve(serving)
+            | Goal::Amend(serving)
+            | Goal::Defragment(serving)
+            | Goal::Snapshot { serving, .. } => Some(serving),
             Goal::Backup { start, .. } => start.as_ref(),
             Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => None,
         }
@@ -101,7 +113,7 @@ impl Intent {
     /// How much `next` has to know.
     pub fn depth(&self) -> Depth {
         match &self.goal {
-            Goal::Serve(_) | Goal::Defragment(_) | Goal::Backup { .. } => Depth::Plane,
+            Goal::Serve(_) | Goal::Defragment(_) | Goal::Backup { .. } | Goal::Snapshot { .. } => Depth::Plane,
             Goal::Remove(removal) if removal.backup.is_some() => Depth::Plane,
             Goal::Amend(_) | Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => Depth::Host,
             Goal::DeleteVolumes(_) => Depth::Volumes,
@@ -112,6 +124,7 @@ impl Intent {
         match &self.goal {
             Goal::Serve(_) | Goal::Amend(_) | Goal::Defragment(_) | Goal::Remove(_) | Goal::Prune => true,
             Goal::Backup { start, .. } => start.is_some(),
+            Goal::Snapshot { starts_etcd, .. } => *starts_etcd,
             Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => false,
         }
     }

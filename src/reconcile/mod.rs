@@ -58,6 +58,12 @@ fn stages(intent: &Intent, seen: &Observed) -> Stage {
             start.iter().try_for_each(|serving| phases::etcd_alone(serving, seen))?;
             backup::take(to, seen).map(drop)
         }
+        Goal::Snapshot { serving, cause, starts_etcd } => {
+            if *starts_etcd {
+                phases::etcd_alone(serving, seen)?;
+            }
+            phases::snapshot(serving, *cause, seen)
+        }
         Goal::Remove(removal) => remove::stages(intent, removal, seen),
         Goal::Prune => remove::prune(intent, seen),
         Goal::Rebind(volumes) => released::rebind(intent.id(), volumes, seen),

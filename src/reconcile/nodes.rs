@@ -45,7 +45,7 @@ pub fn force_delete(intent: &Intent, seen: &Observed) -> Stage {
 
 /// Has their successors made now. The host would wait five minutes for a server, and for ever for a member.
 pub fn evict(intent: &Intent, seen: &Observed) -> Stage {
-    let starts = matches!(intent.goal, Goal::Serve(_) | Goal::Backup { .. });
+    let starts = matches!(intent.goal, Goal::Serve(_) | Goal::Backup { .. } | Goal::Snapshot { .. });
     let Some(record) = seen.record.as_ref().filter(|record| starts && !record.stops_all()) else { return Ok(()) };
     let is_due = |pod: &&Pod| match pod.ordinal.and_then(|ordinal| record.members.get(&ordinal)) {
         _ if !pod.unreachable || pod.terminating || keeps_a_claim(pod, record, seen) => false,

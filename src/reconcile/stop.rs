@@ -8,7 +8,7 @@ use crate::{
     format::{Record, names},
     observed::{CompletedStep, Kind, Object, Observed},
     render,
-    spec::Tier,
+    spec::{SNAPSHOT, Tier},
 };
 
 pub const SHORT_GRACE_SECONDS: i64 = 1;
@@ -40,8 +40,9 @@ pub fn clients(seen: &Observed) -> Stage {
 pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) -> Stage {
     // Owners go first, or they would replace what is deleted. They leave the pods to `ctl`, because a
     // grace period that the garbage collector has begun cannot be cut short.
-    for kind in [Kind::Deployment, Kind::ReplicaSet] {
-        let owners: Vec<_> = seen.of(kind).filter(|object| chosen(object)).collect();
+    for kinds in [[Kind::Deployment, Kind::CronJob], [Kind::ReplicaSet, Kind::Job]] {
+        let owners: Vec<_> =
+            seen.objects.iter().filter(|object| kinds.contains(&object.kind) && chosen(object)).collect();
         perform(
             owners
                 .iter()
@@ -51,6 +52,20 @@ pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) 
         until_gone(what, owners)?;
     }
     pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)
+}
+
+/// Ends the runs that are under way, but for those of the revision that is `spared`.
+pub fn snapshot_jobs(seen: &Observed, spared: Option<&str>) -> Stage {
+    let is_running = |object: &Object| match object.kind {
+        Kind::Job => {
+            let revision = object.body["spec"]["template"]["metadata"]["annotations"][names::REVISION].as_str();
+            revision != spared && object.condition("Complete").or(object.condition("Failed")).is_none()
+        }
+        _ => seen.pods.iter().any(|pod| {
+            pod.object_ref.uid == object.uid() && !pod.ended && !pod.unreachable && pod.revision.as_deref() != spared
+        }),
+    };
+    workloads(seen, |object| object.component() == SNAPSHOT.name && is_running(object), "a snapshot's job to stop")
 }
 
 /// Deletes the StatefulSet and leaves its pods running. No claim that is to stay is then tied to anything.

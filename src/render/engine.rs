@@ -15,6 +15,7 @@ fn sources() -> impl Iterator<Item = (&'static str, &'static str)> {
         .dirs()
         .flat_map(include_dir::Dir::files)
         .filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)))
+        .filter(|(path, _)| path.ends_with(".yaml"))
 }
 
 static ENGINE: LazyLock<TeraResult<Tera>> = LazyLock::new(|| {

@@ -1,9 +1,11 @@
 //! Which image each component runs.
 
-use crate::spec::{Component, ETCD, Minor, Release, Spec, Tier, Version};
+use crate::spec::{Component, ETCD, Minor, Release, SNAPSHOT, Spec, Tier, Version};
 
 /// In full, because CRI-O refuses a short name.
 const HELPER: &str = "docker.io/library/busybox:1.35.0";
+const RESTIC_TAG: &str = ":0.18.1";
+
 /// Every image from here on is etcd's own, and has `etcdutl`.
 const FIRST_OWN_ETCD_IMAGE: Version = Version::new(3, 5, 23);
 
@@ -29,6 +31,13 @@ pub fn helper(spec: &Spec) -> String {
     spec.images.helper.clone().unwrap_or_else(|| mirrored(HELPER, spec.images.registry.as_ref()))
 }
 
+pub fn restic(spec: &Spec) -> String {
+    spec.images
+        .restic
+        .clone()
+        .unwrap_or_else(|| mirrored(SNAPSHOT.repository, spec.images.registry.as_ref()) + RESTIC_TAG)
+}
+
 /// Not every 3.5 image has `etcdutl`, but its `etcdctl` can restore too.
 pub fn restore_tool(spec: &Spec) -> &'static str {
     let upstream = spec.components.of(&ETCD).image.is_none() && spec.etcd.version >= FIRST_OWN_ETCD_IMAGE;
@@ -38,7 +47,11 @@ pub fn restore_tool(spec: &Spec) -> &'static str {
 /// Every image that the plane may need.
 pub fn all(spec: &Spec) -> Vec<String> {
     let running = spec.profile.components().filter(|component| component.tier != Tier::Etcd || spec.members() > 0);
-    running.map(|component| of(component, spec)).chain([helper(spec)]).collect()
+    running
+        .map(|component| of(component, spec))
+        .chain([helper(spec)])
+        .chain(spec.repository().map(|_| restic(spec)))
+        .collect()
 }
 
 fn mirrored(image: &str, registry: Option<&String>) -> String {

@@ -2,22 +2,28 @@
 
 pub mod crds;
 
+mod drill;
 mod engine;
 mod etcd;
 mod helper;
 pub mod images;
 mod overlay;
+mod pod;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
+use crate::spec::SNAPSHOT;
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 pub use self::{
+    drill::Drill,
     etcd::{claim, sweeper},
     helper::{NO_SPACE, SELINUX, Upload},
+    snapshots::{JOB_DEADLINE, restic_command},
     yaml::yaml,
 };
 use crate::{
@@ -65,6 +71,9 @@ impl Renderer<'_> {
         let mut all = self.manifests("kubernetes/service.yaml", self.spec.profile.api_server(), values)?;
         if self.runs_etcd() {
             all.extend(self.etcd_services()?);
+        }
+        if self.spec.repository().is_some() {
+            all.extend(self.snapshot_service()?);
         }
         for component in self.running().filter(|component| component.tier == Tier::Extension) {
             all.extend(self.manifests("common/service.yaml", component, json!({}))?);
@@ -125,6 +134,7 @@ impl Renderer<'_> {
         for component in self.spec.profile.deployments() {
             all.push(self.deployment(component, &credentials(component))?);
         }
+        all.extend(self.cron_job(&credentials(&SNAPSHOT))?);
         Ok(all)
     }
 
@@ -134,6 +144,11 @@ impl Renderer<'_> {
 
     pub fn running(&self) -> impl Iterator<Item = &'static Component> {
         self.spec.profile.components().filter(|component| **component != ETCD || self.runs_etcd())
+    }
+
+    /// The components that have a Secret of certificates.
+    pub fn with_credentials(&self) -> impl Iterator<Item = &'static Component> {
+        self.running().chain(self.spec.repository().map(|_| &SNAPSHOT))
     }
 
     fn values(&self, component: &Component, extra: Value) -> Value {

@@ -23,18 +23,22 @@ pub fn apply(workload: &mut Value, settings: &Settings) {
     if let Some(resources) = given.get("resources") {
         pod["containers"][0]["resources"] = resources.clone();
     }
-    for (index, mount) in settings.extra_mounts.iter().enumerate() {
-        let name = format!("extra-{index}");
-        let volume = match &mount.secret {
-            Some(secret) => json!({"name": name, "secret": {"secretName": secret}}),
-            None => json!({"name": name, "configMap": {"name": mount.config_map}}),
-        };
+    for (name, path, mut volume) in mounts(settings) {
+        volume["name"] = json!(name);
         push(&mut pod["volumes"], volume);
-        push(
-            &mut pod["containers"][0]["volumeMounts"],
-            json!({"name": name, "mountPath": mount.mount_path, "readOnly": true}),
-        );
+        push(&mut pod["containers"][0]["volumeMounts"], json!({"name": name, "mountPath": path, "readOnly": true}));
     }
+}
+
+/// The name, the path and the volume's source of each extra mount.
+pub fn mounts(settings: &Settings) -> impl Iterator<Item = (String, &str, Value)> {
+    settings.extra_mounts.iter().enumerate().map(|(index, mount)| {
+        let source = match &mount.secret {
+            Some(secret) => json!({"secret": {"secretName": secret}}),
+            None => json!({"configMap": {"name": mount.config_map}}),
+        };
+        (format!("extra-{index}"), mount.mount_path.as_str(), source)
+    })
 }
 
 /// Each extra argument replaces the default of its name. One without a value is a bare flag.

@@ -1,11 +1,13 @@
 //! What commands report, as plain data. The field names are those of `-o json`, and scripts depend on them.
 
+mod drill;
 mod status;
 mod volumes;
 
 use serde::Serialize;
 
 pub use self::{
+    drill::{DrillContents, Verification},
     status::{Status, Summary, Survives},
     volumes::{LeftoverVolume, Usage, VolumeReport, leftover_volumes},
 };
@@ -35,6 +37,7 @@ pub enum SuccessReason {
     Listed,
     Rendered,
     Issued,
+    Verified,
 }
 
 impl SuccessReason {

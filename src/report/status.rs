@@ -1,5 +1,6 @@
 //! One plane in a line, and in full.
 
+use crate::{format::LastSnapshot, spec::Schedule};
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -54,6 +55,8 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     pub components: Vec<ComponentStatus>,
     pub certificates_expire: Option<Timestamp>,
+    pub snapshot_schedule: Option<Schedule>,
+    pub last_snapshot: Option<LastSnapshot>,
     pub claims: Vec<VolumeReport>,
     pub skipped_checks: Vec<String>,
 }
@@ -158,6 +161,8 @@ impl Status {
             members: running.into_iter().flat_map(|record| &record.members).map(member).collect(),
             components: components.collect(),
             certificates_expire: pki::expiries(seen).first().map(|soonest| soonest.expires),
+            snapshot_schedule: seen.spec().and_then(|spec| spec.snapshots.schedule.clone()),
+            last_snapshot: seen.last_snapshot(),
             claims: VolumeReport::of_plane(seen),
             skipped_checks: [
                 (seen.volumes.is_none(), "the volumes' reclaim policy, because you may not read volumes"),

@@ -1,5 +1,6 @@
 //! Command lines, as operations on the model.
 
+use crate::operation::snapshots::{self, Owner};
 use std::{sync::LazyLock, time::Duration};
 
 use futures::FutureExt;
@@ -23,6 +24,9 @@ use crate::{
 use std::collections::BTreeSet;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The repository and its Secret go without saying.
+const SCHEDULE: &str = "upgrade --snapshot-schedule=@daily";
 
 /// Every command that changes something, each after what it needs in order to have work to do. `FILE` is a
 /// backup from before the last few writes, and `DOWN` every node that is off.
@@ -62,7 +66,13 @@ pub const COMMANDS: &[(&[&str], &str)] = &[
     (&[], "etcd replace 1 --keep-pvc"),
     (&["wipe volume 1", "wipe volume 2"], "etcd recover --from-member 0"),
     (&["upgrade --kubernetes-version=1.34.3"], "restore FILE"),
-    (&[], "deinit"),
+    (&[], SCHEDULE),
+    (&[SCHEDULE, "start a job that hangs"], "upgrade --no-snapshot-schedule"),
+    (&[SCHEDULE], "snapshots create"),
+    (&[SCHEDULE, "start a job that hangs"], "upgrade --kubernetes-version=1.34.2"),
+    (&[SCHEDULE, "run the scheduled job", "start a job that hangs"], "restore --snapshot=latest"),
+    (&[SCHEDULE, "run the scheduled job", "deinit --etcd-pvc-delete-policy=Delete"], "init --from-snapshot=latest"),
+    (&[SCHEDULE, "start a job that hangs"], "deinit"),
     (&[], "deinit --etcd-pvc-delete-policy=Retain"),
     (&[], "deinit --etcd-pvc-delete-policy=Delete"),
     (&[], "deinit --etcd-pvc-delete-policy=Delete --backup=FILE --overwrite"),
@@ -86,7 +96,7 @@ impl<'a> Line<'a> {
     }
 
     pub fn settings(self) -> Settings {
-        let mut settings = Settings { backups: Backups::In("backups".into()), ..Settings::default() };
+        let mut settings = Settings { backups: Backups::Usual("backups".into()), ..Settings::default() };
         let flags = &mut settings.request.flags;
         for (flag, path) in [
             ("--kubernetes-version", "kubernetesVersion"),
@@ -96,9 +106,15 @@ impl<'a> Line<'a> {
             ("--etcd-pvc-delete-policy", "etcd.pvcDeletePolicy"),
             ("--storage-class", "etcd.storageClass"),
             ("--failure-tolerance", "failureTolerance"),
+            ("--snapshot-schedule", "snapshots.schedule"),
         ] {
             flags.set(path, self.value(flag));
         }
+        if self.has("--snapshot-schedule") || self.has("--from-snapshot") {
+            flags.set("snapshots.repository", Some("s3:store/bucket"));
+            flags.set("snapshots.secret", Some("restic"));
+        }
+        flags.set("snapshots.schedule", self.has("--no-snapshot-schedule").then_some(()));
         flags.set("components.etcd.replicas", self.value("--etcd-replicas").map(|count| count.parse::<u32>().unwrap()));
         flags.set("failureTolerance", self.has("--no-failure-tolerance").then_some("none"));
         flags.set("protect", (self.has("--protect") || self.has("--no-protect")).then(|| self.has("--protect")));
@@ -116,6 +132,7 @@ impl<'a> Line<'a> {
             }),
             ["upgrade", ..] => Operation::Upgrade(self.settings()),
             ["certs", "renew", ..] => Operation::Renew(None),
+            ["snapshots", "create"] => Operation::Snapshot,
             ["etcd", "defrag", ..] => Operation::Defrag,
             ["etcd", "replace", ..] => Operation::Replace(
                 ordinal("replace")?,
@@ -162,7 +179,14 @@ impl Sim {
         let depth =
             if line.has("prune") || (line.has("deinit") && !line.has("--backup")) { Depth::Host } else { Depth::Plane };
         let seen = at_once(engine::observe_for_a_plan(self, depth, TIMEOUT))?;
-        self.session.archive = line.value("restore").or(line.value("--from-backup")).map(str::to_owned);
+        self.session.archive = match line.value("--snapshot").or(line.value("--from-snapshot")) {
+            Some(name) => {
+                let (name, record) = (name.parse().unwrap(), seen.record.as_ref());
+                let name = if line.has("init") { snapshots::as_begun(&name, record) } else { name };
+                Some(Owner { named: None, record }.choose(self.snapshots(), &name)?.id.as_source())
+            }
+            None => line.value("restore").or(line.value("--from-backup")).map(str::to_owned),
+        };
         let (backup, unreadable) =
             (self.session.archive.as_ref().map(|path| self.files[path].0.clone()), Unreadable::Fail);
         let operation = match (line.0, backup) {

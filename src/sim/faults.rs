@@ -33,6 +33,8 @@ pub const FAULTS: &[&str] = &[
     "corrupt member 1",
     "rewrite image names",
     "change the encryption key",
+    "run the scheduled job",
+    "start a job that hangs",
 ];
 
 impl Sim {
@@ -69,6 +71,8 @@ impl Sim {
             "fill volume" => disk.iter().for_each(|volume| self.etcd.disks.get_mut(volume).unwrap().is_full = true),
             "stop node" => self.stop_node(number.unwrap(), false),
             "stop and evict node" => self.stop_node(number.unwrap(), true),
+            "run the scheduled job" => self.run_scheduled_job(),
+            "start a job that hangs" => self.start_hanging_job(),
             "start the nodes" => self.start_nodes(),
             "corrupt member" => self.corrupt(number.unwrap()),
             "rewrite image names" => self.api.rewrites_images = true,

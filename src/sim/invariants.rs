@@ -155,7 +155,7 @@ impl Sim {
             oracle.has_said_delete |= policy.is_some_and(|policy| policy.contains("Delete"));
         }
         // A copy has the policy of its backup.
-        if line.has("--from-backup") {
+        if line.has("--from-backup") || line.has("--from-snapshot") {
             oracle.has_said_delete = true;
             oracle.plane_is_given_up();
         }
@@ -326,6 +326,8 @@ impl Sim {
     }
 
     pub fn check_loading(&mut self, folder: &Folder) {
+        let has_job = self.api.of(Kind::CronJob).chain(self.pods_of("snapshot")).next().is_some();
+        self.check(!has_job, || "a job can run while the data is replaced".into());
         // A volume that a lost node held could not be measured first.
         self.check(!self.etcd.disks[&folder.0].is_full || !self.lost_nodes.is_empty(), || {
             "data is loaded onto a full volume".into()
@@ -360,6 +362,15 @@ impl Sim {
         self.check(unplanned.is_none(), || {
             format!("claim {} was made, and no plan names it", unplanned.unwrap().name())
         });
+        if ["deinit", "--no-snapshot-schedule", "--from-backup", "--from-snapshot"].iter().any(|word| line.has(word))
+            && !proposal.intents().is_empty()
+        {
+            let is_copy = proposal.intents().iter().all(|intent| intent.initial_record.applied.is_none());
+            let has_schedule = self.api.of(Kind::CronJob).chain(self.api.of(Kind::Job)).next().is_some();
+            self.check(!has_schedule || (line.has("init") && !is_copy), || {
+                "a schedule is left, or was inherited".into()
+            });
+        }
         if line.has("deinit") {
             self.check(self.api.list(Kind::Pod).is_empty(), || "deinit has succeeded, and pods are left".into());
             let is_empty = self.api.all().all(|object| object.kind == Kind::Volume || object.plane().is_none());

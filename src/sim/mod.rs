@@ -14,6 +14,7 @@ mod history;
 mod invariants;
 mod kubelet;
 mod nodes;
+mod snapshots;
 mod tests;
 mod world;
 

@@ -1,5 +1,6 @@
 //! The model as the engine meets it, with what can go wrong between the two.
 
+use crate::spec::OptionalKind;
 use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap},
@@ -47,6 +48,7 @@ pub struct Session {
     pub trace: Option<RefCell<Vec<String>>>,
     observations: usize,
     has_lock: bool,
+    optional_kinds: BTreeSet<OptionalKind>,
     id: Option<PlaneId>,
     volumes: BTreeSet<String>,
     /// What watches that lag still show.
@@ -108,7 +110,15 @@ impl Sim {
             return Ok(Observed { now: self.api.now(), ..seen.clone() });
         }
         let scope = Scope { program: "ctl", namespace: NAMESPACE.into(), host_flags: String::new() };
-        let labelled = api.all().filter(|object| object.kind.is_namespaced() && object.plane().is_some());
+        // As on a real host, an optional kind is looked for once a record has named it, or if there is none.
+        let record = api.get(Kind::ConfigMap, "ctl-record");
+        let named = record.as_ref().and_then(|record| record.body["data"]["record.json"].as_str());
+        let is_named = |kind: &OptionalKind| named.is_none_or(|text| text.contains(&format!("\"{kind:?}\"")));
+        self.session.optional_kinds.extend(OptionalKind::ALL.into_iter().filter(is_named));
+        let is_listed = |kind: Kind| kind.optional().is_none_or(|kind| self.session.optional_kinds.contains(&kind));
+        let labelled = api
+            .all()
+            .filter(|object| object.kind.is_namespaced() && object.plane().is_some() && is_listed(object.kind));
         let mut seen = Observed::new(
             scope,
             self.api.now(),
@@ -192,7 +202,10 @@ impl Sim {
         if matches!(to, Destination::New(_)) && self.files.contains_key(&to.name()) {
             return Err(ActionError::Fatal(Failure::new(Reason::Failed, "the file exists")));
         }
-        self.files.insert(to.name(), (Backup { contents, snapshot: snapshot.clone(), size: 1 << 20 }, data.clone()));
+        self.files.insert(
+            to.name(),
+            (Backup { contents, snapshot: snapshot.clone(), size: 1 << 20, repository: None }, data.clone()),
+        );
         Ok(snapshot)
     }
 
@@ -201,15 +214,18 @@ impl Sim {
         let at = self.schedule_helper(pod);
         let volume =
             self.volume_of(at).filter(|volume| self.is_reachable(volume)).ok_or(retry("the pod cannot start"))?;
-        let data = match arguments(&pod["spec"]["initContainers"][0]).get(1) {
-            Some(path) => {
+        let first = &pod["spec"]["initContainers"][0];
+        let from_file = |path: &str| {
+            let (backup, data) = &self.files[path];
+            Data { snapshot: Some(backup.snapshot.clone()), ..data.clone() }
+        };
+        let data = match first["name"].as_str().unwrap() {
+            "copy" => {
                 let missing = ActionError::Fatal(Failure::stuck("the member's folder has no database"));
-                self.etcd.read(&(volume.clone(), (*path).into())).ok_or(missing)?.1.clone()
+                self.etcd.read(&(volume.clone(), arguments(first)[1].into())).ok_or(missing)?.1.clone()
             }
-            None => {
-                let (backup, data) = &self.files[self.session.archive.as_ref().unwrap()];
-                Data { snapshot: Some(backup.snapshot.clone()), ..data.clone() }
-            }
+            "fetch" => from_file(&format!("restic:{}", arguments(first)[1])),
+            _ => from_file(self.session.archive.as_ref().unwrap()),
         };
         let folder = (volume, arguments(&pod["spec"]["containers"][0])[1].to_owned());
         self.check_loading(&folder);
@@ -260,6 +276,10 @@ impl Sim {
             }
             Action::PlaneApi(PlaneApiChange::FreeLease { .. } | PlaneApiChange::ResetTrust(_)) => {}
             Action::Backup(to) => return Ok(Some(CompletedStep::BackedUp(self.back_up(seen, to)?))),
+            Action::Snapshot(pod) => {
+                let saved = self.save_snapshot(&pod.body).ok_or(retry("the pod fails"))?;
+                return Ok(Some(CompletedStep::SavedSnapshot(saved)));
+            }
             Action::LoadData { pod, .. } => self.load_data(&pod.body)?,
             Action::PruneDataDirs { pod, .. } => self.prune_data_dirs(&pod.body),
             Action::Provision(pod) => _ = self.schedule_helper(&pod.body),
@@ -340,16 +360,20 @@ impl World for Sim {
         Ok(())
     }
 
-    async fn preflight(&mut self, check: &Preflight) -> Result<(), Failure> {
-        let Preflight::FreeSpace { claim, .. } = check else { return Ok(()) };
-        let at = ordinal(claim).unwrap();
-        match self.volume_of(at).is_some_and(|volume| self.etcd.disks[&volume].is_full) {
-            _ if self.volume_of(at).is_some_and(|volume| !self.is_reachable(&volume)) => {
-                Err(Failure::refused("gave up waiting for the helper pod"))
+    async fn preflight(&mut self, checks: &[Preflight]) -> Result<(), Failure> {
+        for check in checks {
+            let Preflight::FreeSpace { claim, .. } = check else { continue };
+            match self.volume_of(ordinal(claim).unwrap()) {
+                Some(volume) if !self.is_reachable(&volume) => {
+                    return Err(Failure::refused("gave up waiting for the helper pod"));
+                }
+                Some(volume) if self.etcd.disks[&volume].is_full => {
+                    return Err(Failure::refused(format!("claim {claim} has too little room")));
+                }
+                _ => {}
             }
-            true => Err(Failure::refused(format!("claim {claim} has too little room"))),
-            false => Ok(()),
         }
+        Ok(())
     }
 
     async fn perform(&mut self, actions: &[Action], intent: &Intent, seen: &Observed) -> Result<Vec<Outcome>, Failure> {
@@ -370,6 +394,7 @@ impl World for Sim {
         }
         self.require_alive()?;
         self.react();
+        self.check_schedule();
         Ok(outcomes)
     }
 

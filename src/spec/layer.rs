@@ -90,7 +90,11 @@ impl Request {
             ));
         }
         Failure::all_of(Reason::InvalidInput, problems)?;
-        Failure::all_of(Reason::CheckFailed, spec.too_few_replicas()).map(|()| spec)
+        Failure::all_of(
+            Reason::CheckFailed,
+            spec.too_few_replicas().into_iter().chain(spec.unfit_for_snapshots()).collect(),
+        )
+        .map(|()| spec)
     }
 
     /// The spec of this request alone. What is fixed at install stays, and no data moves to a class that nobody named.

@@ -10,6 +10,7 @@ mod profile;
 pub mod schema;
 mod service_cidr;
 pub mod skew;
+mod snapshots;
 mod support;
 mod tolerance;
 mod units;
@@ -17,7 +18,10 @@ pub mod validate;
 mod version;
 mod workload;
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,8 +31,9 @@ use self::keyword::keywords;
 
 pub use self::{
     policy::{Policy, Retention},
-    profile::{Component, ETCD, Grant, Milestone, Profile, ReadinessCheck, Release, Test, Tier},
+    profile::{Component, ETCD, Grant, Milestone, Profile, ReadinessCheck, Release, SNAPSHOT, Test, Tier},
     service_cidr::ServiceCidr,
+    snapshots::{Keep, Repository, RepositoryUrl, Schedule, Snapshots},
     tolerance::FailureTolerance,
     units::{HumanDuration, Port, Size, quantity},
     version::{Minor, Version},
@@ -65,6 +70,8 @@ pub struct Spec {
     pub service: Service,
     pub certificates: Certificates,
     pub security: Security,
+    #[serde(default, skip_serializing_if = "Snapshots::is_unset")]
+    pub snapshots: Snapshots,
     pub components: Components,
 }
 
@@ -109,6 +116,8 @@ pub struct Images {
     pub pull_secrets: Vec<String>,
     /// An image with a shell, for work on etcd's volumes.
     pub helper: Option<String>,
+    /// An image with restic, a shell and jq, for snapshots.
+    pub restic: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -173,6 +182,16 @@ pub enum Storage {
     External,
 }
 
+/// What only some planes have on the host, and is looked for only there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum OptionalKind {
+    CronJob,
+}
+
+impl OptionalKind {
+    pub const ALL: [Self; 1] = [Self::CronJob];
+}
+
 impl Spec {
     pub fn defaults(profile: Profile) -> Self {
         let (kind, port) = match profile.default_node_port() {
@@ -203,6 +222,7 @@ impl Spec {
                 pull_policy: PullPolicy::IfNotPresent,
                 pull_secrets: Vec::new(),
                 helper: None,
+                restic: None,
             },
             service: Service { kind, port, advertise_address: None, annotations: BTreeMap::new() },
             certificates: Certificates {
@@ -213,6 +233,7 @@ impl Spec {
                 ca_key_file: None,
             },
             security: Security::default(),
+            snapshots: Snapshots::default(),
             components: Components::defaults(profile),
         }
     }
@@ -221,8 +242,17 @@ impl Spec {
     pub fn oldest_format(&self) -> u64 {
         let is_newer = !self.failure_tolerance.is_none()
             || self.security.se_linux_level.is_some()
+            || !self.snapshots.is_unset()
+            || self.images.restic.is_some()
             || self.unknown_releases().next().is_some();
         if is_newer { 2 } else { self.service_cidr.oldest_format() }
+    }
+
+    pub fn optional_kinds(&self) -> BTreeSet<OptionalKind> {
+        let has = |kind: &OptionalKind| match kind {
+            OptionalKind::CronJob => self.snapshots.schedule.is_some(),
+        };
+        OptionalKind::ALL.into_iter().filter(has).collect()
     }
 
     pub fn storage(&self) -> Storage {

@@ -108,6 +108,17 @@ pub const ETCD: Component = Component {
     acts_on_member_clusters: false,
 };
 
+/// The pods that take snapshots. No profile lists it, since it has a CronJob or nothing.
+pub const SNAPSHOT: Component = Component {
+    name: "snapshot",
+    key: "snapshot",
+    tier: Tier::Controller,
+    template: "snapshots/cronjob.yaml",
+    repository: "docker.io/restic/restic",
+    grants: &[Grant::EtcdClient],
+    ..ETCD
+};
+
 const API_SERVER: Component = Component {
     name: "kube-apiserver",
     key: "apiserver",

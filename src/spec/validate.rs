@@ -110,6 +110,10 @@ pub fn problems(spec: &Spec) -> Vec<String> {
             ),
         );
     }
+    found.require(
+        spec.snapshots.is_unset() || spec.repository().is_some(),
+        "snapshots need both --snapshot-repository and --snapshot-secret".into(),
+    );
     if let Some(external) = &spec.etcd.external {
         found.require(
             !external.servers.is_empty(),
@@ -164,6 +168,14 @@ pub fn values(spec: &Spec) -> Vec<String> {
     );
     found.names(&spec.etcd.storage_class, "the name of a storage class");
     found.names(&spec.images.pull_secrets, "the name of a Secret");
+    found.names(&spec.snapshots.secret, "the name of a Secret");
+    let is_the_users = |name: &str| {
+        !name.starts_with("ctl-keys")
+            && !["etcd-certs", "snapshot-certs"].contains(&name)
+            && !spec.profile.deployments().any(|own| name.strip_suffix("-certs") == Some(own.name))
+    };
+    found.each(&spec.snapshots.secret, is_the_users, "a Secret of your own", "ctl uses that name, so choose another");
+    found.each(&spec.images.restic, is_image, "an image", "write one like restic/restic:0.18.1");
     found.keys(spec.service.annotations.keys());
     let is_name = |name: &str| is_dns_name(&name.to_ascii_lowercase());
     let is_address = |text: &str| text.parse::<IpAddr>().is_ok() || is_name(text);

@@ -44,6 +44,9 @@ impl Minor {
 
     /// And `unhealthyPodEvictionPolicy`. On hosts that lack a field, applying it fails.
     pub const UNHEALTHY_POD_EVICTION: Self = Self(1, 27);
+    /// From here on, a CronJob's schedule can begin with `CRON_TZ`, until it has a field for that.
+    pub const CRON_TZ: Self = Self(1, 22);
+    pub const CRON_JOB_TIME_ZONE: Self = Self(1, 27);
     pub const MIN_DOMAINS: Self = Self(1, 30);
     /// From here on, a WebSocket to a pod needs the verb `create` too.
     pub const WEBSOCKETS_CREATE: Self = Self(1, 35);

@@ -90,6 +90,7 @@ fn components(etcd: Settings, api_server: Settings) -> Components {
 /// That of `record.json` and of the backup.
 pub fn plain_spec() -> Spec {
     Spec {
+        snapshots: Default::default(),
         failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: false,
@@ -108,6 +109,7 @@ pub fn plain_spec() -> Spec {
             external: None,
         },
         images: Images {
+            restic: None,
             registry: None,
             kube_registry: None,
             pull_policy: PullPolicy::IfNotPresent,
@@ -165,6 +167,7 @@ fn full_spec(members: u32) -> Spec {
     };
     assert!(api_server.extra_mounts[0].secret.is_some() && api_server.extra_mounts[1].config_map.is_some());
     Spec {
+        snapshots: Default::default(),
         failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: true,
@@ -183,6 +186,7 @@ fn full_spec(members: u32) -> Spec {
             external: None,
         },
         images: Images {
+            restic: None,
             registry: None,
             kube_registry: Some("registry.k8s.io".into()),
             pull_policy: PullPolicy::Never,
@@ -234,6 +238,7 @@ fn assigned(node_port: u16, cluster_ip: &str) -> Assigned {
 
 fn bare(id: &str, phase: Phase) -> Record {
     Record {
+        optional_kinds: Default::default(),
         volume_moves: Vec::new(),
         needs_restart: false,
         migration: None,

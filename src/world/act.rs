@@ -1,8 +1,9 @@
 //! Carries out one action.
 
+use super::repository;
 use anyhow::Context;
 
-use super::{Cluster, external, retry, snapshots};
+use super::{Cluster, backup, external, retry};
 use crate::{
     engine::{ActionError, Outcome},
     event::Event,
@@ -86,10 +87,11 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
         }
         Action::Backup(to) => {
             return Ok(Some(CompletedStep::BackedUp(
-                snapshots::try_to_back_up(observer, seen, to, snapshots::Source::Quorum).await?.0,
+                backup::try_to_back_up(observer, seen, to, backup::Source::Quorum).await?.0,
             )));
         }
-        Action::LoadData { pod, .. } => snapshots::load_data(host, pod, intent, cluster.archive.as_ref()).await?,
+        Action::Snapshot(pod) => return Ok(Some(CompletedStep::SavedSnapshot(repository::save(host, pod).await?))),
+        Action::LoadData { pod, .. } => backup::load_data(host, pod, intent, cluster.archive.as_ref()).await?,
         Action::PruneDataDirs { pod, .. } => {
             if let Err(error) = retry::run_pod(host, pod).await {
                 warn(format!("old data folders stay on the volumes until the next change: {error}"));

@@ -2,7 +2,9 @@
 
 mod act;
 pub mod archive;
+pub mod backup;
 pub mod download;
+pub mod drill;
 mod etcd;
 mod external;
 pub mod files;
@@ -10,13 +12,12 @@ pub mod host;
 mod host_facts;
 mod observer;
 mod preflight;
+pub mod repository;
 mod retry;
-pub mod snapshots;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use futures::future::join_all;
-use serde_json::json;
 use tokio::time::Instant;
 
 pub use self::observer::Observer;
@@ -31,7 +32,7 @@ use crate::{
     world::{
         archive::Archive,
         download::Wanted,
-        host::{Host, Lock, Write, diagnose, unless_stale},
+        host::{Host, Lock, diagnose},
     },
 };
 
@@ -105,14 +106,17 @@ impl World for Cluster {
         let (host, lock) = (self.host(), Rc::new(Lock::new(self.host(), self.command)));
         self.lock.replace(Some(lock.clone()));
         if seen.namespace_is_absent {
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": host.namespace}});
-            unless_stale(host.create(Kind::Namespace, namespace, Write::Real).await)?;
+            host.create_namespace().await?;
         }
         lock.acquire(id, self.abandoned.as_ref()).await
     }
 
-    async fn preflight(&mut self, check: &Preflight) -> Result<(), Failure> {
-        preflight::run(self.host(), &self.observer.scope, check).await
+    async fn preflight(&mut self, checks: &[Preflight]) -> Result<(), Failure> {
+        // Each runs to its end, and so removes its pod.
+        join_all(checks.iter().map(|check| preflight::run(self.host(), &self.observer.scope, check)))
+            .await
+            .into_iter()
+            .collect()
     }
 
     async fn perform(&mut self, actions: &[Action], intent: &Intent, seen: &Observed) -> Result<Vec<Outcome>, Failure> {

@@ -1,6 +1,7 @@
 //! Puts together one observation of a plane: the host's objects, etcd's answers and the plane's own.
 
 use super::host::{diagnose, nodes};
+use crate::spec::OptionalKind;
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Context;
@@ -41,6 +42,7 @@ pub struct Observer {
     pub members: Option<Members>,
     pub plane: Option<PlaneApi>,
     watch_cache: WatchCache,
+    optional_kinds: BTreeSet<OptionalKind>,
     keys: Option<Keys>,
     /// What etcd said at the last observation, if that is to stand for the next.
     etcd: Option<EtcdView>,
@@ -73,6 +75,7 @@ impl Observer {
             named_volumes: BTreeSet::new(),
             members: None,
             plane: None,
+            optional_kinds: BTreeSet::new(),
             keys: None,
             etcd: None,
             foreign_claims: Vec::new(),
@@ -95,7 +98,8 @@ impl Observer {
 
     /// Reads everything anew.
     async fn refresh(&mut self) -> Result<(), Failure> {
-        let ((), namespace) = tokio::try_join!(self.watch_cache.refresh(Kind::OF_A_PLANE), self.read_namespace())?;
+        let ((), namespace) =
+            tokio::try_join!(self.watch_cache.refresh(self.watch_cache.kinds()), self.read_namespace())?;
         (self.namespace, self.etcd, self.is_intact) = (namespace, None, false);
         let is_settled = self.stored_record().is_some_and(|record| {
             record.installer == Installer::Ctl && record.predecessor.is_none() && !record.is_retained()
@@ -152,6 +156,9 @@ impl Observer {
             Depth::Host | Depth::Plane if is_stale => self.refresh().await.and_then(|()| self.sort())?,
             Depth::Host | Depth::Plane => self.sort()?,
         };
+        if self.add_optional_kinds(&seen).await? {
+            seen = self.sort()?;
+        }
         self.read_volumes(&seen).await?;
         seen.set_volumes(self.volumes.clone())?;
         self.read_nodes(&seen, is_fresh).await?;
@@ -213,6 +220,17 @@ impl Observer {
             .collect();
         objects.extend(unlabelled);
         crate::compat::karmadactl::observe(self.scope.clone(), jiff::Timestamp::now(), self.id.clone(), objects)
+    }
+
+    /// Says whether there were any that it had not looked for.
+    async fn add_optional_kinds(&mut self, seen: &Observed) -> Result<bool, ApiError> {
+        let new = Vec::from_iter(seen.optional_kinds().into_iter().filter(|kind| self.optional_kinds.insert(*kind)));
+        let add = async |kind: &Kind| match self.watch_cache.add(*kind).await {
+            // Without a record they are only a guess.
+            Err(error) if error.code() == Some(404) || (error.code() == Some(403) && seen.record.is_none()) => Ok(()),
+            other => other,
+        };
+        try_join_all(new.iter().flat_map(|kind| Kind::of_optional(*kind)).map(add)).await.map(|added| !added.is_empty())
     }
 
     async fn read_namespace(&self) -> Result<Option<Option<Object>>, ApiError> {
@@ -311,7 +329,7 @@ impl Observer {
         };
         let plane_api = async {
             match &self.plane {
-                Some(plane) if starting.is_some() => (None, plane.is_ready().await),
+                Some(plane) if starting.is_some() => (None, plane.answers("/readyz").await),
                 Some(plane) => (Some(plane.observe(expected.as_ref()).await), false),
                 None => (None, false),
             }
@@ -333,6 +351,9 @@ impl Observer {
         };
         let (etcd, plane_api) = tokio::join!(etcd, plane_api);
         (seen.etcd, (seen.plane_api, seen.nearly_ready)) = (etcd.unwrap_or_default(), plane_api);
+        if is_verdict && (!seen.etcd.errors.is_empty() || matches!(seen.plane_api, Some(Err(_)))) {
+            self.host.require_answer().await?;
+        }
         if let Some(Ok(plane_api)) = seen.plane_api.as_ref().filter(|_| expected.is_some()) {
             self.is_intact = plane_api.setup.is_some() && plane_api.damage == Damage::default();
         }

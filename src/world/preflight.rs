@@ -28,6 +28,26 @@ pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Fa
             .await
             .map_err(image_hint)
         }
+        Preflight::Snapshot(pod) => {
+            let what = "checking that the snapshot can be read";
+            retry::until_it_works(host, what, async || {
+                unless_it_cannot_run(host, what, retry::run_pod(host, pod).await)
+            })
+            .await
+            .map_err(|failure| {
+                Failure { message: format!("the snapshot cannot be read: {}", failure.message), ..failure }
+                    .or_hint("nothing was stopped; name an earlier snapshot, or try again")
+            })
+        }
+        Preflight::Repository(pod) => {
+            retry::until_it_works(host, "checking the repository", async || retry::run_pod(host, pod).await)
+                .await
+                .map_err(|failure| {
+                    Failure { message: format!("snapshots cannot be saved: {}", failure.message), ..failure }.or_hint(
+                        "check the repository's URL, and RESTIC_PASSWORD and the store's variables in the Secret",
+                    )
+                })
+        }
         Preflight::FreeSpace { claim, pod } => {
             let what = format!("checking that claim {claim} has room");
             retry::until_it_works(host, &what, async || {

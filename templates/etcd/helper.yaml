@@ -14,28 +14,18 @@ spec:
       nodeSelector: {{ node_selector | json }}
       tolerations: {{ tolerations | json }}
       affinity: {nodeAffinity: {{ node_affinity | json }} }
-{%- for step in steps %}
-{%- if loop.last %}
-      containers:
-{%- elif loop.first %}
-      initContainers:
-{%- endif %}
+{%- for list in [["initContainers", first_steps], ["containers", last_steps]] %}
+      {{ list[0] | json }}:
+{%- for step in list[1] %}
       - name: {{ step.name | json }}
         image: {{ step.image | json }}
         imagePullPolicy: {{ spec.images.pullPolicy | json }}
         command: {{ step.command | json }}
         resources: {{ resources | json }}
+        terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
-{%- if claim and step.mounts %}
-        volumeMounts:
-        - {name: etcd-data, mountPath: /var/lib/etcd}
-{%- endif %}
 {%- endfor %}
-{%- if claim %}
-      volumes:
-      - name: etcd-data
-        persistentVolumeClaim: {claimName: {{ claim | json }} }
-{%- endif %}
+{%- endfor %}

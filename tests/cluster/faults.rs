@@ -165,7 +165,8 @@ fn silence_is_told_from_a_plane_that_does_not_answer() {
             silent |= request.path.contains("/portforward");
             if silent { Treatment::Silence } else { Treatment::Pass }
         });
-        let ran = binary::run(&mut proxy.command(&plane, &format!("--timeout 6s {line}")));
+        // With this timeout, the tunnels give up on the plane before the host is given up on.
+        let ran = binary::run(&mut proxy.command(&plane, &format!("--timeout 14s {line}")));
         ran.exits(code).says("cannot reach http://127.0.0.1").says("once the host answers");
     }
     assert!(!plane.file("plane.tar").exists());

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     binary::{self, Ran, words},
-    support::{Plane, eventually, examples, on_new, testbed},
+    support::{Plane, Store, eventually, examples, on_new, testbed},
 };
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -119,7 +119,16 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
     plane.ctl(&format!("upgrade --karmada-version 1.18.3 {} --yes", crds())).ok().says("before-upgrade");
     assert_eq!(plane.status()["karmadaVersion"], "1.18.3");
     plane.ctl("backup plane.tar").ok();
-    plane.ctl("restore plane.tar --yes").ok().says("--resume-controllers");
+    let store = Store::of(&plane);
+    plane.ctl(&format!("upgrade {} --yes", store.flags())).ok();
+    plane.ctl("snapshots create").ok();
+    let objects = plane.ctl("verify --snapshot latest -o json").ok().json()["objects"].clone();
+    assert_eq!(
+        (&objects["clusters.cluster.karmada.io"], &objects["propagationpolicies.policy.karmada.io"]),
+        (&json!(1), &json!(2))
+    );
+    plane.ctl("restore --snapshot latest --yes").ok().says("--resume-controllers");
+    drop(store);
     assert!(
         plane
             .uids("pods -l 'app.kubernetes.io/component in (karmada-controller-manager,karmada-scheduler)'")

@@ -104,3 +104,19 @@ fn the_documented_roles_reach_volumes() {
     run_as(&plane, &keeper, "volumes prune --yes").ok().says("outlives its claim");
     run_as(&plane, &keeper, "volumes prune --yes").ok().says("Pruned 1 volume");
 }
+
+#[test]
+#[ignore = "runs with --all"]
+fn the_documented_roles_reach_snapshots() {
+    let plane = Plane::in_namespace(on_new());
+    let store = crate::support::Store::of(&plane);
+    let roles = ["ctl-read", "ctl-tunnel", "ctl-remove", "ctl-change", "ctl-helper", "ctl-snapshots"];
+    let (without, with) = (user(&plane, &roles[..5]), user(&plane, &roles));
+    let init = format!("init --snapshot-schedule @yearly {}", store.flags());
+    run_as(&plane, &without, &init).exits(3).says("cronjobs");
+    for line in
+        [&init, "snapshots create", "verify --snapshot latest", "restore --snapshot latest --yes", "deinit --yes"]
+    {
+        run_as(&plane, &with, line).ok();
+    }
+}

@@ -5,9 +5,9 @@ use crate::{
     failure::Failure,
     format::{BackupDir, Destination, Task},
     observed::{BackupFile, HostFacts, Observed},
-    operation::Backups,
+    operation::{Backups, draft::PriorBackup},
     reconcile::health,
-    spec::{Minor, Release, Spec, Storage},
+    spec::{Minor, Release, Repository, Spec, Storage},
 };
 
 /// A restore needs none, having one.
@@ -24,18 +24,28 @@ pub fn a_change_of_version_has_a_backup(draft: &mut Draft, input: &RuleInput) ->
     let is_new = |release: Release| {
         [asked_before, &of_the_data].iter().all(|known| versions(known, release) != versions(spec, release))
     };
-    let folder = match &settings.backups {
+    let repository = present.repository().filter(|known| {
+        [present, spec]
+            .iter()
+            .all(|spec| spec.snapshots.schedule.is_some() && spec.repository().as_ref() == Some(known))
+    });
+    let seen = &input.seen;
+    let (backup, step) = match (&settings.backups, repository) {
         _ if !Release::ALL.into_iter().any(is_new) => return Ok(()),
-        Backups::Skip => return Ok(()),
-        Backups::In(folder) => folder.clone(),
-        Backups::Nowhere => {
+        (Backups::Skip, _) => return Ok(()),
+        (Backups::Usual(_) | Backups::Homeless, Some(repository)) => {
+            (PriorBackup::Snapshot, format!("save a snapshot in {}", repository.url))
+        }
+        (Backups::In(folder) | Backups::Usual(folder), _) => {
+            let to = BackupDir { folder: folder.clone(), id: before.id.clone() }.next(&seen.scope.namespace, seen.now);
+            (PriorBackup::File(to.clone()), format!("write a backup to {}", to.name()))
+        }
+        (Backups::Homeless, None) => {
             return Err(Failure::invalid("there is no home folder for the backup; name one with --backup-dir"));
         }
     };
-    let seen = &input.seen;
-    let to = BackupDir { folder, id: before.id.clone() }.next(&seen.scope.namespace, seen.now);
-    draft.preview.steps.insert(0, format!("write a backup to {}", to.name()));
-    draft.backup = Some(to);
+    draft.preview.steps.insert(0, step);
+    draft.backup = Some(backup);
     if !has_quorum(seen) {
         draft.preview.steps.insert(0, format!("start etcd {} alone", of_the_data.running_version(Release::Etcd)));
         draft.backup_spec = Some(of_the_data);
@@ -151,6 +161,29 @@ pub fn what_no_backup_holds_is_named(
     let files: Vec<_> = host_facts.local_backups.iter().map(|path| path.display().to_string()).collect();
     if !files.is_empty() {
         draft.preview.warnings.push(format!("the plane's keys and data stay on this machine, in {}", files.join(", ")));
+    }
+    Ok(())
+}
+
+pub fn what_stays_in_a_repository_is_named(
+    draft: &mut Draft,
+    input: &RuleInput,
+    host_facts: &HostFacts,
+) -> Result<(), Failure> {
+    let is_removed = matches!(draft.purpose, Purpose::Remove(_)) || draft.purge.is_some();
+    let left = input.before.as_ref().and_then(|before| Some((&before.id, before.present_spec()?.repository()?)));
+    let is_left = |(_, old): &(_, Repository)| {
+        is_removed || draft.target().is_some_and(|spec| spec.snapshots.repository.as_ref() != Some(&old.url))
+    };
+    if let Some((id, Repository { url, secret })) = left.filter(is_left) {
+        draft.preview.notes.push(format!("The snapshots of plane {id} stay in {url}, with its keys and data, and none is forgotten any more. Secret {secret} stays too."));
+    }
+    let is_scheduled = draft.new_repository().and(draft.target()).is_some_and(|spec| spec.snapshots.schedule.is_some());
+    if is_scheduled && host_facts.version.is_some_and(|version| version < Minor::CRON_TZ) {
+        draft
+            .preview
+            .warnings
+            .push("this host reads the schedule in its controller manager's time zone, which may not be UTC".into());
     }
     Ok(())
 }

@@ -184,10 +184,19 @@ pub fn destruction_needs_consent(draft: &mut Draft, input: &RuleInput, _: &HostF
                 || (draft.destroyed(seen).next().is_some() && (is_replacing || input.served(draft).is_some()))
         }
         Purpose::Prune | Purpose::DeleteVolumes(_) => true,
-        Purpose::Nothing | Purpose::Amend | Purpose::Defragment | Purpose::Vanish => false,
+        Purpose::Nothing | Purpose::Amend | Purpose::Defragment | Purpose::Snapshot | Purpose::Vanish => false,
     };
     if destroys {
         draft.consent = Consent::Typed(seen.scope.namespace.clone());
     }
+    Ok(())
+}
+
+/// Objects of these kinds are seen only while the record names them.
+pub fn optional_objects_are_looked_for(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let present = Vec::from_iter(input.seen.objects.iter().filter_map(|object| object.kind.optional()));
+    let wanted = draft.target().map(Spec::optional_kinds).unwrap_or_default();
+    draft.initial_record.optional_kinds.extend(wanted.iter().chain(&present));
+    draft.purge.iter_mut().for_each(|record| record.optional_kinds.extend(&present));
     Ok(())
 }

@@ -8,6 +8,8 @@ mod migration;
 mod network;
 mod nodes;
 
+use super::draft::PriorBackup;
+use crate::format::{Keys, SnapshotCause};
 use std::path::PathBuf;
 
 use super::{
@@ -40,6 +42,7 @@ const RULES: &[Rule] = &[
     flags::storage_flags_are_used,
     flags::controllers_resume_if_asked,
     backups::a_change_of_version_has_a_backup,
+    data::optional_objects_are_looked_for,
 ];
 
 /// Those that need the host's answers.
@@ -56,6 +59,7 @@ const HOST_RULES: &[HostRule] = &[
     data::pruning_spares_mounted_claims,
     backups::a_requested_backup_is_of_a_quorum,
     backups::what_no_backup_holds_is_named,
+    backups::what_stays_in_a_repository_is_named,
     data::destruction_needs_consent,
 ];
 
@@ -134,6 +138,10 @@ impl Proposal {
         &self.preflights
     }
 
+    pub fn takes_snapshot(&self) -> bool {
+        self.intents.iter().any(|intent| matches!(intent.goal, Goal::Snapshot { .. }))
+    }
+
     pub fn backup(&self) -> Option<&Destination> {
         self.intents.iter().find_map(|intent| match &intent.goal {
             Goal::Backup { to, .. } => Some(to),
@@ -201,6 +209,7 @@ impl Checked {
             overwrite,
             on_pod_error: draft.on_pod_error,
             expect: draft.expect,
+            source: draft.source.clone(),
         };
         let intents = self.intents(serving);
         if intents.iter().all(|intent| is_reached(intent, &self.input.seen)) {
@@ -231,21 +240,31 @@ impl Checked {
         let purge = draft.purge.as_ref().map(|record| intent(Goal::Remove(everything), record));
         let rebind =
             (!draft.rebind.is_empty()).then(|| intent(Goal::Rebind(draft.rebind.clone()), &draft.initial_record));
-        let backup = draft.backup.clone().map(|to| {
-            let start = draft
-                .backup_spec
-                .as_ref()
-                .map(|_| Serving { on_pod_error: reconcile::OnPodError::KeepWaiting, ..serving.clone() });
-            intent(
-                Goal::Backup { to, start },
-                &Record { target: draft.backup_spec.clone(), ..draft.initial_record.clone() },
-            )
+        let backup = draft.backup.clone().map(|backup| {
+            let (serving, starts_etcd) = (
+                Serving { on_pod_error: reconcile::OnPodError::KeepWaiting, ..serving.clone() },
+                draft.backup_spec.is_some(),
+            );
+            let goal = match backup {
+                PriorBackup::File(to) => Goal::Backup { to, start: starts_etcd.then_some(serving) },
+                PriorBackup::Snapshot => {
+                    // What runs keeps its keys until the snapshot is saved.
+                    let keys = self.input.seen.keys().filter(|_| !starts_etcd).map_or(serving.keys.clone(), Keys::from);
+                    Goal::Snapshot {
+                        serving: Serving { keys, ..serving },
+                        cause: SnapshotCause::BeforeUpgrade,
+                        starts_etcd,
+                    }
+                }
+            };
+            intent(goal, &Record { target: draft.backup_spec.clone(), ..draft.initial_record.clone() })
         });
         let goal = match &draft.purpose {
             Purpose::Nothing => None,
             Purpose::Serve => Some(Goal::Serve(serving)),
             Purpose::Amend => Some(Goal::Amend(serving)),
             Purpose::Defragment => Some(Goal::Defragment(serving)),
+            Purpose::Snapshot => Some(Goal::Snapshot { serving, cause: SnapshotCause::Routine, starts_etcd: false }),
             Purpose::Remove(removal) => Some(Goal::Remove(removal.clone())),
             Purpose::Prune => Some(Goal::Prune),
             Purpose::DeleteVolumes(volumes) => Some(Goal::DeleteVolumes(volumes.clone())),

@@ -65,7 +65,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
             Some("init"),
             seen,
         )),
-        Alarm::Corrupt => Some(problem("etcd has found that its members' data differs", Some("restore FILE"), seen)),
+        Alarm::Corrupt => Some(problem("etcd has found that its members' data differs", Some(restore(seen)), seen)),
     }));
     found
 }
@@ -170,7 +170,7 @@ pub fn require_quorum(record: &Record, seen: &Observed) -> Result<(), Failure> {
         "look for released volumes: {}{}\nor use a backup: {}",
         command("volumes recover"),
         rebuild.unwrap_or_default(),
-        command("restore FILE")
+        command(restore(seen))
     )))
 }
 
@@ -224,12 +224,21 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
         ),
         None if !lost.is_empty() => (
             "etcd has no quorum; unless volumes recover finds its released volumes, use a backup".into(),
-            "restore FILE".into(),
+            restore(seen).into(),
         ),
         None if down.is_empty() => {
-            ("etcd has no quorum; if it does not come back, use a backup".into(), "restore FILE".into())
+            ("etcd has no quorum; if it does not come back, use a backup".into(), restore(seen).into())
         }
-        None => (format!("etcd has no quorum; {unless}, use a backup"), "restore FILE".to_owned()),
+        None => (format!("etcd has no quorum; {unless}, use a backup"), restore(seen).to_owned()),
     };
     problem(message, Some(&remedy(&words)), seen)
+}
+
+/// The way to a restore that the plane is likely to have.
+fn restore(seen: &Observed) -> &'static str {
+    if seen.spec().is_some_and(|spec| spec.snapshots.schedule.is_some()) {
+        "restore --snapshot latest"
+    } else {
+        "restore FILE"
+    }
 }

@@ -1,8 +1,10 @@
 //! What is wrong with a plane, and the command that mends it.
 
 mod etcd;
+mod snapshots;
 
 pub use self::etcd::{best_survivor, of_etcd, require_quorum};
+use crate::format::SnapshotId;
 use serde::Serialize;
 
 use crate::{
@@ -125,6 +127,8 @@ fn all(seen: &Observed) -> Vec<Problem> {
     let mut found = Vec::from_iter(unfinished.into_iter().chain(keyless).chain(etcd).chain(clients));
     let is_first = found.is_empty();
     found.extend(of_spread(spec, seen).map(|less| Problem { remedy: less.remedy.filter(|_| is_first), ..less }));
+    let snapshots = snapshots::of_snapshots(spec, seen).filter(|_| record.phase == Phase::Ready);
+    found.extend(snapshots.map(|failing| Problem { remedy: failing.remedy.filter(|_| is_first), ..failing }));
     found.extend(lost_address(seen).map(|message| problem(message, Some("upgrade"), seen)));
     found
 }
@@ -178,14 +182,16 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
                 if detach.is_some() || record.is_protected() { " --keep-pvc" } else { "" }
             ),
         ),
-        (_, Some(Task::Restore(restore))) => match restore.source {
+        (_, Some(Task::Restore(restore))) => match &restore.source {
             Source::Folder(_) => {
                 ("a recovery did not finish", format!("etcd recover --from-member {}", restore.ordinal.0))
             }
-            Source::Snapshot(_) if record.applied.is_none() => {
-                ("an install from a backup did not finish", "init --from-backup FILE".into())
-            }
-            Source::Snapshot(_) => ("a restore did not finish", "restore FILE".into()),
+            Source::Snapshot(source) => match (SnapshotId::from_source(source), &record.applied) {
+                (None, None) => ("an install from a backup did not finish", "init --from-backup FILE".into()),
+                (Some(id), None) => ("an install from a snapshot did not finish", format!("init --from-snapshot {id}")),
+                (None, Some(_)) => ("a restore did not finish", "restore FILE".into()),
+                (Some(id), Some(_)) => ("a restore did not finish", format!("restore --snapshot {id}")),
+            },
         },
         (Phase::Installing, _) => ("the install has not finished", "init".into()),
         (Phase::Changing, _) => ("a change has not finished", "upgrade".into()),

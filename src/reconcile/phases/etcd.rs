@@ -95,7 +95,7 @@ impl Plane<'_> {
     }
 
     /// etcd reads its certificates at each handshake, so new ones need only reach its pods.
-    fn refresh_certificates(&self) -> Stage {
+    pub fn refresh_certificates(&self) -> Stage {
         let secret = self.seen.find(Kind::Secret, &names::certificates_secret(ETCD.name));
         let issued = secret.and_then(|secret| certificates(secret_files(secret).get("tls.crt")?).into_iter().next());
         let is_behind = |ordinal: Ordinal| {

@@ -47,6 +47,10 @@ impl Plane<'_> {
 
     pub fn keys(&self) -> Stage {
         let (id, keys) = (&self.record.id, &self.serving.keys);
+        // A job reads the keys after the data, and would get the new ones.
+        if self.seen.keys().is_some_and(|live| Keys::from(live) != *keys) {
+            stop::snapshot_jobs(self.seen, None)?;
+        }
         perform(match self.seen.keys() {
             None => Some(Action::Create(keys.to_manifest(id)?)),
             Some(live) => (Keys::from(live) != *keys).then(|| Action::set_keys(live, id, keys)),
@@ -81,6 +85,7 @@ impl Plane<'_> {
     }
 
     pub fn stop_all(&self) -> Stage {
+        self.note_snapshot(self.seen.last_snapshot())?;
         stop::clients(self.seen)?;
         stop::etcd(self.record, self.seen)
     }

@@ -12,6 +12,7 @@ mod objects;
 mod plane_api;
 mod restore;
 mod set;
+mod snapshots;
 mod space;
 mod volumes;
 
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{Record, names},
+    format::{Record, SnapshotCause, names},
     observed::{Observed, Pod},
     render::Renderer,
     spec::{Milestone, Spec, Tier},
@@ -39,8 +40,13 @@ struct Plane<'a> {
 type Phase = fn(&Plane<'_>) -> Stage;
 
 /// Each is behind us before the next is asked, and every observation starts from the first.
-const KEYS: &[Phase] =
-    &[|plane| plane.inherit(), |plane| plane.keys(), |plane| plane.follow_authorities(), |plane| plane.restart_all()];
+const KEYS: &[Phase] = &[
+    |plane| plane.inherit(),
+    |plane| plane.keys(),
+    |plane| plane.follow_authorities(),
+    |plane| plane.restart_all(),
+    |plane| plane.update_schedule(),
+];
 
 const SERVE: &[Phase] = &[
     // The data, and what has had it.
@@ -77,6 +83,7 @@ const SERVE: &[Phase] = &[
     |plane| plane.check_readiness(Tier::Controller),
     // Cleaning up.
     |plane| plane.etcd_is_ready(),
+    |plane| plane.start_schedule(),
     |plane| plane.prune(),
     |plane| plane.prune_data_dirs(),
     |plane| save(plane.record, Record::settle),
@@ -102,7 +109,15 @@ pub fn etcd_alone(serving: &Serving, seen: &Observed) -> Stage {
 pub fn amend(serving: &Serving, seen: &Observed) -> Stage {
     let plane = Plane::new(serving, seen)?;
     plane.policy()?;
+    // Snapshots hold the settings.
+    if seen.cron_job().is_some() && seen.keys().is_some() {
+        plane.update_schedule()?;
+    }
     claims::annotate(plane.record, seen)
+}
+
+pub fn snapshot(serving: &Serving, cause: SnapshotCause, seen: &Observed) -> Stage {
+    Plane::new(serving, seen)?.take_snapshot(cause)
 }
 
 pub fn defragment(serving: &Serving, seen: &Observed) -> Stage {

@@ -10,7 +10,7 @@ use crate::{
         stop,
     },
     render::EVICTION_POLICY,
-    spec::{ETCD, ServiceType},
+    spec::{ETCD, SNAPSHOT, ServiceType},
 };
 
 impl Plane<'_> {
@@ -24,6 +24,7 @@ impl Plane<'_> {
         if self.renderer().runs_etcd() {
             actions.extend(self.issue(&ETCD));
         }
+        actions.extend(self.spec.repository().and_then(|_| self.issue(&SNAPSHOT)));
         perform(actions)
     }
 
@@ -65,7 +66,9 @@ impl Plane<'_> {
         let renderer = self.renderer();
         let mut wanted: Vec<_> =
             renderer.services_and_budgets()?.into_iter().map(|manifest| (manifest.kind, manifest.name)).collect();
-        wanted.extend(renderer.running().map(|component| (Kind::Secret, names::certificates_secret(component.name))));
+        wanted.extend(
+            renderer.with_credentials().map(|component| (Kind::Secret, names::certificates_secret(component.name))),
+        );
         wanted.extend(renderer.runs_etcd().then(|| (Kind::ConfigMap, names::ETCD_CONFIG.to_owned())));
         let is_stale = |object: &&Object| {
             matches!(object.kind, Kind::Service | Kind::PodDisruptionBudget | Kind::Secret | Kind::ConfigMap)

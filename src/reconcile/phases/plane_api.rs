@@ -1,5 +1,6 @@
 //! The objects inside the plane, and the checks that it works.
 
+use crate::spec::Component;
 use std::time::Duration;
 
 use super::Plane;
@@ -78,7 +79,11 @@ impl Plane<'_> {
         let Some((check, answer)) = self.plane_api()?.missing.iter().find(|(check, _)| check.of == tier) else {
             return Ok(());
         };
-        let pods = self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) == tier);
+        let pods = self
+            .seen
+            .pods
+            .iter()
+            .filter(|pod| Component::named(&pod.component).is_some_and(|component| component.tier == tier));
         Err(self.wait_for_clients(check.what.to_owned(), pods).because([answer.clone()]).into())
     }
 }

@@ -21,7 +21,7 @@ impl Plane<'_> {
         };
         if !self.seen.completed.contains(&CompletedStep::LoadedData) {
             return perform([Action::LoadData {
-                pod: self.renderer().data_loader(restore)?,
+                pod: self.renderer().data_loader(restore, self.serving.source.as_ref())?,
                 generation: restore.generation,
             }]);
         }

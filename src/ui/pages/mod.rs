@@ -1,11 +1,13 @@
 //! How plans, reports and failures read.
 
 mod plan;
+mod snapshots;
 mod status;
 mod volumes;
 
 pub use self::{
     plan::{DRY_RUN, preview},
+    snapshots::{snapshots, verification},
     status::{certificates, planes, status},
     volumes::{candidate, deleted, leftover_volumes, local_backups, pruning, retained, volume_reports},
 };

@@ -82,6 +82,14 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
             summary.policy.map(|policy| format!("{policy}{}", if summary.protected { ", protected" } else { "" })),
         )
         .field("certificates", status.certificates_expire.map(|when| format!("the first ends {}", expiry(when, now))))
+        .field("snapshots", status.snapshot_schedule.as_ref().map(|schedule| format!("at {schedule}")))
+        .field(
+            "last snapshot",
+            status.last_snapshot.as_ref().map(|last| {
+                let id = last.id.as_ref().map(|id| format!("{id}, ")).unwrap_or_default();
+                format!("{id}{:.0} ({} ago)", last.time, roughly(now.duration_since(last.time).as_secs()))
+            }),
+        )
         .field("alarms", Some(alarms.join(", ")).filter(|alarms| !alarms.is_empty()))
         .gap()
         .table(["MEMBER", "ROLE", "HEALTHY", "NODE", "ZONE", "VERSION", "SIZE", "IN USE", "QUOTA"], members)

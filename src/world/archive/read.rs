@@ -102,5 +102,5 @@ fn verify(file: File, events: &Events) -> Result<Archive> {
         "its checksums do not match, so it was altered or damaged"
     );
     let contents = parsed?.with_context(|| format!("its {CONTENTS} cannot be read"))?;
-    Ok(Archive { backup: Backup { contents, snapshot, size }, file, snapshot_at })
+    Ok(Archive { backup: Backup { contents, snapshot, size, repository: None }, file, snapshot_at })
 }

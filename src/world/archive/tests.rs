@@ -30,7 +30,9 @@ async fn the_first_format_opens_with_every_field() {
     let events: Events = Arc::new(drop);
     let archive = Archive::open(file.path(), &events).await.unwrap();
 
-    let Backup { contents, snapshot, size } = &archive.backup;
+    let Backup { contents, snapshot, size, repository: None } = &archive.backup else {
+        panic!("a file is in no repository")
+    };
     assert_eq!(snapshot, "4a4898add8c9d4597cefc4c1a593d930acf643ff210144b63a3468afc91eeefa");
     assert_eq!(*size, 360_480);
     let mut bytes = Vec::new();
@@ -46,7 +48,7 @@ async fn the_first_format_opens_with_every_field() {
     let (etcd, kubernetes) = (Version::new(3, 5, 16), Version::new(1, 34, 3));
     assert_eq!(*last_run, LastRunVersions { etcd: Some(etcd), kubernetes: Some(kubernetes), karmada: None });
     assert_eq!(*spec, plain_spec());
-    assert!(joined.is_empty());
+    assert_eq!(*joined, Some(Vec::new()));
     assert_eq!(
         keys.0.keys().collect::<Vec<_>>(),
         [

@@ -1,5 +1,6 @@
 //! Asks the host why a wait goes on. Whatever cannot be read is left out.
 
+use crate::words;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -7,9 +8,6 @@ use kube::api::{ListParams, LogParams};
 
 use super::{ApiError, Host};
 use crate::observed::{Kind, Object, ObjectRef, Observed, Pod, PodError};
-
-const LOG_LINES: usize = 5;
-const LINE_LENGTH: usize = 400;
 
 pub async fn causes(host: &Host, seen: &Observed, objects: &[ObjectRef]) -> Vec<String> {
     let host = Host { api: host.api.with_timeout(Duration::from_secs(6)), ..host.clone() };
@@ -19,7 +17,12 @@ pub async fn causes(host: &Host, seen: &Observed, objects: &[ObjectRef]) -> Vec<
         let leaving = seen.find(object.kind, &object.name).is_some_and(Object::is_terminating);
         match (object.kind, error) {
             _ if pod.is_some_and(|pod| pod.unreachable) => None,
-            (_, Some(PodError::Crash { container, .. })) => last_lines(&host, &object.name, container).await,
+            (_, Some(PodError::Crash { container, .. })) => {
+                match pod.and_then(|pod| pod.termination_message.as_deref()) {
+                    Some(message) => Some(words::last_lines(message).join("\n  ")),
+                    None => last_lines(&host, &object.name, container).await,
+                }
+            }
             (_, Some(PodError::Image { detail, .. })) => {
                 Some(detail.clone()).filter(|detail| !detail.starts_with("Back-off"))
             }
@@ -42,14 +45,7 @@ pub async fn last_lines(host: &Host, pod: &str, container: &str) -> Option<Strin
     for previous in [false, true] {
         let call = host.collection(Kind::Pod).logs(pod, &LogParams { previous, ..params.clone() });
         let Ok(log) = host.api.fetch(call, ApiError::is_retryable).await else { continue };
-        let lines: Vec<_> = String::from_utf8_lossy(&log)
-            .lines()
-            .take_while(|line| !line.starts_with("goroutine "))
-            .filter(|line| !line.trim().is_empty())
-            .map(readable)
-            .collect();
-        // A Go program that panics says why before its stack.
-        let lines: &[String] = &lines[lines.len().saturating_sub(LOG_LINES)..];
+        let lines = words::last_lines(&String::from_utf8_lossy(&log));
         if !lines.is_empty() {
             return Some(format!("the last lines of {pod}:\n  {}", lines.join("\n  ")));
         }
@@ -65,14 +61,6 @@ pub async fn commit_index(host: &Host, pod: &Pod) -> Option<u64> {
     let log = host.api.with_timeout(Duration::from_secs(3)).fetch(call, |_| false).await.ok()?;
     let index = |line: &[u8]| serde_json::from_slice::<serde_json::Value>(line).ok()?["commit-index"].as_u64();
     log.split(|byte| *byte == b'\n').find_map(index)
-}
-
-/// etcd logs JSON, where a stack trace would crowd out the message.
-fn readable(line: &str) -> String {
-    let entry: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
-    let parts: Vec<_> = [&entry["msg"], &entry["error"]].into_iter().filter_map(serde_json::Value::as_str).collect();
-    let whole = if parts.is_empty() { line.to_owned() } else { parts.join(": ") };
-    whole.chars().take(LINE_LENGTH).collect()
 }
 
 /// The newest event that says what is wrong. A claim's are not warnings, and failed probes are part of starting.

@@ -1,6 +1,6 @@
 //! Running a short-lived pod, and commands in it.
 
-use crate::render::SELINUX;
+use crate::{observed::Object, render::SELINUX};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -23,8 +23,8 @@ use crate::{
 use serde_json::Value;
 
 pub struct Helper {
-    host: Host,
-    object_ref: ObjectRef,
+    pub(super) host: Host,
+    pub(super) object_ref: ObjectRef,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +41,23 @@ fn smallest(pod: &Value) -> Value {
     }
     pod["spec"]["activeDeadlineSeconds"] = json!(21_600);
     pod
+}
+
+/// `None` if it exists, as after a lost reply.
+pub(super) async fn create_pod(host: &Host, body: Value, write: Write) -> Result<Option<Object>> {
+    // A LimitRange, a quota's scope or a policy can refuse what differs from etcd's own pods.
+    let created = match host.create(Kind::Pod, smallest(&body), write).await {
+        Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => host.create(Kind::Pod, body, write).await,
+        other => other,
+    };
+    match created {
+        // A quota counts the pods that have just stopped for a moment longer.
+        Err(error) if error.to_string().contains("exceeded quota") => Err(OverQuota(error.to_string()).into()),
+        Err(error) if error.code() == Some(409) => Ok(None),
+        // A new namespace has no service account yet. The refusal is a plain Forbidden, with no cause.
+        Err(error) if error.is_retryable() || error.to_string().contains("service account") => Err(error.into()),
+        other => Ok(Some(other.map_err(Failure::from)?)),
+    }
 }
 
 pub fn random_name() -> Result<String> {
@@ -65,36 +82,23 @@ impl Helper {
                 break;
             }
         }
-        // A LimitRange, a quota's scope or a policy can refuse what differs from etcd's own pods.
-        let created = match host.create(Kind::Pod, smallest(&body), Write::Real).await {
-            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
-                host.create(Kind::Pod, body, Write::Real).await
-            }
-            other => other,
-        };
-        let pod = match created {
-            // A quota counts the pods that have just stopped for a moment longer.
-            Err(error) if error.to_string().contains("exceeded quota") => {
-                return Err(OverQuota(error.to_string()).into());
-            }
-            Err(error) if error.code() == Some(409) => {
-                host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?
-            }
-            // A new namespace has no service account yet. The refusal is a plain Forbidden, with no cause.
-            Err(error) if error.is_retryable() || error.to_string().contains("service account") => {
-                return Err(error.into());
-            }
-            other => other.map_err(Failure::from)?,
+        let pod = match create_pod(host, body, Write::Real).await? {
+            Some(pod) => pod,
+            None => host.get(Kind::Pod, &name).await?.context("the helper pod is gone")?,
         };
         Ok(Self { host: host.clone(), object_ref: pod.object_ref() })
     }
 
+    pub fn name(&self) -> &str {
+        &self.object_ref.name
+    }
+
     pub async fn running(&self) -> Result<()> {
-        self.until("to start", |pod| pod.running).await
+        self.until("to start", async |pod| pod.running).await
     }
 
     pub async fn finished(&self) -> Result<()> {
-        self.until("to finish", |pod| pod.succeeded).await
+        self.until("to finish", async |pod| pod.succeeded).await
     }
 
     pub async fn pod(&self) -> Result<Pod> {
@@ -107,11 +111,12 @@ impl Helper {
         )
     }
 
-    async fn until(&self, what: &str, reached: fn(&Pod) -> bool) -> Result<()> {
+    /// Fails as soon as the pod does.
+    pub async fn until(&self, what: &str, reached: impl AsyncFn(&Pod) -> bool) -> Result<()> {
         let (deadline, mut failing) = (Instant::now() + self.host.api.timeout, None);
         loop {
             let pod = self.pod().await?;
-            if reached(&pod) {
+            if reached(&pod).await {
                 return Ok(());
             }
             anyhow::ensure!(!pod.evicted, "the helper pod was evicted");

@@ -7,6 +7,7 @@ pub mod diagnose;
 mod helper;
 pub mod host_facts;
 pub mod inventory;
+pub mod job;
 pub mod karmadactl;
 mod kubeconfig;
 mod lock;
@@ -16,6 +17,7 @@ pub mod tunnel;
 mod watch_cache;
 mod write;
 
+use serde_json::json;
 use std::sync::Arc;
 
 use kube::{
@@ -46,6 +48,7 @@ pub struct Host {
     pub namespace: String,
     /// What `/version` says.
     pub version: Value,
+    jobs: job::Jobs,
 }
 
 impl Host {
@@ -58,6 +61,19 @@ impl Host {
         let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", ""), plural);
         let namespace = Some(self.namespace.as_str()).filter(|name| kind.is_namespaced() && !name.is_empty());
         Request::new(DynamicObject::url_path(&resource, namespace))
+    }
+
+    /// Every tunnel leads through the host, so the plane is blamed for its silence only while the host answers.
+    pub async fn require_answer(&self) -> Result<(), ApiError> {
+        match self.api.get("/version").await {
+            Err(error @ ApiError::Unreachable { .. }) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn create_namespace(&self) -> Result<(), ApiError> {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+        unless_stale(self.create(Kind::Namespace, namespace, Write::Real).await)
     }
 
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Object>, ApiError> {
@@ -98,7 +114,7 @@ fn parse(kind: Kind, body: Value) -> Result<Object, ApiError> {
     Object::new(kind, body).map_err(|error| ApiError::Garbled(format!("a {kind} cannot be read: {error}")))
 }
 
-fn continue_token(page: &Value) -> Option<String> {
+pub fn continue_token(page: &Value) -> Option<String> {
     page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(str::to_owned)
 }
 

@@ -80,6 +80,10 @@ pub struct PlaneApi {
 impl PlaneApi {
     pub async fn connect(host: &Host, id: &PlaneId, profile: Profile, keys: &Keys) -> Result<Self> {
         let gateway = Gateway::start(host, id, profile.api_server()).await.context("listening on loopback")?;
+        Self::through(gateway, host, profile, keys).await
+    }
+
+    pub async fn through(gateway: Gateway, host: &Host, profile: Profile, keys: &Keys) -> Result<Self> {
         // RBAC may not be set up yet. This certificate never leaves the process.
         let pair = keys.issue(
             Authority::Plane,
@@ -105,8 +109,8 @@ impl PlaneApi {
     }
 
     /// A server takes connections seconds before it answers, and meanwhile there is more to look at.
-    pub async fn is_ready(&self) -> bool {
-        self.api.with_timeout(Duration::from_secs(1)).fetch(get("/readyz"), |_| false).await.is_ok()
+    pub async fn answers(&self, path: &str) -> bool {
+        self.api.with_timeout(Duration::from_secs(1)).fetch(get(path), |_| false).await.is_ok()
     }
 
     pub async fn observe(&self, expected: Option<&Expected>) -> Result<PlaneApiStatus, String> {
@@ -174,23 +178,28 @@ impl PlaneApi {
         // Until etcd answers this too, an error says nothing about the data.
         self.ask(get("/api/v1/namespaces?limit=1")).await?;
         for resource in resources {
-            let mut params = ListParams::default().limit(500);
-            loop {
-                let page = match self.api.call(Request::new(format!("/api/v1/{resource}")).list_metadata(&params)).await
-                {
-                    Err(ApiError::Status { code: 500, message, .. }) => {
-                        let failure = Failure::stuck(format!("the backup's {resource} cannot be read here: {message}"));
-                        return Err(failure.hint("put back the encryption keys that were mounted when it was taken, or add --allow-unreadable").into());
-                    }
-                    other => other?,
-                };
-                params.continue_token = continue_token(&page);
-                if params.continue_token.is_none() {
-                    break;
+            match self.count(&format!("/api/v1/{resource}")).await {
+                Err(ApiError::Status { code: 500, message, .. }) => {
+                    let failure = Failure::stuck(format!("the backup's {resource} cannot be read here: {message}"));
+                    return Err(failure.hint("put back the encryption keys that were mounted when it was taken, or add --allow-unreadable").into());
                 }
-            }
+                other => other?,
+            };
         }
         Ok(())
+    }
+
+    /// The objects of a collection, read a page at a time.
+    pub async fn count(&self, path: &str) -> Result<u64, ApiError> {
+        let (mut params, mut count) = (ListParams::default().limit(250), 0);
+        loop {
+            let page = self.api.call(Request::new(path).list_metadata(&params)).await?;
+            count += page["items"].as_array().map_or(0, Vec::len) as u64;
+            params.continue_token = continue_token(&page);
+            if params.continue_token.is_none() {
+                return Ok(count);
+            }
+        }
     }
 
     async fn leases(&self) -> Result<BTreeMap<String, Leadership>, ApiError> {

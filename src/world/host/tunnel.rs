@@ -71,16 +71,20 @@ impl Gateway {
         plane: &crate::format::PlaneId,
         component: &crate::spec::Component,
     ) -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let port = listener.local_addr()?.port();
         let selector = match *plane == crate::format::PlaneId::karmadactl() {
             true => format!("app={}", component.name),
             false => format!("{}={plane},{}={}", names::PLANE_ID, names::COMPONENT, component.name),
         };
+        Self::to(host, selector, component.port).await
+    }
+
+    pub async fn to(host: &Host, selector: String, pod_port: u16) -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let port = listener.local_addr()?.port();
         let route = Arc::new(Route {
             host: host.clone(),
             selector,
-            port: component.port,
+            port: pod_port,
             pod: Mutex::default(),
             failure: Mutex::default(),
         });

@@ -1,7 +1,7 @@
 //! A copy of one namespace's labelled objects, kept current by watches.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -34,17 +34,29 @@ pub struct WatchCache {
     host: Host,
     shared: Arc<Shared>,
     watches: JoinSet<()>,
+    watched: BTreeSet<Kind>,
 }
 
 impl WatchCache {
     pub fn new(host: Host) -> Self {
-        Self { host, shared: Arc::default(), watches: JoinSet::new() }
+        Self { host, shared: Arc::default(), watches: JoinSet::new(), watched: BTreeSet::new() }
     }
 
     /// After this, the copy holds at least everything that happened to these kinds before the call.
     pub async fn refresh(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<(), ApiError> {
-        let mirrored = kinds.into_iter().filter(|kind| Kind::OF_A_PLANE.contains(kind));
+        let known = self.kinds();
+        let mirrored = kinds.into_iter().filter(|kind| known.contains(kind));
         try_join_all(mirrored.map(|kind| self.shared.list(&self.host, kind))).await.map(drop)
+    }
+
+    /// Those of every plane, and those that were added.
+    pub fn kinds(&self) -> BTreeSet<Kind> {
+        self.shared.caches().keys().copied().chain(Kind::OF_A_PLANE).collect()
+    }
+
+    /// The copy holds this kind too from now on.
+    pub async fn add(&self, kind: Kind) -> Result<(), ApiError> {
+        self.shared.list(&self.host, kind).await
     }
 
     pub fn objects(&self) -> Vec<Object> {
@@ -55,8 +67,8 @@ impl WatchCache {
 
     /// Returns when something has changed, or after `longest`. The watches start on first use.
     pub async fn change(&mut self, longest: Duration) {
-        if self.watches.is_empty() {
-            for kind in Kind::OF_A_PLANE {
+        for kind in self.kinds() {
+            if self.watched.insert(kind) {
                 self.watches.spawn(follow(self.shared.clone(), self.host.clone(), kind));
             }
         }

@@ -10,6 +10,7 @@ use crate::{
     reconcile::{DeleteMode, SHORT_GRACE_SECONDS},
 };
 
+#[derive(Clone, Copy)]
 pub enum Write {
     Real,
     DryRun,

@@ -48,6 +48,13 @@ examples! {
     move_karmadactl_install: "docs/karmada.md", "init --from-backup";
     survive_a_zone: "docs/nodes.md", "upgrade --failure-tolerance";
     leave_a_lost_node: "docs/nodes.md", "upgrade --lost-node";
+    schedule_snapshots: "docs/snapshots.md", "upgrade";
+    create_snapshot: "docs/snapshots.md", "snapshots create";
+    list_snapshots: "docs/snapshots.md", "snapshots list";
+    export_snapshot: "docs/snapshots.md", "snapshots export";
+    verify_snapshot: "docs/snapshots.md", "verify";
+    restore_snapshot: "docs/snapshots.md", "restore";
+    install_from_snapshot: "docs/snapshots.md", "init";
     change_class: "docs/storage.md", "upgrade --storage-class";
     install_on_external_etcd: "docs/upgrades.md", "init --external-etcd-servers";
 }

@@ -62,6 +62,7 @@ hosts! {
     on_beta: "1.29.4", "", true;
     on_new: "1.34.3", "", true;
     on_crowded: "1.34.3", "", true;
+    on_lost: "1.34.3", "", true;
     on_zoned: "1.34.3", "", true;
     on_aged: "1.25.3", "", false;
 }

@@ -4,6 +4,7 @@ mod kill;
 mod nodes;
 mod plane;
 pub mod proxy;
+mod store;
 mod terminal;
 mod writer;
 
@@ -14,6 +15,7 @@ pub use self::{
     kill::{kill_after, kill_at},
     nodes::Nodes,
     plane::Plane,
+    store::Store,
     terminal::answer,
     writer::Writer,
 };

@@ -1,5 +1,6 @@
 //! Moving a snapshot: out into a backup, and in onto a claim.
 
+use crate::format::PlaneId;
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -16,7 +17,7 @@ use crate::{
     render::Upload,
     world::{
         archive::{self, Archive, Writer},
-        host::{Helper, Host, tunnel::Tunnel},
+        host::{Helper, Host},
     },
 };
 
@@ -68,9 +69,7 @@ pub(super) async fn try_to_back_up(
 pub async fn load_data(host: &Host, pod: &Manifest, intent: &Intent, archive: Option<&Archive>) -> Result<()> {
     Helper::with(host, pod, async |helper: &Helper| {
         if let Some(archive) = archive {
-            helper.running().await?;
-            let command = Upload::command(intent.id(), archive.backup.size);
-            upload(host, with_idle_timeout(host, helper.exec(Upload::CONTAINER, command)).await?, archive).await?;
+            upload(host, helper, intent.id(), archive).await?;
         }
         (host.api.events)(Event::Waiting("etcd's tool to restore the snapshot".into()));
         helper.finished().await
@@ -78,7 +77,10 @@ pub async fn load_data(host: &Host, pod: &Manifest, intent: &Intent, archive: Op
     .await
 }
 
-async fn upload(host: &Host, mut tunnel: Tunnel, archive: &Archive) -> Result<()> {
+pub(super) async fn upload(host: &Host, helper: &Helper, id: &PlaneId, archive: &Archive) -> Result<()> {
+    helper.running().await?;
+    let mut tunnel =
+        with_idle_timeout(host, helper.exec(Upload::CONTAINER, Upload::command(id, archive.backup.size))).await?;
     let unreadable =
         |error: std::io::Error| Failure::new(Reason::Failed, format!("the backup cannot be read any more: {error}"));
     let mut snapshot = archive.snapshot().await.map_err(unreadable)?;
