@@ -30,6 +30,8 @@ pub fn last_lines(log: &str) -> Vec<String> {
     const LINES: usize = 5;
     // A Go program that panics says why before its stack.
     let lines = log.lines().take_while(|line| !line.starts_with("goroutine ")).filter(|line| !line.trim().is_empty());
+    // An audit event can hold a Secret.
+    let lines = lines.filter(|line| !line.contains("audit.k8s.io/v1\""));
     let mut lines = Vec::from_iter(lines.map(readable));
     lines.dedup();
     lines.split_off(lines.len().saturating_sub(LINES))

@@ -1,5 +1,6 @@
 //! What every command that changes something does at the terminal: show the plan, ask, and report.
 
+use crate::format::EncryptionKey;
 use serde_json::{Value, json};
 
 use super::{Session, options::Confirmation};
@@ -70,6 +71,7 @@ impl<'a> Change<'a> {
         let new_identity = NewIdentity {
             id: PlaneId(crate::world::host::random_name()?),
             keys: Keys::generate(jiff::Timestamp::now())?,
+            encryption_key: EncryptionKey::generate(jiff::Timestamp::now())?,
         };
         let lost_nodes = LostNodes(self.confirmation.lost_node.iter().cloned().collect());
         engine::propose(&mut self.world, operation, &self.seen, new_identity, &lost_nodes).await
@@ -150,6 +152,9 @@ impl<'a> Change<'a> {
         if reason == SuccessReason::Installed {
             page =
                 page.gap().command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
+        }
+        if matches!(reason, SuccessReason::RotationStarted | SuccessReason::Rotated) {
+            page = page.then(pages::rotation(&status));
         }
         if status.controllers_held {
             let resume = after.scope.command("upgrade --resume-controllers");

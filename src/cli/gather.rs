@@ -65,7 +65,18 @@ impl Settings {
                 })
                 .map_err(unusable)?;
         }
-        let supplied = supplied(&mut request, self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new("")))?;
+        let beside_file = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let supplied = supplied(&mut request, beside_file)?;
+        for (layer, folder) in [(&mut request.file, beside_file), (&mut request.flags, Path::new(""))] {
+            for setting in ["oidc.ca", "audit.policy"] {
+                let Some(path) = layer.take_text(&format!("{setting}File")).map(|path| folder.join(path)) else {
+                    continue;
+                };
+                let text =
+                    read_text(&path).map_err(|problem| Failure::invalid(format!("{}: {problem}", path.display())))?;
+                layer.set(setting, Some(text.replace("\r\n", "\n")));
+            }
+        }
         let mut take = |setting: &str| -> Option<String> {
             [request.flags.take_text(setting), request.file.take_text(setting)].into_iter().flatten().next()
         };
@@ -85,7 +96,7 @@ impl Settings {
 }
 
 /// Reads the certificates and keys that are named by path. Those in a file are relative to its folder.
-fn supplied(request: &mut Request, beside_file: &Path) -> Result<Keys, Failure> {
+pub(super) fn supplied(request: &mut Request, beside_file: &Path) -> Result<Keys, Failure> {
     let mut supplied = Keys::default();
     let (certificate, key) = (Authority::Plane.bundle_file(), Authority::Plane.key_file());
     for (setting, name) in [

@@ -56,6 +56,9 @@ pub struct Arguments {
     /// Whose snapshots, where several planes share the repository
     #[arg(long, value_name = "ID", requires = "from_snapshot", help_heading = EXISTING, hide_short_help = true)]
     plane: Option<String>,
+    /// Take only the keys from a backup, for data whose keys are gone
+    #[arg(long, value_name = "BACKUP", conflicts_with_all = ["discard_data", "source"], help_heading = EXISTING, hide_short_help = true)]
+    keys_from: Option<PathBuf>,
     /// Give that plane authorities of its own, so that it shares no credentials with the original
     #[arg(long, requires = "source", help_heading = EXISTING, hide_short_help = true)]
     new_keys: bool,
@@ -75,8 +78,12 @@ impl Arguments {
             Some(path) => Some(Archive::open(path, &session.ui.events()).await?),
             None => None,
         };
-        let profile =
-            settings.request.profile().or(archive.as_ref().map(|archive| archive.backup.contents.spec.profile));
+        let keys_from = match &self.keys_from {
+            Some(path) => Some(Archive::open(path, &session.ui.events()).await?.backup.contents),
+            None => None,
+        };
+        let contents = archive.as_ref().map(|archive| &archive.backup.contents).or(keys_from.as_ref());
+        let profile = settings.request.profile().or(contents.map(|contents| contents.spec.profile));
         let namespace = session
             .namespace()
             .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
@@ -94,9 +101,9 @@ impl Arguments {
         let mut change = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
         change.world.crds = crds;
         let Some(backup) = backup else {
-            let retained =
-                self.discard_data.then_some(Retained::Discard).or(self.reuse_data.then_some(Retained::Reuse));
-            return install(change, Init { settings, retained }).await;
+            let reuses = self.reuse_data || keys_from.is_some();
+            let retained = self.discard_data.then_some(Retained::Discard).or(reuses.then_some(Retained::Reuse));
+            return install(change, Init { settings, retained, keys_from }).await;
         };
         let operation = Operation::InitFromBackup(FromBackup {
             settings,
@@ -133,7 +140,7 @@ pub async fn install(mut change: Change<'_>, asked: Init) -> Result<Outcome, Fai
 /// This very command line, as an upgrade.
 pub fn as_upgrade(session: &Session, namespace: &str) -> String {
     let mut words: Vec<_> = session.words.iter().map(String::as_str).collect();
-    const WITH_VALUES: [&str; 3] = ["--from-backup", "--from-snapshot", "--plane"];
+    const WITH_VALUES: [&str; 4] = ["--keys-from", "--from-backup", "--from-snapshot", "--plane"];
     while let Some(at) = words.iter().position(|word| WITH_VALUES.contains(word)) {
         words.drain(at..words.len().min(at + 2));
     }

@@ -1,5 +1,6 @@
 //! The command line: one file for each command, with its arguments and its wiring.
 
+mod access;
 mod backup;
 mod certs;
 mod change;
@@ -17,6 +18,7 @@ mod options;
 mod render;
 mod repository;
 mod restore;
+mod rotate;
 mod session;
 mod settings;
 mod snapshots;
@@ -67,6 +69,8 @@ enum Command {
     List(list::Arguments),
     Connect(connect::Arguments),
     Kubeconfig(kubeconfig::Arguments),
+    #[command(subcommand)]
+    Access(access::Command),
     Backup(backup::Arguments),
     Restore(restore::Arguments),
     #[command(subcommand)]
@@ -78,6 +82,8 @@ enum Command {
     Etcd(etcd::Command),
     #[command(subcommand)]
     Certs(certs::Command),
+    #[command(subcommand)]
+    Rotate(rotate::Command),
     #[command(subcommand)]
     Config(config::Command),
     Render(Box<render::Manifests>),
@@ -111,6 +117,8 @@ impl Command {
             Self::Verify(command) => command.run(session).await,
             Self::Volumes(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
+            Self::Access(command) => command.run(session).await,
+            Self::Rotate(command) => command.run(session).await,
             Self::Certs(command) => command.run(session).await,
             Self::Config(command) => command.run(session).await,
             Self::Render(command) => command.run(session),

@@ -19,6 +19,7 @@ const EXTERNAL: &str = "External etcd";
 const KARMADA: &str = "Karmada";
 const IMAGES: &str = "Images";
 const SNAPSHOTS: &str = "Snapshots";
+const SECURITY: &str = "Security";
 const ACCESS: &str = "Access";
 
 #[derive(Args)]
@@ -106,6 +107,45 @@ pub struct Settings {
     #[arg(long, value_name = "DURATION", help_heading = ACCESS, hide_short_help = true)]
     cert_validity_period: Option<HumanDuration>,
 
+    /// Encrypt Secrets at rest, those that are there already too
+    #[arg(long, help_heading = SECURITY, hide_short_help = true)]
+    encrypt_secrets: bool,
+    /// Store them in the clear again
+    #[arg(long, conflicts_with = "encrypt_secrets", help_heading = SECURITY, hide_short_help = true)]
+    no_encrypt_secrets: bool,
+    /// Accept the ID tokens of this issuer
+    #[arg(long, value_name = "URL", help_heading = SECURITY, hide_short_help = true)]
+    oidc_issuer_url: Option<String>,
+    /// The client that they are issued for
+    #[arg(long, value_name = "ID", help_heading = SECURITY, hide_short_help = true)]
+    oidc_client_id: Option<String>,
+    /// The claim with the user's name [default: sub]
+    #[arg(long, value_name = "CLAIM", help_heading = SECURITY, hide_short_help = true)]
+    oidc_username_claim: Option<String>,
+    /// The claim with the groups, each of which gets the prefix oidc:
+    #[arg(long, value_name = "CLAIM", help_heading = SECURITY, hide_short_help = true)]
+    oidc_groups_claim: Option<String>,
+    /// The issuer's authority
+    #[arg(long, value_name = "FILE", help_heading = SECURITY, hide_short_help = true)]
+    oidc_ca_file: Option<String>,
+    /// Accept no ID tokens
+    #[arg(long, conflicts_with_all = ["oidc_issuer_url", "oidc_client_id", "oidc_username_claim", "oidc_groups_claim", "oidc_ca_file"], help_heading = SECURITY, hide_short_help = true)]
+    no_oidc: bool,
+    /// Write an audit log to the API server's stdout
+    #[arg(long, help_heading = SECURITY, hide_short_help = true)]
+    audit: bool,
+    /// The same with this policy [default: every request at the level Metadata]
+    #[arg(long, value_name = "FILE", help_heading = SECURITY, hide_short_help = true)]
+    audit_policy: Option<String>,
+    /// Write none
+    #[arg(long, conflicts_with_all = ["audit", "audit_policy"], help_heading = SECURITY, hide_short_help = true)]
+    no_audit: bool,
+    /// Let only the plane's own pods reach etcd and the controllers
+    #[arg(long, help_heading = SECURITY, hide_short_help = true)]
+    network_policy: bool,
+    /// Remove those NetworkPolicies
+    #[arg(long, conflicts_with = "network_policy", help_heading = SECURITY, hide_short_help = true)]
+    no_network_policy: bool,
     /// Every image becomes REGISTRY/NAME, unless it is named in full
     #[arg(long, alias = "private-image-registry", value_name = "REGISTRY", help_heading = IMAGES, hide_short_help = true)]
     image_registry: Option<String>,
@@ -232,6 +272,19 @@ impl Settings {
         layer.set("snapshots.secret", text(&self.snapshot_secret));
         layer.set("snapshots.keep", self.snapshot_keep.as_ref());
         layer.set("snapshots", off(self.no_snapshot_repository));
+        let switch = |on: bool, is_off: bool| on.then(|| json!({})).or(off(is_off));
+        layer.set("encryption", switch(self.encrypt_secrets, self.no_encrypt_secrets));
+        layer.set("oidc.issuerUrl", self.oidc_issuer_url.as_ref());
+        layer.set("oidc.clientId", text(&self.oidc_client_id));
+        layer.set("oidc.usernameClaim", text(&self.oidc_username_claim));
+        layer.set("oidc.groupsClaim", text(&self.oidc_groups_claim));
+        layer.set("oidc", off(self.no_oidc));
+        layer.set("audit", switch(self.audit, self.no_audit));
+        for (setting, path) in [("oidc.ca", &self.oidc_ca_file), ("audit.policy", &self.audit_policy)] {
+            layer.set(setting, off(path.as_deref() == Some("")));
+            layer.set(&format!("{setting}File"), path.as_ref());
+        }
+        layer.set("networkPolicy", (self.network_policy || self.no_network_policy).then_some(self.network_policy));
         layer.set("service.type", self.service_type);
         layer.set("service.port", self.port);
         layer.set("service.advertiseAddress", text(&self.advertise_address));

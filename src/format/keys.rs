@@ -79,9 +79,9 @@ impl Keys {
         self
     }
 
-    /// Takes from `other` whatever is not an authority or a token key.
+    /// A rotation and the encryption keys of `other` are not among them.
     pub fn with_missing_files_from(mut self, other: &Self) -> Self {
-        for (name, text) in &other.0 {
+        for (name, text) in other.0.iter().filter(|(name, _)| !name.contains("-next.") && *name != Self::KEYRING) {
             self.0.entry(name.clone()).or_insert_with(|| text.clone());
         }
         self

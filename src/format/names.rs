@@ -18,6 +18,8 @@ pub const UNUSED_SINCE: &str = "ctl.internal/unused-since";
 /// Changing an annotation makes the kubelet refresh a pod's Secrets at once.
 pub const REFRESH: &str = "ctl.internal/refresh";
 
+/// On a pod: when a file that it mounts had last changed, if it was started for that.
+pub const RESTART: &str = "ctl.internal/restart";
 /// On a claim that was set aside: the member that it belonged to.
 pub const DETACHED: &str = "ctl.internal/detached";
 

@@ -1,5 +1,6 @@
 //! The record: what the host keeps about a plane that cannot be observed. A stored format.
 
+use super::{EncryptionState, KeyKind, Rotation, RotationStage};
 use crate::spec::OptionalKind;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,6 +67,13 @@ pub struct Record {
     /// Format 2. Those of which objects may exist, also from settings that were given up.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub optional_kinds: BTreeSet<OptionalKind>,
+    /// Format 2. It is there for as long as the plane has an encryption key.
+    pub encryption: Option<EncryptionState>,
+    /// Format 2.
+    pub rotation: Option<Rotation>,
+    /// Format 2. The old keys whose end was confirmed, and that some pod may still accept.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub retiring: BTreeSet<KeyKind>,
     #[serde(skip)]
     pub history: History,
 }
@@ -164,6 +172,9 @@ impl Record {
             needs_restart: false,
             migration: None,
             optional_kinds: BTreeSet::new(),
+            encryption: None,
+            rotation: None,
+            retiring: BTreeSet::new(),
             history: History::default(),
         }
     }
@@ -185,7 +196,10 @@ impl Record {
         let is_plain = self.volume_moves.is_empty()
             && !self.needs_restart
             && self.migration.is_none()
-            && self.optional_kinds.is_empty();
+            && self.optional_kinds.is_empty()
+            && self.encryption.is_none()
+            && self.rotation.is_none()
+            && self.retiring.is_empty();
         let own = if is_plain { 1 } else { 2 };
         let specs = self.applied.iter().chain(&self.target).map(Spec::oldest_format);
         specs.chain(self.predecessor.iter().map(|old| old.oldest_format())).fold(own, u64::max)
@@ -307,7 +321,16 @@ impl Record {
         self.applied = self.target.take().or(self.applied.take());
         self.to_delete.clear();
         (self.task, self.migration) = (None, None);
+        self.retiring.clear();
+        if let Some(rotation) = self.rotation.as_mut().filter(|rotation| rotation.stage == RotationStage::Signing) {
+            rotation.stage = RotationStage::Started;
+        }
         self.optional_kinds = self.applied.iter().flat_map(Spec::optional_kinds).collect();
+    }
+
+    /// The rotation for which etcd trusts two authorities.
+    pub fn rotation_of_authorities(&self) -> Option<&Rotation> {
+        self.rotation.as_ref().filter(|rotation| rotation.keys.contains(&KeyKind::Authorities))
     }
 
     pub fn restore(&self) -> Option<&RestoreTask> {

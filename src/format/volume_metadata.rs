@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use std::collections::BTreeSet;
 
 use super::{DataGeneration, Ordinal, PlaneId};
 use crate::spec::{Profile, ServiceCidr, skew::LastRunVersions};
@@ -29,6 +30,9 @@ pub struct VolumeMetadata {
     pub service_cidr: ServiceCidr,
     pub token_issuer: String,
     pub key_prefix: String,
+    /// Format 2. The names of the keys that the data may be under.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub encryption_keys: BTreeSet<String>,
 }
 
 impl VolumeMetadata {

@@ -1,6 +1,10 @@
 //! What was found out about the host before a change.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use crate::format::Grant;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde_json::Value;
 
@@ -32,6 +36,12 @@ pub struct HostFacts {
     pub foreign: Vec<ObjectRef>,
     /// What the settings name, and the namespace lacks.
     pub missing: Vec<(Kind, String)>,
+    /// When the contents of those that it has were last written.
+    pub written: BTreeMap<(Kind, String), jiff::Timestamp>,
+    /// Who has been granted access, if the plane was asked and answered.
+    pub grants: Option<Vec<Grant>>,
+    /// What a grant names, and the plane lacks.
+    pub missing_inside: Vec<String>,
     /// The checks that could not be made, each with the reason.
     pub skipped: Vec<String>,
     /// Karmada's archive, if it was asked for.
@@ -116,6 +126,8 @@ pub struct HostQuery {
     /// Its add-ons and member clusters.
     pub karmada: bool,
     pub mounted_claims: bool,
+    pub grants: bool,
+    pub new_grant: Option<Grant>,
     pub local_backups: bool,
     pub backup_file: Option<Destination>,
     /// Whether that file is to be read and verified.

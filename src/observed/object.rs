@@ -36,6 +36,7 @@ pub enum Kind {
     Job,
     CronJob,
     ReplicationController,
+    NetworkPolicy,
 }
 
 impl Kind {
@@ -56,6 +57,7 @@ impl Kind {
     pub fn of_optional(kind: OptionalKind) -> &'static [Self] {
         match kind {
             OptionalKind::CronJob => &[Self::CronJob, Self::Job],
+            OptionalKind::NetworkPolicy => &[Self::NetworkPolicy],
         }
     }
 
@@ -84,6 +86,7 @@ impl Kind {
             Self::Node => ("", "nodes"),
             Self::StorageClass => ("storage.k8s.io", "storageclasses"),
             Self::Job => ("batch", "jobs"),
+            Self::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
             Self::CronJob => ("batch", "cronjobs"),
             Self::ReplicationController => ("", "replicationcontrollers"),
         }
@@ -242,7 +245,16 @@ impl Object {
         self.meta.managed_fields.iter().flatten().filter_map(|entry| Some(entry.time.as_ref()?.0)).max()
     }
 
-    /// When `ctl` last did so.
+    /// When the contents of a Secret or a ConfigMap last were.
+    pub fn data_written(&self) -> Option<jiff::Timestamp> {
+        let entries = self.meta.managed_fields.iter().flatten();
+        let has_data =
+            |fields: &Value| ["f:data", "f:stringData", "f:binaryData"].iter().any(|field| fields.get(field).is_some());
+        let of_data = entries.filter(|entry| entry.fields_v1.as_ref().is_some_and(|fields| has_data(&fields.0)));
+        of_data.filter_map(|entry| Some(entry.time.as_ref()?.0)).max().max(self.created())
+    }
+
+    /// When `ctl` last wrote it.
     pub fn applied(&self) -> Option<jiff::Timestamp> {
         let own =
             self.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(names::MANAGER));

@@ -1,7 +1,7 @@
 //! One observation of a plane.
 
 use crate::{
-    format::LastSnapshot,
+    format::{Keyring, Keys, LastSnapshot},
     spec::{OptionalKind, SNAPSHOT},
 };
 use std::collections::BTreeSet;
@@ -82,6 +82,11 @@ pub enum CompletedStep {
     MarkedPrefix,
     Compacted,
     Defragmented(Ordinal),
+    /// etcd holds every value as the API servers write it now.
+    Rewritten,
+    RenewedTokens,
+    /// The change inside the plane that is the whole goal.
+    ChangedInside,
 }
 
 impl Observed {
@@ -221,6 +226,19 @@ impl Observed {
             Kind::Secret,
             if self.installer() == Installer::Karmadactl { names::KARMADACTL_KEYS } else { names::KEYS },
         )
+    }
+
+    /// The API server's Secret, while it has the last copy of the encryption keys.
+    pub fn spare_keyring(&self) -> Option<&Object> {
+        self.of(Kind::Secret).find(|secret| {
+            self.keys().is_none()
+                && secret.name().ends_with("-certs")
+                && secret.body["data"].get(Keys::KEYRING).is_some()
+        })
+    }
+
+    pub fn keyring(&self) -> Keyring {
+        self.keys().or(self.spare_keyring()).map(|secret| Keys::from(secret).keyring()).unwrap_or_default()
     }
 
     /// Whichever plane's it is: a namespace has room for one.

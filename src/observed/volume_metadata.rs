@@ -3,7 +3,10 @@
 use super::{Claim, Object};
 use crate::{
     failure::Failure,
-    format::{Installer, Member, MemberState, Ordinal, Phase, PlaneId, Record, VolumeMetadata, names, stored},
+    format::{
+        EncryptionState, Installer, Member, MemberState, Ordinal, Phase, PlaneId, Record, VolumeMetadata, Writer,
+        names, stored,
+    },
     spec::{ETCD, Spec},
 };
 
@@ -29,8 +32,10 @@ impl VolumeMetadata {
         let mut generations = before.map(|metadata| metadata.generations.clone()).unwrap_or_default();
         generations.retain(|generation| *generation != member.generation);
         generations.push(member.generation);
+        let encryption_keys = record.encryption.as_ref().map(|state| state.in_use.clone()).unwrap_or_default();
         Some(Self {
-            format: spec.service_cidr.oldest_format(),
+            format: if encryption_keys.is_empty() { spec.service_cidr.oldest_format() } else { 2 },
+            encryption_keys,
             id: record.id.clone(),
             namespace: namespace.to_owned(),
             ordinal: *ordinal,
@@ -81,7 +86,18 @@ impl VolumeMetadata {
                 },
             )
         };
+        // A key is used only once every claim names it, and is dropped from them only when it is used no more.
+        let current = annotated().filter(|(_, metadata)| metadata.current && metadata.cluster_id == newest.cluster_id);
+        let in_use = current
+            .map(|(_, metadata)| metadata.encryption_keys.clone())
+            .reduce(|all, each| &all & &each)
+            .unwrap_or_default();
+        let writer = in_use.last().map(|key| {
+            spec.encryption = Some(Default::default());
+            Writer { key: key.clone(), resources: spec.encrypted_resources() }
+        });
         Some(Record {
+            encryption: writer.is_some().then_some(EncryptionState { writer, in_use, verified: false }),
             phase: Phase::Retained,
             applied: Some(spec),
             last_run: newest.last_run,

@@ -69,7 +69,11 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
             // It looks for itself whether the namespace is free.
             Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
         },
-        Operation::Upgrade(_) | Operation::Renew(_) | Operation::Defrag => match unfinished {
+        Operation::Upgrade(_)
+        | Operation::Renew(_)
+        | Operation::StartRotation(_)
+        | Operation::FinishRotation(_)
+        | Operation::Defrag => match unfinished {
             Upgrade => Some(Start),
             // What keeps it from finishing may be a setting.
             Replaced(_) => Some(Supersede),
@@ -78,6 +82,12 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
         Operation::Snapshot => match unfinished {
             Upgrade | Replace(_) | Replaced(_) => Some(Start),
             Install | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+        },
+        // A revocation must not have to wait for anything else. It needs an API server that answers.
+        Operation::Access(_) => match unfinished {
+            Install | Upgrade | Replace(_) | Replaced(_) => Some(Start),
+            Restore(restore) => restore.loaded.then_some(Start),
+            RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Amend(_) => match unfinished {
             Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
@@ -123,6 +133,9 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
         Operation::Upgrade(_)
         | Operation::Amend(_)
         | Operation::Renew(_)
+        | Operation::StartRotation(_)
+        | Operation::FinishRotation(_)
+        | Operation::Access(_)
         | Operation::Defrag
         | Operation::Snapshot
         | Operation::Replace(..) => (true, true),

@@ -58,7 +58,9 @@ fn to_serve(draft: &Draft, seen: &Observed) -> Vec<Permission> {
     for kind in draft.initial_record.optional_kinds.iter().flat_map(|kind| Kind::of_optional(*kind).first()) {
         needed.extend(Permission::on(*kind, None, &["create", "patch"]));
     }
-    if draft.initial_record.restore().is_some() || preflight::checks_external_etcd(draft) {
+    let rewrites = draft.initial_record.encryption.as_ref().is_some_and(|state| !state.verified);
+    let is_external = draft.target().is_some_and(|spec| spec.storage() == Storage::External);
+    if draft.initial_record.restore().is_some() || (rewrites && is_external) || preflight::checks_external_etcd(draft) {
         needed.extend(
             [
                 Permission::on(Kind::Pod, None, &["get", "create"]),
@@ -98,6 +100,7 @@ fn permissions(draft: &Draft, seen: &Observed) -> Vec<Permission> {
             Permission::on(Kind::Service, None, &["patch"]),
         ]
         .concat(),
+        Purpose::Inside(_) => to_hold_the_lock(),
         Purpose::Nothing | Purpose::DeleteVolumes(_) | Purpose::Vanish => Vec::new(),
     };
     let moves = draft.target().is_some() || matches!(draft.purpose, Purpose::Remove(_));

@@ -1,6 +1,7 @@
 //! What differs: between two specs, between their manifests, and between a manifest and the host.
 
-use serde_json::Value;
+use crate::observed::sha256;
+use serde_json::{Value, json};
 use similar::TextDiff;
 
 use crate::{
@@ -48,6 +49,11 @@ pub fn settings(from: &Spec, to: &Spec) -> Vec<Difference> {
         let name = difference.path.rsplit('.').next().unwrap_or_default();
         mask(name, &mut difference.from);
         mask(name, &mut difference.to);
+        for value in [&mut difference.from, &mut difference.to] {
+            if let Some(text) = value.as_str().filter(|text| text.contains('\n')) {
+                *value = json!(format!("({} lines, {:.8})", text.lines().count(), sha256(text.as_bytes())));
+            }
+        }
         difference
     };
     differences(from, to).into_iter().map(masked).collect()

@@ -2,18 +2,19 @@
 
 use super::{Consent, Preview};
 use crate::{
-    format::{ClaimToDelete, Destination, Keys, Ordinal, Phase, Record},
+    format::{Authority, ClaimToDelete, Destination, EncryptionKey, Keys, Ordinal, Phase, Record},
     observed::{Claim, Object, Observed, Volume},
     reconcile::{
-        OnPodError, Removal,
+        OnPodError, PlaneApiChange, Removal,
         fate::{self, Fate, RetentionTrigger},
         prefix::Expect,
     },
     render::Placement,
     spec::{Policy, Repository, Retention, Spec, Storage},
 };
+use std::collections::BTreeMap;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Draft {
     pub purpose: Purpose,
     /// The first write. Its target is the spec to serve.
@@ -34,6 +35,9 @@ pub struct Draft {
     pub snapshot_size: u64,
     pub source: Option<Repository>,
     pub placement: Placement,
+    /// For a plane that needs its first.
+    pub new_encryption_key: Option<EncryptionKey>,
+    pub restart_before: BTreeMap<&'static str, jiff::Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +53,7 @@ pub enum Purpose {
     Amend,
     Defragment,
     Snapshot,
+    Inside(PlaneApiChange),
     Remove(Removal),
     Prune,
     DeleteVolumes(Vec<Volume>),
@@ -72,6 +77,8 @@ impl Draft {
             snapshot_size: 0,
             source: None,
             placement: Placement::new(),
+            new_encryption_key: None,
+            restart_before: BTreeMap::new(),
         }
     }
 
@@ -93,6 +100,12 @@ impl Draft {
     /// The spec to serve, if that is the aim.
     pub fn target(&self) -> Option<&Spec> {
         self.initial_record.target.as_ref().filter(|_| matches!(self.purpose, Purpose::Serve))
+    }
+
+    /// etcd's members then restart.
+    pub fn changes_etcds_trust(&self, seen: &Observed) -> bool {
+        let trust = |keys: &Keys| keys.0.get(&Authority::Etcd.bundle_file()).cloned();
+        self.target().is_some() && seen.keys().is_some_and(|live| trust(&Keys::from(live)) != trust(&self.keys))
     }
 
     /// The removal that deletes a plane's data, whether it is the aim or comes first.

@@ -29,7 +29,7 @@ pub fn spec(contents: &Contents, beside: Option<&Spec>) -> Spec {
     spec
 }
 
-fn object(mount: &Mount) -> Option<(Kind, String)> {
+pub(super) fn object(mount: &Mount) -> Option<(Kind, String)> {
     mount
         .secret
         .clone()

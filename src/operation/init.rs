@@ -3,17 +3,18 @@
 use super::{Consent, Context, NewIdentity, Settings, deinit, draft::Draft};
 use crate::{
     failure::Failure,
-    format::{Keys, MemberState, Phase, Record, names},
+    format::{Contents, Keys, MemberState, Phase, Record, names},
     observed::Observed,
     reconcile::{health, prefix::Expect},
     spec::{Retention, Spec, Storage, layer::differences, skew},
-    words::count,
+    words::{count, listed},
 };
 
 #[derive(Clone, Debug)]
 pub struct Init {
     pub settings: Settings,
     pub retained: Option<Retained>,
+    pub keys_from: Option<Contents>,
 }
 
 /// The answer to what becomes of retained data.
@@ -34,7 +35,7 @@ pub fn finds_retained(seen: &Observed) -> bool {
 pub(super) fn draft(asked: &Init, context: Context<'_>) -> Result<Draft, Failure> {
     let (settings, seen) = (&asked.settings, context.seen);
     let Some(record) = context.record else {
-        let NewIdentity { id, keys } = context.new_identity;
+        let NewIdentity { id, keys, .. } = context.new_identity;
         return Ok(install(settings.request.resolve(None)?, settings, &Record::new(id), keys));
     };
     if asked.retained == Some(Retained::Discard) && (record.phase == Phase::Purging || finds_retained(seen)) {
@@ -68,7 +69,23 @@ pub(super) fn describe(spec: &Spec) -> Vec<String> {
     [store, format!("start {servers} of Kubernetes {}, and {rest}", spec.kubernetes_version)]
         .into_iter()
         .chain(describe_schedule(spec))
+        .chain(describe_security(&Spec::defaults(spec.profile), spec))
         .collect()
+}
+
+pub(super) fn describe_security(from: &Spec, to: &Spec) -> Vec<String> {
+    let (before, after) = (from.encrypted_resources(), to.encrypted_resources());
+    let steps = [
+        (!before.is_superset(&after), format!("encrypt {}, and check that in etcd", listed(&after - &before))),
+        (!after.is_superset(&before), format!("DECRYPT {}", listed(&before - &after))),
+        (to.oidc.is_some() && to.oidc != from.oidc, "accept the tokens of the OIDC issuer".into()),
+        (to.audit.is_some() && to.audit != from.audit, "have the API servers write an audit log to stdout".into()),
+        (
+            to.network_policy && !from.network_policy,
+            "let only the plane's own pods reach etcd and the controllers".into(),
+        ),
+    ];
+    steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()
 }
 
 pub(super) fn describe_schedule(spec: &Spec) -> Option<String> {

@@ -6,6 +6,7 @@
 //!
 //! The engine runs only a `Proposal`, and only `rules` can make one.
 
+pub mod access;
 mod admit;
 pub mod checks;
 pub mod deinit;
@@ -19,12 +20,14 @@ mod preflight;
 mod preview;
 pub mod restore;
 pub mod rollback;
+pub mod rotate;
 mod rules;
 pub mod snapshots;
 mod upgrade;
 pub mod volumes;
 
-use std::path::PathBuf;
+use crate::format::{EncryptionKey, KeyKind};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use self::{admit::Admission, draft::Draft};
 pub use self::{
@@ -49,6 +52,10 @@ pub enum Operation {
     /// An `upgrade` of only protection, the policy or the helper image, on a plane that is not healthy.
     Amend(Settings),
     Renew(Option<HumanDuration>),
+    StartRotation(rotate::Start),
+    /// Of these keys, or with none of all.
+    FinishRotation(BTreeSet<KeyKind>),
+    Access(access::Access),
     Defrag,
     Snapshot,
     Replace(Ordinal, etcd::OldVolume),
@@ -90,10 +97,11 @@ pub enum Backups {
 }
 
 /// Randomness comes from outside, and is used only where a plane needs a new identity or new keys.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct NewIdentity {
     pub id: PlaneId,
     pub keys: Keys,
+    pub encryption_key: EncryptionKey,
 }
 
 /// What an operation is drafted from.
@@ -110,7 +118,7 @@ impl Operation {
     pub fn upgrade_or_install(settings: Settings, seen: &Observed) -> Self {
         match seen.record.as_ref().is_some_and(Record::is_installed) {
             true => Self::Upgrade(settings),
-            false => Self::Init(init::Init { settings, retained: None }),
+            false => Self::Init(init::Init { settings, retained: None, keys_from: None }),
         }
     }
 
@@ -121,6 +129,9 @@ impl Operation {
             | Self::Upgrade(settings)
             | Self::Amend(settings) => Some(settings),
             Self::Renew(_)
+            | Self::StartRotation(_)
+            | Self::FinishRotation(_)
+            | Self::Access(_)
             | Self::Defrag
             | Self::Snapshot
             | Self::Replace(..)
@@ -138,7 +149,7 @@ impl Operation {
         Ok(match self {
             Self::Upgrade(settings) if upgrade::only_amends(settings, seen)? => Self::Amend(settings.clone()),
             Self::InitFromBackup(asked) if restore::is_loaded(asked, seen)? => {
-                Self::Init(init::Init { settings: asked.settings.clone(), retained: None })
+                Self::Init(init::Init { settings: asked.settings.clone(), retained: None, keys_from: None })
             }
             other => other.clone(),
         })
@@ -159,6 +170,7 @@ impl Operation {
         let seen = &if removes { seen.with_predecessor() } else { seen.clone() };
         let admission = admit::admit(&operation, seen)?;
         let record = admit::record_to_go_on_from(&operation, admission, seen);
+        let new_encryption_key = Some(new_identity.encryption_key.clone());
         let context = Context { seen, admission, record: record.as_ref(), new_identity };
         let draft = match &operation {
             Self::Init(asked) => init::draft(asked, context),
@@ -166,6 +178,9 @@ impl Operation {
             Self::Upgrade(settings) => upgrade::draft(settings, &context),
             Self::Amend(settings) => upgrade::amend(settings, &context),
             Self::Renew(validity) => upgrade::renew(*validity, &context),
+            Self::StartRotation(asked) => rotate::start(asked, &context),
+            Self::FinishRotation(only) => rotate::finish(only, &context),
+            Self::Access(asked) => access::draft(asked, &context),
             Self::Defrag => etcd::defragment(&context),
             Self::Snapshot => snapshots::create(&context),
             Self::Replace(ordinal, old) => etcd::replace(*ordinal, *old, &context),
@@ -176,7 +191,7 @@ impl Operation {
             Self::PruneVolumes(volumes) => Ok(volumes::delete(volumes)),
             Self::RecoverVolumes(left) => volumes::recover(left.as_ref(), &context),
         };
-        rules::check(draft?, Some(operation), record, seen, lost_nodes)
+        rules::check(Draft { new_encryption_key, ..draft? }, Some(operation), record, seen, lost_nodes)
     }
 }
 

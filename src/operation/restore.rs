@@ -141,7 +141,7 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     require_claims(record.spec().unwrap_or(&spec), seen)?;
     require_own(&asked.backup, record, seen)?;
     spec.take_versions(&contents.spec, contents.last_run);
-    let keys = seen.keys().map(Keys::from).unwrap_or_default().with_missing_files_from(&contents.keys);
+    let keys = seen.keys().map_or_else(|| contents.keys.clone(), Keys::from).with_missing_files_from(&contents.keys);
     let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, context.admission);
 

@@ -4,7 +4,7 @@ use super::{
     Context, Settings,
     diff::restarts_etcd,
     draft::{Draft, Purpose},
-    init::describe_schedule,
+    init::{describe_schedule, describe_security},
 };
 use crate::{
     failure::Failure,
@@ -142,9 +142,9 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
         (has > 0 && has < had, format!("shrink etcd from {had} to {has}, one member at a time")),
         (to.snapshots != from.snapshots && to.snapshots.schedule.is_some(), describe_schedule(to).unwrap_or_default()),
         (from.snapshots.schedule.is_some() && to.snapshots.schedule.is_none(), "stop taking snapshots".into()),
-        (true, "roll out what changed, and check that the plane works".into()),
     ];
-    steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).collect()
+    let steps = steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).chain(describe_security(from, to));
+    steps.chain(["roll out what changed, and check that the plane works".into()]).collect()
 }
 
 /// It asks for no healthy etcd, because expired certificates are what it mends.

@@ -1,6 +1,9 @@
 //! The Secret that one component mounts. Issuing is random, so it is compared by its description.
 
-use crate::spec::SNAPSHOT;
+use crate::{
+    format::{KeyKind, Keyring, Rotation, RotationStage, Writer},
+    spec::{SNAPSHOT, Tier},
+};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -15,6 +18,8 @@ use crate::{
     observed::{Manifest, Object, digest, secret_files},
     spec::{Component, ETCD, Grant, HumanDuration, ServiceType, Spec, Storage},
 };
+
+const ENCRYPTION_CONFIG: &str = "encryption-config.json";
 
 /// Every serving certificate has these, for tunnels.
 pub const LOOPBACK: [&str; 2] = ["localhost", "127.0.0.1"];
@@ -38,6 +43,13 @@ enum Item {
         server: String,
         subject: Subject,
     },
+    /// A file of the settings.
+    Text {
+        file: &'static str,
+        text: String,
+    },
+    /// The encryption keys, and the API server's configuration of them.
+    Encryption(Option<Writer>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +58,7 @@ pub struct Credentials {
     id: PlaneId,
     items: Vec<Item>,
     validity: HumanDuration,
+    rotation: Option<Rotation>,
     revision: String,
 }
 
@@ -56,15 +69,40 @@ impl Credentials {
         let source = |item: &Item| -> Option<&String> {
             match item {
                 Item::Copy { from, .. } => keys.0.get(from),
-                Item::Signer | Item::Leaf { .. } | Item::Kubeconfig { .. } => None,
+                Item::Signer
+                | Item::Leaf { .. }
+                | Item::Kubeconfig { .. }
+                | Item::Text { .. }
+                | Item::Encryption(_) => None,
             }
         };
         // A snapshot's pod mounts all of the keys.
         let mounted = keys.0.values().filter(|_| *component == SNAPSHOT);
         let sources: Vec<_> = items.iter().filter_map(source).chain(mounted).collect();
         let validity = spec.certificates.validity;
-        let revision = digest(&json!([items, sources, validity, record.certificate_generation]));
-        Self { component, id: record.id.clone(), items, validity, revision }
+        let mut parts = vec![json!(items), json!(sources), json!(validity), json!(record.certificate_generation)];
+        if items.iter().any(|item| matches!(item, Item::Encryption(_))) {
+            parts.push(json!(keys.keyring()));
+        }
+        let is_signed_anew = |rotation: &&Rotation| {
+            rotation.keys.contains(&KeyKind::Authorities)
+                || (rotation.keys.contains(&KeyKind::TokenKey) && component.grants.contains(&Grant::Tokens))
+        };
+        parts.extend(
+            record
+                .rotation
+                .iter()
+                .filter(is_signed_anew)
+                .map(|rotation| json!([rotation.since, rotation.stage.min(RotationStage::Signing)])),
+        );
+        Self {
+            component,
+            id: record.id.clone(),
+            items,
+            validity,
+            rotation: record.rotation.clone(),
+            revision: digest(&json!(parts)),
+        }
     }
 
     pub fn secret_name(&self) -> String {
@@ -86,26 +124,44 @@ impl Credentials {
         // An API server's bundle for etcd can be that of an external one.
         let is_own = authority != Authority::Etcd || secret.component() == ETCD.name;
         let copied = files.get(&authority.bundle_file()).filter(|_| is_own);
-        let kubeconfig = files.get("kubeconfig").filter(|_| authority == Authority::Plane);
+        let in_kubeconfig = files.get("kubeconfig").filter(|_| authority == Authority::Plane).and_then(|config| {
+            let config: Value = serde_json::from_str(config).ok()?;
+            String::from_utf8(
+                BASE64_STANDARD
+                    .decode(config["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?)
+                    .ok()?,
+            )
+            .ok()
+        });
         let signer = certificates(trust).into_iter().next().unwrap_or_default();
-        copied.is_some_and(|bundle| !certificates(bundle).contains(&signer))
-            || kubeconfig.is_some_and(|config| !config.contains(&BASE64_STANDARD.encode(trust)))
+        copied.into_iter().chain(&in_kubeconfig).any(|bundle| !certificates(bundle).contains(&signer))
     }
 
     pub fn issue(&self, keys: &Keys, now: Timestamp) -> Result<Manifest> {
-        let mut files = BTreeMap::new();
+        let (mut files, signing) = (BTreeMap::new(), keys.signing(self.rotation.as_ref()));
         for item in &self.items {
             match item {
+                Item::Copy { file, from } if from.ends_with(".key") => {
+                    files.extend([(file.clone(), signing.file(from)?.to_owned())])
+                }
                 Item::Copy { file, from } => files.extend([(file.clone(), keys.file(from)?.to_owned())]),
+                Item::Text { file, text } => files.extend([((*file).to_owned(), text.clone())]),
+                Item::Encryption(writer) => files.extend([
+                    (ENCRYPTION_CONFIG.into(), keys.keyring().configuration(writer.as_ref()).to_string()),
+                    (Keys::KEYRING.into(), json!(keys.keyring()).to_string()),
+                ]),
                 Item::Signer => {
-                    files.extend([("signer.crt".into(), pem::encode(&pem::parse(keys.trust(Authority::Plane)?)?))])
+                    files.extend([("signer.crt".into(), pem::encode(&pem::parse(signing.trust(Authority::Plane)?)?))])
                 }
                 Item::Leaf { stem, authority, subject } => {
-                    let pair = keys.issue(*authority, subject, now, self.validity)?;
+                    // Kubeconfigs from before a rotation trust only the old authority.
+                    let faces_users = self.component.tier == Tier::ApiServer && *stem == "tls";
+                    let pair =
+                        if faces_users { keys } else { &signing }.issue(*authority, subject, now, self.validity)?;
                     files.extend([(format!("{stem}.crt"), pair.certificate), (format!("{stem}.key"), pair.key)]);
                 }
                 Item::Kubeconfig { server, subject } => {
-                    let pair = keys.issue(Authority::Plane, subject, now, self.validity)?;
+                    let pair = signing.issue(Authority::Plane, subject, now, self.validity)?;
                     let config = kubeconfig("plane", server, keys.trust(Authority::Plane)?, &subject.name, &pair);
                     files.extend([("kubeconfig".into(), config.to_string()), ("client.crt".into(), pair.certificate)]);
                 }
@@ -123,8 +179,10 @@ impl Keys {
     }
 
     /// For a drill, under keys that were made for it alone.
-    pub fn drill_secret(&self, name: &str, egress: &str, now: Timestamp) -> Result<Manifest> {
-        let mut files = BTreeMap::from([("egress.json".to_owned(), egress.to_owned())]);
+    pub fn drill_secret(&self, name: &str, egress: &str, keyring: &Keyring, now: Timestamp) -> Result<Manifest> {
+        let encryption = keyring.configuration(None).to_string();
+        let mut files =
+            BTreeMap::from([("egress.json".to_owned(), egress.to_owned()), (ENCRYPTION_CONFIG.to_owned(), encryption)]);
         for (stem, authority) in [("tls", Authority::Plane), ("etcd", Authority::Etcd)] {
             let subject = Subject { hosts: LOOPBACK.map(str::to_owned).into(), ..Subject::client("drill", None) };
             let pair = self.issue(authority, &subject, now, HumanDuration::days(1))?;
@@ -189,6 +247,16 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
             rename("etcd-client.key", Keys::EXTERNAL_KEY),
         ],
         Grant::EtcdClient => vec![trust(Authority::Etcd), client("etcd-client", Authority::Etcd, component.name)],
+        Grant::Configuration => {
+            let text = |file: &'static str, text: &str| Item::Text { file, text: text.to_owned() };
+            let encryption = record.encryption.as_ref().map(|state| Item::Encryption(state.writer.clone()));
+            let oidc = spec.oidc.as_ref().and_then(|oidc| Some(text("oidc-ca.pem", oidc.ca.as_ref()?)));
+            encryption
+                .into_iter()
+                .chain(oidc)
+                .chain(spec.audit.as_ref().map(|audit| text("audit-policy.yaml", audit.policy())))
+                .collect()
+        }
         Grant::Trust => vec![trust(Authority::Plane)],
         Grant::Serving => vec![server(Authority::Plane, serving_hosts(component, spec, record, namespace))],
         Grant::FrontProxy => vec![

@@ -1,6 +1,12 @@
 //! Making authorities, and issuing certificates under them.
 
-use std::collections::BTreeMap;
+use crate::format::{EncryptionKey, KeyKind};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
+use rcgen::PublicKeyData;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 
@@ -44,6 +50,18 @@ pub struct Pair {
     pub key: String,
 }
 
+impl EncryptionKey {
+    /// Its name sorts by age, and tells it from the key of any other plane.
+    pub fn generate(now: Timestamp) -> Result<Self> {
+        let random = ring::rand::generate::<[u8; 48]>(&ring::rand::SystemRandom::new())
+            .ok()
+            .context("the system gives no randomness")?
+            .expose();
+        let name = format!("{}-{}", now.strftime("%Y%m%d%H%M%S"), hex::encode(&random[32..36]));
+        Ok(Self { name, secret: BASE64_STANDARD.encode(&random[..32]) })
+    }
+}
+
 impl Keys {
     pub fn generate(now: Timestamp) -> Result<Self> {
         let mut files = BTreeMap::new();
@@ -63,8 +81,38 @@ impl Keys {
         Ok(Self(files))
     }
 
+    fn key_pair(&self, file: &str) -> Option<KeyPair> {
+        KeyPair::try_from(pkcs8::wrap(self.0.get(file)?)?).ok()
+    }
+
     fn signer(&self, authority: Authority) -> Option<KeyPair> {
-        KeyPair::try_from(pkcs8::wrap(self.0.get(&authority.key_file())?)?).ok()
+        self.key_pair(&authority.key_file())
+    }
+
+    /// As Kubernetes names a key in a token's header.
+    fn key_id(&self, file: &str) -> Option<String> {
+        let digest = ring::digest::digest(&ring::digest::SHA256, &self.key_pair(file)?.subject_public_key_info());
+        Some(BASE64_URL_SAFE_NO_PAD.encode(digest))
+    }
+
+    pub fn authority_id(&self) -> Option<String> {
+        self.key_id(&Authority::Plane.key_file())
+    }
+
+    pub fn token_key_id(&self) -> Option<String> {
+        self.key_id(Self::TOKEN_KEY)
+    }
+
+    /// All whose tokens are accepted.
+    pub fn token_key_ids(&self) -> BTreeSet<String> {
+        self.token_key_id().into_iter().chain(self.clone().promoted([KeyKind::TokenKey]).token_key_id()).collect()
+    }
+
+    pub fn has_generated_authority(&self) -> bool {
+        self.trust(Authority::Plane)
+            .ok()
+            .and_then(x509::issuer_id)
+            .is_some_and(|issuer| issuer.name.ends_with(b"ctl-ca"))
     }
 
     /// For the plane's authority, when the user has supplied it.

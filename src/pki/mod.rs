@@ -14,5 +14,5 @@ pub use self::{
     expiry::{Expiry, expiries},
     keys::{Pair, Subject},
     kubeconfig::kubeconfig,
-    x509::{certificates, hosts},
+    x509::{certificates, expiry, hosts},
 };

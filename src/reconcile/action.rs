@@ -1,7 +1,7 @@
 //! Every write that `ctl` can make.
 
-use crate::format::LastSnapshot;
-use std::fmt;
+use crate::format::{Grant, LastSnapshot, Writer};
+use std::{collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -49,6 +49,13 @@ pub enum Action {
         claim: Uid,
         keep: Vec<DataGeneration>,
     },
+    /// Has the API server store these resources anew, and checks in etcd that `writer` has written all of them. An
+    /// external etcd is reached through the relay.
+    Rewrite {
+        resources: BTreeSet<String>,
+        writer: Option<Writer>,
+        relay: Option<Manifest>,
+    },
     /// Has a helper pod be a new claim's first consumer.
     Provision(Manifest),
     /// Checks through a helper pod that the external etcd holds the same data.
@@ -80,6 +87,8 @@ pub enum Patch {
     },
     /// A changed annotation has the kubelet or the binder look at an object at once.
     Refresh(i64),
+    /// Has a Deployment replace its pods, for a file that changed at this time.
+    Restart(Timestamp),
     LastSnapshot(LastSnapshot),
     Label {
         id: PlaneId,
@@ -105,6 +114,10 @@ pub enum PlaneApiChange {
     ResetTrust(std::collections::BTreeMap<&'static str, String>),
     /// Fails if a stored object of these resources cannot be read.
     ReadAll(&'static [&'static str]),
+    /// Has each token Secret filled anew, unless one of the keys with these IDs signed its token.
+    RenewTokens(BTreeSet<String>),
+    Grant(Grant),
+    Revoke(String),
 }
 
 /// The objects to make inside the plane.
@@ -135,6 +148,8 @@ pub enum EtcdChange {
     MoveLeader(Ordinal, MemberId),
     Compact,
     Defragment(Ordinal),
+    /// Each member compacts at its own pace, and only the one that is asked is waited for.
+    CompactAndDefragment(Ordinal),
     ClearSpaceAlarm,
     /// Has every member put its data into the format of this minor.
     EnableDowngrade(Minor),
@@ -172,6 +187,7 @@ impl Patch {
                 },
             }}),
             Self::Refresh(round) => json!({"metadata": {"annotations": {names::REFRESH: round.to_string()}}}),
+            Self::Restart(time) => json!({"spec": {"template": {"metadata": {"annotations": {names::RESTART: time}}}}}),
             Self::LastSnapshot(last) => {
                 json!({"metadata": {"annotations": {names::LAST_SNAPSHOT: json!(last).to_string()}}})
             }
@@ -195,6 +211,7 @@ impl Patch {
             Self::Bind { .. } => "binding",
             Self::Annotate { .. } | Self::LastSnapshot(_) => "annotating",
             Self::Refresh(_) => "refreshing",
+            Self::Restart(_) => "restarting",
             Self::Label { .. } => "labelling",
             Self::Keys { .. } => "updating",
         }
@@ -235,6 +252,7 @@ impl Action {
             | Self::Provision(_)
             | Self::Compare(_)
             | Self::MarkPrefix(_) => Some(Kind::Pod),
+            Self::Rewrite { relay, .. } => relay.as_ref().map(|relay| relay.kind),
             Self::Etcd { .. } | Self::PlaneApi(_) | Self::Backup(_) => None,
         }
     }
@@ -243,21 +261,29 @@ impl Action {
     pub fn needs_fresh_read(&self) -> bool {
         match self {
             Self::SaveRecord(_) | Self::Apply(_) | Self::Create(_) | Self::Issue(_) => false,
-            Self::Patch(_, Patch::Retention(_) | Patch::Owners { .. } | Patch::Reclaim(_) | Patch::Bind { .. }) => true,
+            Self::Patch(
+                _,
+                Patch::Retention(_)
+                | Patch::Owners { .. }
+                | Patch::Reclaim(_)
+                | Patch::Bind { .. }
+                | Patch::Keys { .. },
+            ) => true,
             Self::Patch(
                 _,
                 Patch::Grow(_)
                 | Patch::Annotate { .. }
                 | Patch::Refresh(_)
+                | Patch::Restart(_)
                 | Patch::LastSnapshot(_)
-                | Patch::Label { .. }
-                | Patch::Keys { .. },
+                | Patch::Label { .. },
             ) => false,
             Self::Etcd { change, .. } => matches!(change, EtcdChange::Remove(..)),
             Self::PlaneApi(change) => matches!(change, PlaneApiChange::FreeLease { .. }),
             Self::ApplyEtcdSet { .. }
             | Self::Delete(..)
             | Self::RestartApiServer(_)
+            | Self::Rewrite { .. }
             | Self::Backup(_)
             | Self::LoadData { .. }
             | Self::PruneDataDirs { .. }
@@ -276,9 +302,14 @@ impl Action {
             }
             Self::RestartApiServer(_) => Some(CompletedStep::RestartedApiServer),
             Self::Etcd { change: EtcdChange::Compact, .. } => Some(CompletedStep::Compacted),
-            Self::Etcd { change: EtcdChange::Defragment(ordinal), .. } => Some(CompletedStep::Defragmented(*ordinal)),
+            Self::Etcd {
+                change: EtcdChange::Defragment(ordinal) | EtcdChange::CompactAndDefragment(ordinal), ..
+            } => Some(CompletedStep::Defragmented(*ordinal)),
             Self::PlaneApi(PlaneApiChange::SetUp(_)) => Some(CompletedStep::SetUp),
             Self::PlaneApi(PlaneApiChange::ReadAll(_)) => Some(CompletedStep::ReadRestoredData),
+            Self::PlaneApi(PlaneApiChange::RenewTokens(_)) => Some(CompletedStep::RenewedTokens),
+            Self::PlaneApi(PlaneApiChange::Grant(_) | PlaneApiChange::Revoke(_)) => Some(CompletedStep::ChangedInside),
+            Self::Rewrite { .. } => Some(CompletedStep::Rewritten),
             Self::LoadData { .. } => Some(CompletedStep::LoadedData),
             Self::PruneDataDirs { claim, .. } => Some(CompletedStep::PrunedDataDirs(claim.clone())),
             Self::Compare(_) => Some(CompletedStep::Compared),
@@ -296,7 +327,7 @@ impl Action {
                 Kind::Pod => *mode != DeleteMode::ShortGrace,
                 _ => false,
             },
-            Self::Patch(_, patch) => matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. }),
+            Self::Patch(_, patch) => matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. } | Patch::Restart(_)),
             Self::PlaneApi(change) => matches!(change, PlaneApiChange::ReadAll(_)),
             Self::SaveRecord(_) | Self::Create(_) | Self::Issue(_) => false,
             _ => true,
@@ -320,6 +351,14 @@ impl fmt::Display for Action {
             Self::PlaneApi(PlaneApiChange::FreeLease { name, .. }) => write!(out, "freeing the Lease of {name}"),
             Self::PlaneApi(PlaneApiChange::ResetTrust(_)) => out.write_str("ending the trust in other authorities"),
             Self::PlaneApi(PlaneApiChange::ReadAll(_)) => out.write_str("reading the restored data"),
+            Self::PlaneApi(PlaneApiChange::RenewTokens(_)) => {
+                out.write_str("replacing the tokens of keys that are gone")
+            }
+            Self::PlaneApi(PlaneApiChange::Grant(grant)) => write!(out, "granting access to {}", grant.name),
+            Self::PlaneApi(PlaneApiChange::Revoke(name)) => write!(out, "revoking the access of {name}"),
+            Self::Rewrite { resources, .. } => {
+                write!(out, "rewriting {}, and checking them in etcd", crate::words::listed(resources))
+            }
             Self::Backup(_) => out.write_str("taking the backup"),
             Self::Snapshot(_) => out.write_str("taking the snapshot"),
             Self::LoadData { .. } => out.write_str("making etcd's new data folder"),
@@ -341,6 +380,7 @@ impl fmt::Display for EtcdChange {
             Self::MoveLeader(ordinal, _) => write!(out, "making {ordinal} the leader"),
             Self::Compact => out.write_str("compacting etcd's history"),
             Self::Defragment(ordinal) => write!(out, "defragmenting {ordinal}"),
+            Self::CompactAndDefragment(ordinal) => write!(out, "compacting and defragmenting {ordinal}"),
             Self::ClearSpaceAlarm => out.write_str("clearing etcd's space alarm"),
             Self::EnableDowngrade(line) => write!(out, "enabling etcd's downgrade to {line}"),
             Self::CancelDowngrade => out.write_str("cancelling etcd's downgrade"),

@@ -30,8 +30,9 @@ pub fn take<'a>(to: &Destination, seen: &'a Observed) -> Stage<&'a str> {
 pub fn contents(seen: &Observed, revision: u64, joined: Vec<String>) -> Result<Contents> {
     let record = seen.record.as_ref().context("the plane has no record")?;
     let spec = record.present_spec().context("the plane has no settings")?;
+    let keys = seen.keys().map(Keys::from).context("the plane's keys are missing")?;
     Ok(Contents {
-        format: spec.oldest_format(),
+        format: spec.oldest_format().max(keys.oldest_format()),
         id: record.id.clone(),
         namespace: seen.scope.namespace.clone(),
         taken: seen.now,
@@ -39,6 +40,6 @@ pub fn contents(seen: &Observed, revision: u64, joined: Vec<String>) -> Result<C
         last_run: versions::may_have_run(record, seen),
         spec: spec.clone(),
         joined: Some(joined),
-        keys: seen.keys().map(Keys::from).context("the plane's keys are missing")?,
+        keys,
     })
 }

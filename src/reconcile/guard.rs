@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{ClaimToDelete, DataGeneration, MemberState, Ordinal, Phase, Reclaim, Record, Uid, names},
+    format::{ClaimToDelete, DataGeneration, Keys, MemberState, Ordinal, Phase, Reclaim, Record, Uid, names},
     observed::{Claim, Kind, MemberId, Object, ObjectRef, Observed, Pod, is_quorum},
     spec::{Policy, Release, Retention, Tier},
 };
@@ -56,7 +56,7 @@ impl Guard<'_> {
             Action::RestartApiServer(pod) => self.delete(pod, DeleteMode::Cascade),
             Action::Etcd { change, .. } => match change {
                 EtcdChange::Remove(_, member) => self.remove(*member),
-                EtcdChange::Defragment(ordinal) => self.take_down(*ordinal),
+                EtcdChange::Defragment(ordinal) | EtcdChange::CompactAndDefragment(ordinal) => self.take_down(*ordinal),
                 EtcdChange::AddLearner(_)
                 | EtcdChange::Promote(..)
                 | EtcdChange::MoveLeader(..)
@@ -91,6 +91,18 @@ impl Guard<'_> {
                 )
             }
             Action::PruneDataDirs { claim, keep, .. } => self.prune_data_dirs(claim, keep),
+            Action::Rewrite { writer, .. } => require(
+                self.record.encryption.as_ref().is_some_and(|state| state.writer == *writer),
+                "the API servers write otherwise",
+            ),
+            Action::PlaneApi(change @ (PlaneApiChange::Grant(_) | PlaneApiChange::Revoke(_))) => require(
+                matches!(&self.intent.goal, Goal::Inside(asked) if asked == change),
+                "the confirmed plan does not name it",
+            ),
+            Action::PlaneApi(PlaneApiChange::RenewTokens(ids)) => require(
+                !ids.is_empty() && self.seen.keys().is_some_and(|keys| Keys::from(keys).token_key_ids() == *ids),
+                "that would end tokens that work",
+            ),
             // None of these replaces or removes any of the plane's data.
             Action::Create(_)
             | Action::Issue(_)
@@ -165,13 +177,22 @@ impl Guard<'_> {
                 require(named.is_some() || is_moving, "the confirmed plan does not name it")
             }
             Patch::Keys { keys, .. } => {
-                require(self.intent.serving().is_some_and(|serving| serving.keys == *keys), "those are other keys")
+                let state = self.record.encryption.as_ref();
+                require(
+                    self.intent.serving().is_some_and(|serving| serving.keys.pruned(state) == *keys),
+                    "those are other keys",
+                )?;
+                let is_own = self.seen.keys().is_some_and(|live| live.uid() == target.uid);
+                let dropped = &self.seen.keyring().names() - &keys.keyring().names();
+                let is_unused = state.is_some_and(|state| state.verified && state.in_use.is_disjoint(&dropped));
+                require(!is_own || dropped.is_empty() || is_unused, "some of the data may be under a key that would go")
             }
             Patch::Owners { set: None, .. }
             | Patch::Reclaim(Reclaim::Retain)
             | Patch::Grow(_)
             | Patch::Annotate { .. }
             | Patch::Refresh(_)
+            | Patch::Restart(_)
             | Patch::LastSnapshot(_)
             | Patch::Label { .. } => Ok(()),
         }
@@ -218,7 +239,9 @@ impl Guard<'_> {
             }
             Kind::Secret | Kind::ConfigMap => {
                 require(
-                    emptied || !names::goes_with_the_data(&target.name),
+                    emptied
+                        || !(names::goes_with_the_data(&target.name)
+                            || seen.spare_keyring().is_some_and(|secret| secret.uid() == target.uid)),
                     "some of the plane's data is still there",
                 )?;
                 require(target.name != names::RECORD || seen.keys().is_none(), "the keys are still there")
@@ -228,6 +251,7 @@ impl Guard<'_> {
             | Kind::ControllerRevision
             | Kind::CronJob
             | Kind::Job
+            | Kind::NetworkPolicy
             | Kind::Service
             | Kind::PodDisruptionBudget => Ok(()),
             Kind::Volume

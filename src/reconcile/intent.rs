@@ -1,7 +1,8 @@
 //! What the user confirmed.
 
+use super::PlaneApiChange;
 use crate::{format::SnapshotCause, spec::Repository};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::prefix::Expect;
 use crate::{
@@ -55,6 +56,8 @@ pub enum Goal {
         cause: SnapshotCause,
         starts_etcd: bool,
     },
+    /// Make one change through the plane's API.
+    Inside(PlaneApiChange),
     Remove(Removal),
     /// Delete the unused claims of a plane that lives on.
     Prune,
@@ -72,6 +75,8 @@ pub struct Serving {
     pub keys: Keys,
     /// Objects that were edited by hand, and are applied again although their digest matches.
     pub overwrite: BTreeSet<(Kind, String)>,
+    /// By component, the time before which a pod has read an older file than it mounts now.
+    pub restart_before: BTreeMap<&'static str, jiff::Timestamp>,
     pub on_pod_error: OnPodError,
     /// What an external etcd may hold under the plane's key prefix.
     pub expect: Expect,
@@ -106,14 +111,21 @@ impl Intent {
             | Goal::Defragment(serving)
             | Goal::Snapshot { serving, .. } => Some(serving),
             Goal::Backup { start, .. } => start.as_ref(),
-            Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => None,
+            Goal::Inside(_)
+            | Goal::Remove(_)
+            | Goal::Prune
+            | Goal::Rebind(_)
+            | Goal::DeleteVolumes(_)
+            | Goal::Vanish => None,
         }
     }
 
     /// How much `next` has to know.
     pub fn depth(&self) -> Depth {
         match &self.goal {
-            Goal::Serve(_) | Goal::Defragment(_) | Goal::Backup { .. } | Goal::Snapshot { .. } => Depth::Plane,
+            Goal::Serve(_) | Goal::Defragment(_) | Goal::Backup { .. } | Goal::Snapshot { .. } | Goal::Inside(_) => {
+                Depth::Plane
+            }
             Goal::Remove(removal) if removal.backup.is_some() => Depth::Plane,
             Goal::Amend(_) | Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => Depth::Host,
             Goal::DeleteVolumes(_) => Depth::Volumes,
@@ -125,7 +137,7 @@ impl Intent {
             Goal::Serve(_) | Goal::Amend(_) | Goal::Defragment(_) | Goal::Remove(_) | Goal::Prune => true,
             Goal::Backup { start, .. } => start.is_some(),
             Goal::Snapshot { starts_etcd, .. } => *starts_etcd,
-            Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => false,
+            Goal::Inside(_) | Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => false,
         }
     }
 

@@ -27,7 +27,7 @@ pub use self::{
     step::{Step, Wait},
     stop::SHORT_GRACE_SECONDS,
 };
-use crate::observed::Observed;
+use crate::observed::{CompletedStep, Observed};
 
 pub fn next(intent: &Intent, seen: &Observed) -> Step {
     match stages(intent, seen) {
@@ -64,6 +64,9 @@ fn stages(intent: &Intent, seen: &Observed) -> Stage {
             }
             phases::snapshot(serving, *cause, seen)
         }
+        Goal::Inside(change) => step::perform(
+            (!seen.completed.contains(&CompletedStep::ChangedInside)).then(|| Action::PlaneApi(change.clone())),
+        ),
         Goal::Remove(removal) => remove::stages(intent, removal, seen),
         Goal::Prune => remove::prune(intent, seen),
         Goal::Rebind(volumes) => released::rebind(intent.id(), volumes, seen),

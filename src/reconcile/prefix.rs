@@ -11,6 +11,22 @@ pub fn folder(prefix: &str) -> String {
     format!("/{}/", prefix.trim_matches('/'))
 }
 
+/// Where a resource such as `works.work.karmada.io` can be stored, in the order in which to look.
+pub fn folders_of(prefix: &str, resource: &str) -> Vec<String> {
+    let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+    let built_in = match plural {
+        "services" => "services/specs",
+        "endpoints" => "services/endpoints",
+        "nodes" => "minions",
+        "ingresses" => "ingress",
+        "replicationcontrollers" => "controllers",
+        other => other,
+    };
+    let custom = group.contains('.').then(|| format!("{group}/{plural}"));
+    let built_in = (custom.is_none() || group.ends_with(".k8s.io")).then(|| built_in.to_owned());
+    custom.into_iter().chain(built_in).map(|path| format!("{}{path}/", folder(prefix))).collect()
+}
+
 #[derive(Debug, Default)]
 pub struct PrefixUsers {
     /// By `folder`.

@@ -37,8 +37,10 @@ pub fn stages(intent: &Intent, removal: &Removal, seen: &Observed) -> Stage {
     let mut moves = seen.record.iter().flat_map(|record| &record.volume_moves);
     moves.try_for_each(|moving| moves::finish(record, moving, seen))?;
     delete_claims(record, seen)?;
-    let rest =
-        seen.objects.iter().filter(|object| object.kind != Kind::Claim && !names::goes_with_the_data(object.name()));
+    let is_kept = |object: &Object| {
+        object.kind == Kind::Claim || names::goes_with_the_data(object.name()) || Some(object) == seen.spare_keyring()
+    };
+    let rest = seen.objects.iter().filter(|object| !is_kept(object));
     stop::delete_all(rest, "the plane's other objects to go")?;
     if removal.data == Retention::Retain {
         return save(record, |record| (record.phase, record.needs_restart) = (Phase::Retained, false));

@@ -32,7 +32,7 @@ impl Renderer<'_> {
         let settings = self.spec.components.of(server);
         let commands = engine::document(
             "snapshots/drill.yaml",
-            &self.values(server, json!({"folder": format!("{}/data", workspace(&self.record.id))})),
+            &self.values(server, json!({"folder": format!("{}/data", workspace(&self.record.id)), "encrypts": !backup.contents.keys.keyring().keys.is_empty()})),
         )?;
         let command = |name: &str| serde_json::from_value(commands[name].clone());
         let (data, certificates) = (Volume::empty("etcd-data", MOUNT), Volume::secret("certs", "/pki", name));

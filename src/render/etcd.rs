@@ -38,11 +38,14 @@ impl Renderer<'_> {
         let fields = |policy: Policy| json!({"when_deleted": policy.when_deleted, "when_scaled": policy.when_scaled});
         let values = json!({"replicas": replicas, "policy": policy.map(fields)});
         let mut set = self.workload(&ETCD, values)?;
-        // Certificates are not part of this: etcd reads them at every handshake, and needs no restart.
-        Self::mark_pods(
-            &mut set,
-            json!([self.record.bootstrap_generation, self.spec.etcd.quota, self.spec.components.of(&ETCD).extra_args]),
-        );
+        // Certificates are not part of this: etcd reads them at every handshake. Whom it trusts, it reads only at start.
+        let mut also = vec![
+            json!(self.record.bootstrap_generation),
+            json!(self.spec.etcd.quota),
+            json!(self.spec.components.of(&ETCD).extra_args),
+        ];
+        also.extend(self.record.rotation_of_authorities().map(|rotation| json!(rotation.since)));
+        Self::mark_pods(&mut set, json!(also));
         // Nor is the spread: a member that is where it should be need not restart for it.
         self.spread(&mut set, &ETCD);
         Ok(Manifest::new(set)?)

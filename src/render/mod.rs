@@ -14,7 +14,7 @@ mod snapshots;
 mod tests;
 mod yaml;
 
-use crate::spec::SNAPSHOT;
+use crate::spec::{Grant, SNAPSHOT};
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -75,6 +75,13 @@ impl Renderer<'_> {
         if self.spec.repository().is_some() {
             all.extend(self.snapshot_service()?);
         }
+        if self.spec.network_policy {
+            let clients =
+                self.running().chain([&SNAPSHOT]).filter(|component| component.grants.contains(&Grant::EtcdClient));
+            let clients = Vec::from_iter(clients.map(|component| component.name).chain([names::HELPER]));
+            let values = json!({"etcd_clients": clients, "api_server": self.spec.profile.api_server().name});
+            all.extend(self.manifests("common/network-policy.yaml", &ETCD, values)?);
+        }
         for component in self.running().filter(|component| component.tier == Tier::Extension) {
             all.extend(self.manifests("common/service.yaml", component, json!({}))?);
         }
@@ -99,7 +106,7 @@ impl Renderer<'_> {
                 Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.context.namespace)).collect()
             }
         };
-        let mut deployment = self.workload(component, json!({"etcd_servers": servers.join(",")}))?;
+        let mut deployment = self.workload(component, json!({"etcd_servers": servers.join(","), "encrypts": self.record.encryption.is_some(), "audits": self.spec.audit.is_some()}))?;
         overlay::arguments(&mut deployment, &self.spec.components.of(component).extra_args);
         self.spread(&mut deployment, component);
         Self::mark_pods(&mut deployment, json!(credentials));

@@ -136,7 +136,7 @@ impl Renderer<'_> {
     /// may run during an upgrade, so the revision is a lower bound and the versions an upper one.
     fn contents(&self) -> Value {
         json!({
-            "format": self.spec.oldest_format(),
+            "format": if self.record.encryption.is_some() || self.record.rotation.is_some() { 2 } else { self.spec.oldest_format() },
             "id": self.record.id,
             "namespace": self.context.namespace,
             "revision": self.record.revision_floor,

@@ -1,5 +1,6 @@
 //! What commands report, as plain data. The field names are those of `-o json`, and scripts depend on them.
 
+mod access;
 mod drill;
 mod status;
 mod volumes;
@@ -7,6 +8,7 @@ mod volumes;
 use serde::Serialize;
 
 pub use self::{
+    access::GrantReport,
     drill::{DrillContents, Verification},
     status::{Status, Summary, Survives},
     volumes::{LeftoverVolume, Usage, VolumeReport, leftover_volumes},
@@ -38,6 +40,9 @@ pub enum SuccessReason {
     Rendered,
     Issued,
     Verified,
+    RotationStarted,
+    Rotated,
+    Revoked,
 }
 
 impl SuccessReason {

@@ -1,6 +1,9 @@
 //! One plane in a line, and in full.
 
-use crate::{format::LastSnapshot, spec::Schedule};
+use crate::{
+    format::{KeyKind, LastSnapshot, Rotation},
+    spec::Schedule,
+};
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -55,10 +58,38 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     pub components: Vec<ComponentStatus>,
     pub certificates_expire: Option<Timestamp>,
+    /// The resources that etcd was seen to hold encrypted.
+    pub encrypted: BTreeSet<String>,
+    pub rotation: Option<RotationStatus>,
     pub snapshot_schedule: Option<Schedule>,
     pub last_snapshot: Option<LastSnapshot>,
     pub claims: Vec<VolumeReport>,
     pub skipped_checks: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RotationStatus {
+    pub keys: BTreeSet<KeyKind>,
+    pub since: Timestamp,
+    /// What to do before `rotate finish`.
+    pub remaining: Vec<String>,
+    pub finish: String,
+}
+
+impl RotationStatus {
+    fn of(rotation: &Rotation, seen: &Observed) -> Self {
+        let remaining = rotation.keys.iter().filter_map(|kind| match kind {
+            KeyKind::Authorities => Some("hand out new kubeconfigs, from kubeconfig and access grant"),
+            KeyKind::TokenKey => Some("replace the service account tokens that are in use, those of access grant too"),
+            KeyKind::EncryptionKey => None,
+        });
+        Self {
+            keys: rotation.keys.clone(),
+            since: rotation.since,
+            remaining: remaining.map(str::to_owned).collect(),
+            finish: seen.scope.command("rotate finish"),
+        }
+    }
 }
 
 /// The most that the plane can lose and go on serving.
@@ -161,6 +192,15 @@ impl Status {
             members: running.into_iter().flat_map(|record| &record.members).map(member).collect(),
             components: components.collect(),
             certificates_expire: pki::expiries(seen).first().map(|soonest| soonest.expires),
+            encrypted: seen
+                .record
+                .as_ref()
+                .and_then(|record| record.encryption.clone())
+                .filter(|state| state.verified)
+                .and_then(|state| state.writer)
+                .map(|writer| writer.resources)
+                .unwrap_or_default(),
+            rotation: seen.record.as_ref().and_then(|record| Some(RotationStatus::of(record.rotation.as_ref()?, seen))),
             snapshot_schedule: seen.spec().and_then(|spec| spec.snapshots.schedule.clone()),
             last_snapshot: seen.last_snapshot(),
             claims: VolumeReport::of_plane(seen),

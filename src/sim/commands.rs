@@ -1,6 +1,14 @@
 //! Command lines, as operations on the model.
 
-use crate::operation::snapshots::{self, Owner};
+use crate::{
+    format::EncryptionKey,
+    operation::{
+        access::Access,
+        rotate::Start,
+        snapshots::{self, Owner},
+    },
+    spec::HumanDuration,
+};
 use std::{sync::LazyLock, time::Duration};
 
 use futures::FutureExt;
@@ -27,6 +35,8 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The repository and its Secret go without saying.
 const SCHEDULE: &str = "upgrade --snapshot-schedule=@daily";
+
+const ENCRYPT: &str = "upgrade --encrypt-secrets";
 
 /// Every command that changes something, each after what it needs in order to have work to do. `FILE` is a
 /// backup from before the last few writes, and `DOWN` every node that is off.
@@ -61,6 +71,16 @@ pub const COMMANDS: &[(&[&str], &str)] = &[
     (&[], "upgrade --etcd-pvc-delete-policy=Delete"),
     (&[], "upgrade --etcd-pvc-delete-policy=Retain"),
     (&[], "certs renew"),
+    (&[], ENCRYPT),
+    (&[ENCRYPT], "upgrade --no-encrypt-secrets"),
+    (&[ENCRYPT], "rotate start"),
+    (&[ENCRYPT, "rotate start"], "rotate finish"),
+    (&[], "rotate start --only=token-key"),
+    (&[ENCRYPT, "backup FILE", "rotate start --only=encryption-key", "rotate finish"], "restore FILE"),
+    (&[ENCRYPT, "backup FILE", "deinit --etcd-pvc-delete-policy=Retain", "delete the keys"], "init --keys-from=FILE"),
+    (&[], "access grant"),
+    (&["access grant"], "access revoke"),
+    (&[], "upgrade --network-policy"),
     (&[], "etcd defrag"),
     (&["corrupt member 1"], "etcd replace 1"),
     (&[], "etcd replace 1 --keep-pvc"),
@@ -116,6 +136,9 @@ impl<'a> Line<'a> {
         }
         flags.set("snapshots.schedule", self.has("--no-snapshot-schedule").then_some(()));
         flags.set("components.etcd.replicas", self.value("--etcd-replicas").map(|count| count.parse::<u32>().unwrap()));
+        flags.set("encryption", self.has("--encrypt-secrets").then(|| serde_json::json!({})));
+        flags.set("encryption", self.has("--no-encrypt-secrets").then_some(()));
+        flags.set("networkPolicy", self.has("--network-policy").then_some(true));
         flags.set("failureTolerance", self.has("--no-failure-tolerance").then_some("none"));
         flags.set("protect", (self.has("--protect") || self.has("--no-protect")).then(|| self.has("--protect")));
         settings
@@ -124,15 +147,27 @@ impl<'a> Line<'a> {
     /// For the commands that need no file and no list of volumes.
     pub fn operation(self) -> Option<Operation> {
         let ordinal = |after: &str| self.value(after).map(|number| Ordinal(number.parse().unwrap()));
+        let only =
+            self.value("--only").iter().flat_map(|kinds| kinds.split(',')).map(|kind| kind.parse().unwrap()).collect();
         let file = self.value("--backup").map(Into::into);
         Some(match self.0.split(' ').collect::<Vec<_>>()[..] {
             ["init", ..] => Operation::Init(Init {
                 settings: self.settings(),
                 retained: self.has("--discard-data").then_some(Retained::Discard),
+                keys_from: None,
             }),
             ["upgrade", ..] => Operation::Upgrade(self.settings()),
             ["certs", "renew", ..] => Operation::Renew(None),
             ["snapshots", "create"] => Operation::Snapshot,
+            ["rotate", "start", ..] => Operation::StartRotation(Start { only, ..Start::default() }),
+            ["rotate", "finish", ..] => Operation::FinishRotation(only),
+            ["access", "grant"] => Operation::Access(Access::Grant {
+                name: "ci".into(),
+                role: "view".into(),
+                namespace: None,
+                ttl: HumanDuration::days(1),
+            }),
+            ["access", "revoke"] => Operation::Access(Access::Revoke("ci".into())),
             ["etcd", "defrag", ..] => Operation::Defrag,
             ["etcd", "replace", ..] => Operation::Replace(
                 ordinal("replace")?,
@@ -151,8 +186,12 @@ impl<'a> Line<'a> {
 }
 
 pub fn new_identity(number: usize) -> NewIdentity {
-    static KEYS: LazyLock<Vec<Keys>> = LazyLock::new(|| (0..4).map(|_| Keys::generate(EPOCH).unwrap()).collect());
-    NewIdentity { id: PlaneId(format!("plane{number}")), keys: KEYS[number % KEYS.len()].clone() }
+    static KEYS: LazyLock<Vec<Keys>> = LazyLock::new(|| (0..32).map(|_| Keys::generate(EPOCH).unwrap()).collect());
+    NewIdentity {
+        id: PlaneId(format!("plane{number}")),
+        keys: KEYS[number % KEYS.len()].clone(),
+        encryption_key: EncryptionKey { name: format!("key{number:02}"), secret: number.to_string() },
+    }
 }
 
 /// Nothing in the model ever waits for real.
@@ -194,6 +233,11 @@ impl Sim {
                 let left = volumes::recoverable(&self.volumes(), seen.id.as_ref(), &seen)?;
                 Operation::RecoverVolumes(left.into_iter().next_back())
             }
+            _ if line.has("--keys-from") => Operation::Init(Init {
+                settings: line.settings(),
+                retained: None,
+                keys_from: Some(self.files["FILE"].0.contents.clone()),
+            }),
             ("volumes prune", _) => return self.prune(line, &seen),
             (_, Some(backup)) if line.has("init") => Operation::InitFromBackup(FromBackup {
                 settings: line.settings(),
@@ -236,7 +280,11 @@ impl Sim {
         self.session.lost_nodes = named;
         let keys =
             proposal.intents().iter().filter_map(|intent| Some((intent.id(), &intent.serving()?.keys))).next_back();
-        self.planes_made += usize::from(keys.is_some_and(|(id, keys)| *id == identity.id || *keys == identity.keys));
+        self.planes_made += usize::from(keys.is_some_and(|(id, keys)| {
+            *id == identity.id
+                || keys.keyring().keys.contains(&identity.encryption_key)
+                || keys.0.values().any(|text| identity.keys.0.values().any(|new| new == text))
+        }));
         self.confirm(line, operation, &proposal);
         let outcome = at_once(engine::execute(self, &proposal, seen, TIMEOUT)).map(drop);
         if outcome.is_ok() && !self.is_killed() {

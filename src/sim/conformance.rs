@@ -65,7 +65,11 @@ impl<W: World> Scenario<W> {
         let etcd = |change| Action::Etcd { via: Ordinal(0), change };
         let action = match step {
             Ctl(line) => {
-                let identity = NewIdentity { id: id(), keys: Keys::generate(seen.now).unwrap() };
+                let identity = NewIdentity {
+                    id: id(),
+                    keys: Keys::generate(seen.now).unwrap(),
+                    encryption_key: crate::format::EncryptionKey::generate(seen.now).unwrap(),
+                };
                 let proposal = engine::propose(
                     &mut self.world,
                     &Line(line).operation().unwrap(),

@@ -33,6 +33,10 @@ pub struct Data {
     pub corrupt: BTreeSet<MemberId>,
     /// The snapshot that it was loaded from.
     pub snapshot: Option<String>,
+    /// The keys that its Secrets are under, and those of old values that its file still holds.
+    pub encrypted: BTreeSet<String>,
+    pub freed: BTreeSet<String>,
+    pub grants: Vec<crate::format::Grant>,
 }
 
 #[derive(Clone, Default)]
@@ -226,7 +230,11 @@ impl Sim {
 
     /// Says whether the API server is ready.
     pub fn open_data(&mut self, server: &Object) -> bool {
-        let Some(cluster) = self.cluster_of(server).filter(|cluster| self.is_readable(*cluster)) else { return false };
+        let Some(cluster) =
+            self.cluster_of(server).filter(|cluster| self.is_readable(*cluster) && self.can_decrypt(server, *cluster))
+        else {
+            return false;
+        };
         self.check_opening(cluster, version(server));
         let committed = &mut self.etcd.clusters[cluster].committed;
         committed.kubernetes = committed.kubernetes.max(Some(version(server).line));
@@ -255,7 +263,11 @@ impl Sim {
 
     pub fn client_writes(&mut self) {
         let number = self.etcd.version;
-        self.commit(|data| Arc::make_mut(&mut data.writes).extend([number]));
+        let writers = self.writers();
+        self.commit(|data| {
+            Arc::make_mut(&mut data.writes).extend([number]);
+            data.encrypted.extend(writers);
+        });
     }
 
     /// `None` if etcd refuses.
@@ -286,6 +298,10 @@ impl Sim {
             }),
             EtcdChange::CancelDowngrade => std::mem::take(&mut cluster.committed.is_downgrading).then_some(()),
             EtcdChange::ClearCorruptAlarm(id) => cluster.committed.corrupt.remove(&id).then_some(()),
+            EtcdChange::CompactAndDefragment(_) => {
+                cluster.committed.freed.clear();
+                Some(())
+            }
             EtcdChange::Compact | EtcdChange::Defragment(_) | EtcdChange::ClearSpaceAlarm => Some(()),
         }
     }

@@ -350,6 +350,7 @@ impl Sim {
     /// Guarantee 2, and what else a success claims.
     pub fn check_success(&mut self, line: Line<'_>, proposal: &Proposal) {
         self.check(!line.has("replace") || !proposal.intents().is_empty(), || "no member was replaced".into());
+        self.check_keys_are_as_asked(line);
         let claims = self.own_claims();
         let deleted = proposal.preview.claims.iter().filter(|plan| plan.fate == Verb::Delete);
         let left = deleted
@@ -470,6 +471,7 @@ impl Sim {
             .served
             .last()
             .filter(|cluster| self.oracle.untraceable != self.oracle.plane && !is_replaced(**cluster))
+            .filter(|cluster| self.has_keys_for(**cluster))
             .is_some_and(|cluster| {
                 let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
                 let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());

@@ -23,6 +23,8 @@ pub struct Process {
     pub restarts: i32,
     /// Where a running etcd has its data.
     pub folder: Option<Folder>,
+    /// What it read of its Secret when it started.
+    pub mounted: Option<std::sync::Arc<super::keys::Mounted>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -125,6 +127,7 @@ impl Sim {
                 (None, _) => process.ready = true,
             },
             State::Creating | State::NoImage | State::Crashed | State::Unreachable => {
+                process.mounted = self.mounted(pod.component());
                 process.folder = at.and_then(|at| self.start_member(at, version(pod)));
                 let has_run = matches!(process.state, State::Crashed | State::Unreachable);
                 // It stops counting, so that the model comes to rest.

@@ -12,6 +12,7 @@ mod etcd;
 mod faults;
 mod history;
 mod invariants;
+mod keys;
 mod kubelet;
 mod nodes;
 mod snapshots;

@@ -78,6 +78,7 @@ impl Sim {
         let line = |version: Option<Version>| version.map(|version| version.line);
         let is_true = line(contents.last_run.etcd) >= data.etcd
             && (line(contents.last_run.kubernetes) >= data.kubernetes || self.oracle.is_upgraded_by_hand);
+        self.check_keys_open(&contents.keys.0, &data.encrypted.clone(), "a snapshot");
         self.check(is_true, || "a snapshot names older versions than its data has".into());
     }
 }

@@ -73,7 +73,7 @@ fn retry(why: &str) -> ActionError {
 /// Signing would take most of the simulator's time.
 fn issue(credentials: &Credentials, keys: &Keys, id: &PlaneId) -> Manifest {
     thread_local!(static ISSUED: RefCell<HashMap<String, Manifest>> = RefCell::default());
-    let key = format!("{id} {} {}", credentials.revision(), keys.0["ca.key"]);
+    let key = format!("{id} {} {}", credentials.revision(), keys.0["ca.crt"]);
     ISSUED
         .with_borrow_mut(|issued| issued.entry(key).or_insert_with(|| credentials.issue(keys, EPOCH).unwrap()).clone())
 }
@@ -202,9 +202,11 @@ impl Sim {
         if matches!(to, Destination::New(_)) && self.files.contains_key(&to.name()) {
             return Err(ActionError::Fatal(Failure::new(Reason::Failed, "the file exists")));
         }
+        let data = data.clone();
+        self.check_keys_open(&contents.keys.0, &data.encrypted, "a backup");
         self.files.insert(
             to.name(),
-            (Backup { contents, snapshot: snapshot.clone(), size: 1 << 20, repository: None }, data.clone()),
+            (Backup { contents, snapshot: snapshot.clone(), size: 1 << 20, repository: None }, data),
         );
         Ok(snapshot)
     }
@@ -274,7 +276,23 @@ impl Sim {
                     return Err(ActionError::Fatal(Failure::stuck("the backup's secrets cannot be read here")));
                 }
             }
-            Action::PlaneApi(PlaneApiChange::FreeLease { .. } | PlaneApiChange::ResetTrust(_)) => {}
+            Action::PlaneApi(
+                PlaneApiChange::FreeLease { .. } | PlaneApiChange::ResetTrust(_) | PlaneApiChange::RenewTokens(_),
+            ) => {}
+            Action::PlaneApi(PlaneApiChange::Grant(grant)) => {
+                self.commit(|data| data.grants = vec![grant.clone()]).ok_or_else(no_answer)?
+            }
+            Action::PlaneApi(PlaneApiChange::Revoke(_)) => {
+                self.commit(|data| data.grants.clear()).ok_or_else(no_answer)?
+            }
+            Action::Rewrite { writer, .. } => {
+                let writers = self.writers();
+                self.commit(|data| data.freed.extend(std::mem::replace(&mut data.encrypted, writers.clone())))
+                    .ok_or_else(no_answer)?;
+                if writers != [writer.as_ref().map(|writer| writer.key.clone()).unwrap_or_default()].into() {
+                    return Err(retry("some are still stored the old way"));
+                }
+            }
             Action::Backup(to) => return Ok(Some(CompletedStep::BackedUp(self.back_up(seen, to)?))),
             Action::Snapshot(pod) => {
                 let saved = self.save_snapshot(&pod.body).ok_or(retry("the pod fails"))?;
@@ -339,6 +357,10 @@ impl World for Sim {
             ids: Some(RenderContext::DEFAULT_IDS),
             classes: query.classes.then(|| ["standard", "retained", "local", "broken"].map(class).into()),
             nodes: query.nodes.then(|| self.nodes()),
+            grants: self
+                .served()
+                .filter(|_| query.grants)
+                .map(|cluster| self.etcd.clusters[cluster].committed.grants.clone()),
             foreign: existing
                 .filter(|found| seen.id.is_none() || found.plane() != seen.id)
                 .map(|found| found.object_ref())
@@ -395,6 +417,7 @@ impl World for Sim {
         self.require_alive()?;
         self.react();
         self.check_schedule();
+        self.check_keys();
         Ok(outcomes)
     }
 

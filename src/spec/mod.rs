@@ -8,6 +8,7 @@ pub mod layer;
 mod policy;
 mod profile;
 pub mod schema;
+mod security;
 mod service_cidr;
 pub mod skew;
 mod snapshots;
@@ -32,6 +33,7 @@ use self::keyword::keywords;
 pub use self::{
     policy::{Policy, Retention},
     profile::{Component, ETCD, Grant, Milestone, Profile, ReadinessCheck, Release, SNAPSHOT, Test, Tier},
+    security::{Audit, Encryption, Oidc},
     service_cidr::ServiceCidr,
     snapshots::{Keep, Repository, RepositoryUrl, Schedule, Snapshots},
     tolerance::FailureTolerance,
@@ -72,6 +74,17 @@ pub struct Spec {
     pub security: Security,
     #[serde(default, skip_serializing_if = "Snapshots::is_unset")]
     pub snapshots: Snapshots,
+    /// Encryption at rest, for what is there already too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Encryption>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Oidc>,
+    /// An audit log on the API server's stdout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<Audit>,
+    /// Lets only the plane's own pods reach etcd and the controllers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub network_policy: bool,
     pub components: Components,
 }
 
@@ -186,10 +199,11 @@ pub enum Storage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum OptionalKind {
     CronJob,
+    NetworkPolicy,
 }
 
 impl OptionalKind {
-    pub const ALL: [Self; 1] = [Self::CronJob];
+    pub const ALL: [Self; 2] = [Self::CronJob, Self::NetworkPolicy];
 }
 
 impl Spec {
@@ -234,6 +248,10 @@ impl Spec {
             },
             security: Security::default(),
             snapshots: Snapshots::default(),
+            encryption: None,
+            oidc: None,
+            audit: None,
+            network_policy: false,
             components: Components::defaults(profile),
         }
     }
@@ -244,6 +262,10 @@ impl Spec {
             || self.security.se_linux_level.is_some()
             || !self.snapshots.is_unset()
             || self.images.restic.is_some()
+            || self.encryption.is_some()
+            || self.oidc.is_some()
+            || self.audit.is_some()
+            || self.network_policy
             || self.unknown_releases().next().is_some();
         if is_newer { 2 } else { self.service_cidr.oldest_format() }
     }
@@ -251,6 +273,7 @@ impl Spec {
     pub fn optional_kinds(&self) -> BTreeSet<OptionalKind> {
         let has = |kind: &OptionalKind| match kind {
             OptionalKind::CronJob => self.snapshots.schedule.is_some(),
+            OptionalKind::NetworkPolicy => self.network_policy,
         };
         OptionalKind::ALL.into_iter().filter(has).collect()
     }

@@ -69,6 +69,8 @@ pub enum Grant {
     Tokens,
     /// The key of the plane's authority, to answer signing requests.
     Signing,
+    /// The files for encryption at rest, OIDC and the audit log, where those are on.
+    Configuration,
     /// For the user `system:NAME`.
     Kubeconfig {
         group: Option<&'static str>,
@@ -128,7 +130,7 @@ const API_SERVER: Component = Component {
     repository: "registry.k8s.io/kube-apiserver",
     release: Release::Kubernetes,
     port: 6443,
-    grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::FrontProxy, Grant::Tokens],
+    grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::FrontProxy, Grant::Tokens, Grant::Configuration],
     lease: None,
     acts_on_member_clusters: false,
 };
@@ -160,6 +162,8 @@ struct Definition {
     readiness_checks: &'static [ReadinessCheck],
     /// Where in etcd, under the key prefix, the member clusters are.
     member_clusters: Option<&'static str>,
+    /// The resources that hold the contents of Secrets.
+    secret_resources: &'static [&'static str],
 }
 
 const KUBERNETES: Definition = Definition {
@@ -175,6 +179,7 @@ const KUBERNETES: Definition = Definition {
         what: "the controllers to make the default service account",
     }],
     member_clusters: None,
+    secret_resources: &["secrets"],
 };
 
 const KARMADA_CONTROLLER: Component = Component {
@@ -257,6 +262,7 @@ const KARMADA: Definition = Definition {
         },
     ],
     member_clusters: Some("cluster.karmada.io/clusters"),
+    secret_resources: &["secrets", "works.work.karmada.io"],
 };
 
 impl Profile {
@@ -291,6 +297,10 @@ impl Profile {
 
     pub fn member_clusters(self) -> Option<&'static str> {
         self.definition().member_clusters
+    }
+
+    pub fn secret_resources(self) -> &'static [&'static str] {
+        self.definition().secret_resources
     }
 
     pub fn readiness_checks(self) -> &'static [ReadinessCheck] {

@@ -53,7 +53,6 @@ fn host_bits(range: ipnet::IpNet) -> u8 {
     range.max_prefix_len() - range.prefix_len()
 }
 
-#[derive(Default)]
 struct Problems(Vec<String>);
 
 impl Problems {
@@ -92,7 +91,7 @@ impl Problems {
 
 /// Everything that is wrong with a complete spec.
 pub fn problems(spec: &Spec) -> Vec<String> {
-    let mut found = Problems(values(spec));
+    let mut found = Problems([values(spec), spec.security_problems()].concat());
     for key in spec.components.0.keys() {
         let known = spec.profile.components().any(|component| component.key == key);
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
@@ -125,7 +124,7 @@ pub fn problems(spec: &Spec) -> Vec<String> {
 
 /// What is wrong with single values, whatever the other settings are.
 pub fn values(spec: &Spec) -> Vec<String> {
-    let mut found = Problems::default();
+    let mut found = Problems(spec.security_values());
     let (kubernetes, etcd) = (spec.kubernetes_version, spec.etcd.version);
     found.require(
         (Minor(1, 26)..Minor(2, 0)).contains(&kubernetes.line),

@@ -91,6 +91,10 @@ fn components(etcd: Settings, api_server: Settings) -> Components {
 pub fn plain_spec() -> Spec {
     Spec {
         snapshots: Default::default(),
+        encryption: None,
+        oidc: None,
+        audit: None,
+        network_policy: false,
         failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: false,
@@ -168,6 +172,10 @@ fn full_spec(members: u32) -> Spec {
     assert!(api_server.extra_mounts[0].secret.is_some() && api_server.extra_mounts[1].config_map.is_some());
     Spec {
         snapshots: Default::default(),
+        encryption: None,
+        oidc: None,
+        audit: None,
+        network_policy: false,
         failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: true,
@@ -239,6 +247,9 @@ fn assigned(node_port: u16, cluster_ip: &str) -> Assigned {
 fn bare(id: &str, phase: Phase) -> Record {
     Record {
         optional_kinds: Default::default(),
+        encryption: None,
+        rotation: None,
+        retiring: Default::default(),
         volume_moves: Vec::new(),
         needs_restart: false,
         migration: None,
@@ -451,6 +462,7 @@ fn what_no_plane_on_the_testbed_had() {
 #[test]
 fn a_members_stamp() {
     let expected = VolumeMetadata {
+        encryption_keys: Default::default(),
         format: 1,
         id: PlaneId("60c9ee405c71".into()),
         namespace: "formats-fixtures".into(),
@@ -472,6 +484,7 @@ fn a_members_stamp() {
 #[test]
 fn a_retired_members_stamp() {
     let expected = VolumeMetadata {
+        encryption_keys: Default::default(),
         format: 1,
         id: PlaneId("3d0a7df69909".into()),
         namespace: "formats-fixtures".into(),

@@ -57,6 +57,11 @@ pub enum Outcome {
         text: String,
         fields: Value,
     },
+    /// The same for a credential that a change has made.
+    Issued {
+        text: String,
+        fields: Value,
+    },
     /// Another program has had the terminal, and ended with this code.
     Exit(u8),
 }
@@ -137,7 +142,10 @@ impl Ui {
             (Ok(Outcome::Document { fields, .. }), Format::Json) => {
                 (0, encode(json!(SuccessReason::Rendered), fields, Format::Json))
             }
-            (Ok(Outcome::Document { text, .. }), _) => (0, text),
+            (Ok(Outcome::Issued { fields, .. }), Format::Json) => {
+                (0, encode(json!(SuccessReason::Issued), fields, Format::Json))
+            }
+            (Ok(Outcome::Document { text, .. } | Outcome::Issued { text, .. }), _) => (0, text),
             (Ok(Outcome::Report { reason, page, .. }), Format::Text) => {
                 (reason.exit_code(), page.paint(Canvas::stdout()))
             }

@@ -1,6 +1,6 @@
 //! Carries out one action.
 
-use super::repository;
+use super::{etcd::Client, repository, rewrite};
 use anyhow::Context;
 
 use super::{Cluster, backup, external, retry};
@@ -75,7 +75,7 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
             tokio::time::timeout(host.api.timeout, call).await.context("etcd does not answer")??;
         }
         Action::PlaneApi(change) => {
-            let plane = observer.plane.as_ref().context("no API server answers")?;
+            let plane = observer.plane_api()?;
             match change {
                 PlaneApiChange::SetUp(setup) => {
                     plane.set_up(setup, &host.namespace, keys().trust(Authority::Plane)?).await?
@@ -83,6 +83,22 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
                 PlaneApiChange::FreeLease { name, held } => plane.free_lease(name, held).await?,
                 PlaneApiChange::ResetTrust(bundles) => plane.reset_trust(bundles).await?,
                 PlaneApiChange::ReadAll(resources) => plane.read_all(resources).await?,
+                PlaneApiChange::RenewTokens(key_ids) => plane.renew_tokens(key_ids).await?,
+                PlaneApiChange::Grant(grant) => plane.grant(grant).await?,
+                PlaneApiChange::Revoke(name) => plane.revoke(name).await?,
+            }
+        }
+        Action::Rewrite { resources, writer, relay } => {
+            let spec = seen.spec().context("the plane has no settings")?;
+            let counts = rewrite::rewrite(observer.plane_api()?, resources).await?;
+            let verify =
+                async |etcd: &Client| rewrite::verify(etcd, &spec.etcd.key_prefix, &counts, writer.as_ref()).await;
+            match relay {
+                Some(relay) => external::with_external(host, relay, spec, &keys(), verify).await?,
+                None => {
+                    let own = async { verify(&observer.best_member(seen).await?).await };
+                    tokio::time::timeout(host.api.timeout, own).await.context("etcd does not answer")??;
+                }
             }
         }
         Action::Backup(to) => {

@@ -1,6 +1,6 @@
 //! Moving a snapshot: out into a backup, and in onto a claim.
 
-use crate::format::PlaneId;
+use crate::format::{Keys, PlaneId};
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -50,6 +50,17 @@ pub(super) async fn try_to_back_up(
     let revision = with_idle_timeout(host, client.status()).await?.header.revision.unsigned_abs();
     let contents = reconcile::backup_contents(seen, revision, observer.joined(seen).await?)?;
     let mut snapshot = with_idle_timeout(host, client.snapshot()).await?;
+    // A backup takes no lock, so a rotation may have gone on since the keys were read.
+    if let Some(read) = seen.keys()
+        && host
+            .get(read.kind, read.name())
+            .await?
+            .is_some_and(|now| Keys::from(&now).keyring() != contents.keys.keyring())
+    {
+        return Err(Failure::new(Reason::Locked, "the plane's encryption keys changed meanwhile")
+            .hint("run this command again")
+            .into());
+    }
     let (mut done, total) = (0, snapshot.size + archive::TRAILER);
     let mut writer = Writer::begin(to, &contents, total).await?;
     while let Some(bytes) = with_idle_timeout(host, snapshot.next()).await? {

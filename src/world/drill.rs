@@ -44,7 +44,7 @@ pub async fn run(
     let attempt = async || {
         let (name, keys) = (format!("ctl-verify-{}", random_name()?), Keys::generate(Timestamp::now())?);
         let drill = renderer.drill(&name, backup)?;
-        let secret = keys.drill_secret(&name, &drill.egress, Timestamp::now())?;
+        let secret = keys.drill_secret(&name, &drill.egress, &backup.contents.keys.keyring(), Timestamp::now())?;
         job::with(host, &drill.job, Some(&secret), async |pod: &Helper| {
             if let Some(archive) = archive {
                 backup::upload(host, pod, &renderer.record.id, archive).await?;

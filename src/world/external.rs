@@ -67,7 +67,7 @@ fn unreachable(causes: &[String]) -> anyhow::Error {
 }
 
 /// Runs `work` on the first server of the external etcd that answers.
-async fn with_external<T>(
+pub async fn with_external<T>(
     host: &Host,
     relay: &Manifest,
     spec: &Spec,

@@ -27,6 +27,13 @@ pub async fn take(cluster: &mut Cluster, seen: &Observed, query: &HostQuery) -> 
         host_facts.joined = cluster.observer.joined(&asked).await.ok();
         host_facts.add_ons = karmadactl::add_ons(&host).await?;
     }
+    if query.grants {
+        let grants = async { cluster.observer.plane_api()?.grants().await }.await;
+        host_facts.grants = grants.ok();
+    }
+    if let Some(grant) = &query.new_grant {
+        host_facts.missing_inside = cluster.observer.plane_api()?.missing_for(grant).await?;
+    }
     if query.mounted_claims {
         host_facts.mounted_claims = inventory::mounted_claims(&host).await?;
     }

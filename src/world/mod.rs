@@ -14,6 +14,7 @@ mod observer;
 mod preflight;
 pub mod repository;
 mod retry;
+mod rewrite;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
 

@@ -177,6 +177,10 @@ impl Observer {
         Ok(seen)
     }
 
+    pub fn plane_api(&self) -> anyhow::Result<&PlaneApi> {
+        self.plane.as_ref().context("no API server answers")
+    }
+
     /// Karmada's member clusters, as etcd has them. That needs no API server, and no quorum.
     pub async fn joined(&self, seen: &Observed) -> anyhow::Result<Vec<String>> {
         let Some((spec, folder)) = seen.spec().and_then(|spec| Some((spec, spec.profile.member_clusters()?))) else {

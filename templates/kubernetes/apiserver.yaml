@@ -35,6 +35,29 @@
         # Keeps serving until the host has taken the pod out of its Service.
         - --shutdown-delay-duration=3s
         - --shutdown-send-retry-after=true
+{%- if encrypts %}
+        - --encryption-provider-config=/pki/encryption-config.json
+{%- endif %}
+{%- if audits %}
+        - --audit-policy-file=/pki/audit-policy.yaml
+        - --audit-log-path=-
+{%- endif %}
+{%- if spec.oidc %}
+        - {{ spec.oidc.issuerUrl | flag(name="oidc-issuer-url") }}
+        - {{ spec.oidc.clientId | flag(name="oidc-client-id") }}
+        - --oidc-signing-algs=RS256,ES256
+{%- if spec.oidc.usernameClaim %}
+        - {{ spec.oidc.usernameClaim | flag(name="oidc-username-claim") }}
+{%- endif %}
+{%- if spec.oidc.groupsClaim %}
+        - {{ spec.oidc.groupsClaim | flag(name="oidc-groups-claim") }}
+        # Otherwise whoever names a group at the issuer could name it system:masters.
+        - "--oidc-groups-prefix=oidc:"
+{%- endif %}
+{%- if spec.oidc.ca %}
+        - --oidc-ca-file=/pki/oidc-ca.pem
+{%- endif %}
+{%- endif %}
 {% block arguments %}
         - --enable-admission-plugins=NodeRestriction
 {% endblock %}

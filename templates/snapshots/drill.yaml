@@ -52,6 +52,9 @@ apiServer:
 # The data names the real plane's webhooks and aggregated servers.
 - --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook
 - --egress-selector-config-file=/pki/egress.json
+{%- if encrypts %}
+- --encryption-provider-config=/pki/encryption-config.json
+{%- endif %}
 egress:
   apiVersion: apiserver.k8s.io/v1beta1
   kind: EgressSelectorConfiguration

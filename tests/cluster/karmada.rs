@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::{
     binary::{self, Ran, words},
+    security,
     support::{Plane, Store, eventually, examples, on_new, testbed},
 };
 
@@ -317,4 +318,60 @@ fn crds_are_downloaded_with_retries_through_a_proxy_and_then_cached() {
     server.join().unwrap();
     plan(&sum).ok().never_says("downloading");
     plan("00").exits(1).says("cannot be downloaded");
+}
+
+#[test]
+#[cfg_attr(not(karmada_binaries), ignore = "needs CTL_TEST_KARMADA_DIR")]
+fn it_passes_a_security_review() {
+    let plane = Plane::in_namespace(on_new());
+    let name = &plane.namespace;
+    let connections = security::assert_policies_allow(&plane, || {
+        plane.ctl(&format!("init --profile karmada --port auto --network-policy {}", crds())).ok();
+        plane.ctl("kubeconfig --file old").ok();
+        join(&plane, "old");
+        assert_propagates(&plane, "first");
+    });
+    assert!(
+        connections.contains("karmada-apiserver karmada-webhook 8443")
+            && connections.contains("karmada-aggregated-apiserver etcd 2379")
+    );
+    let policy = json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"name": "hidden"}, "spec": {
+        "resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "name": "hidden"}], "placement": {"clusterAffinity": {"clusterNames": [name]}},
+    }});
+    fs::write(plane.file("policy.json"), policy.to_string()).unwrap();
+    plane.inside(&format!("-n {name}-work create -f policy.json")).ok();
+    plane.inside(&format!("-n {name}-work create secret generic hidden --from-literal password=open-sesame")).ok();
+    eventually("the Secret to arrive", || {
+        plane.host.try_kubectl(&format!("-n {name}-work get secret hidden"), "").is_ok()
+    });
+    // A Work has it in base64.
+    let in_a_work = BASE64_STANDARD.encode("open-sesame");
+    assert!(security::is_in_backup(&plane, &in_a_work));
+    plane.ctl("upgrade --encrypt-secrets --yes").ok();
+    assert!(!security::is_in_backup(&plane, &in_a_work) && !security::is_in_backup(&plane, "open-sesame"));
+
+    plane.ctl("rotate start --yes").ok();
+    security::with(&plane, "old", "get clusters").unwrap();
+    plane.ctl("access grant ci --role cluster-admin --file new").ok();
+    plane.ctl("rotate finish --yes").ok();
+    security::with(&plane, "old", "--insecure-skip-tls-verify get clusters").unwrap_err();
+    let aggregated = plane.kubectl("get service karmada-aggregated-apiserver -o jsonpath={.spec.clusterIP}");
+    let kubectl = plane.host.kubeconfig.with_file_name("bin/kubectl");
+    let directly = |file: &str| {
+        let line = format!(
+            "--kubeconfig {} --server https://{aggregated} --insecure-skip-tls-verify get --raw /apis/cluster.karmada.io/v1alpha1/clusters",
+            plane.file(file).display()
+        );
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/testbed/testbed"));
+        command.args(["exec", &plane.host.name]).arg(&kubectl).args(words(&line)).output().unwrap().status.success()
+    };
+    assert!(directly("new") && !directly("old"));
+    assert_propagates(&plane, "second");
+    plane.ctl("access revoke ci --yes").ok();
+    eventually("a 401", || {
+        security::with(&plane, "new", "get clusters").is_err_and(|error| error.contains("logged in"))
+    });
+    security::log_in_and_be_audited(&plane);
+    plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes").ok();
+    plane.host.kubectl(&format!("delete namespace {name}-work {name}-join --wait=false"));
 }

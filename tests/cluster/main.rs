@@ -24,6 +24,7 @@ mod released;
 mod repair;
 mod restores;
 mod scale;
+mod security;
 mod snapshots;
 mod support;
 mod terminal;

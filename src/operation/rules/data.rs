@@ -178,13 +178,19 @@ pub fn destruction_needs_consent(draft: &mut Draft, input: &RuleInput, _: &HostF
         }
         Purpose::Remove(_) => draft.destroyed(seen).any(|claim| !claim.terminating),
         Purpose::Serve if draft.purge.is_some() => holds_data(input),
+        Purpose::Serve if matches!(input.operation, Some(Operation::FinishRotation(_))) => true,
         Purpose::Serve => {
             let is_replacing = matches!(draft.initial_record.task, Some(Task::Replace { .. }));
             restores(draft)
                 || (draft.destroyed(seen).next().is_some() && (is_replacing || input.served(draft).is_some()))
         }
         Purpose::Prune | Purpose::DeleteVolumes(_) => true,
-        Purpose::Nothing | Purpose::Amend | Purpose::Defragment | Purpose::Snapshot | Purpose::Vanish => false,
+        Purpose::Nothing
+        | Purpose::Amend
+        | Purpose::Defragment
+        | Purpose::Snapshot
+        | Purpose::Inside(_)
+        | Purpose::Vanish => false,
     };
     if destroys {
         draft.consent = Consent::Typed(seen.scope.namespace.clone());

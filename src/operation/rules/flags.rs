@@ -19,14 +19,20 @@ const EXTERNAL_FILES: [(&str, &str); 3] = [
 pub fn supplied_files_are_used(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
     let Some(settings) = input.settings() else { return Ok(()) };
     let authority = |keys: &Keys| keys.trust(Authority::Plane).map(pki::certificates).ok();
-    if authority(&settings.supplied).is_some_and(|given| Some(given) != authority(&draft.keys)) {
+    // During a rotation, a file may name the old authority or the new one.
+    let is_known = |given: Vec<Vec<u8>>| {
+        authority(&draft.keys).is_some_and(|own| own.starts_with(&given) || own.ends_with(&given))
+    };
+    if authority(&settings.supplied).is_some_and(|given| given.is_empty() || !is_known(given)) {
         return Err(match input.operation {
             Some(Operation::InitFromBackup(_)) => {
                 Failure::refused("the backup has another authority than --ca-cert-file")
                     .hint("add --new-keys to give the new plane that one, or leave the flag out")
             }
-            _ => Failure::refused("the plane has another authority than --ca-cert-file, and it is fixed at install")
-                .hint("leave that flag out"),
+            _ => {
+                Failure::refused("the plane has another authority than --ca-cert-file, and only a rotation changes it")
+                    .hint("leave that flag out, or give it to rotate start")
+            }
         });
     }
     let mut missing = Vec::new();

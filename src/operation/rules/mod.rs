@@ -4,12 +4,16 @@
 mod backups;
 mod data;
 mod flags;
+mod keys;
 mod migration;
 mod network;
 mod nodes;
 
 use super::draft::PriorBackup;
-use crate::format::{Keys, SnapshotCause};
+use crate::{
+    format::{Keys, SnapshotCause},
+    reconcile::PlaneApiChange,
+};
 use std::path::PathBuf;
 
 use super::{
@@ -38,6 +42,10 @@ const RULES: &[Rule] = &[
     migration::only_upgrade_changes_the_storage,
     network::a_lost_address_moves,
     data::an_external_etcd_holds_the_data,
+    keys::keys_come_from_a_backup,
+    keys::the_rotation_follows_the_keys,
+    keys::a_key_opens_the_data,
+    keys::what_old_data_revives_is_named,
     flags::supplied_files_are_used,
     flags::storage_flags_are_used,
     flags::controllers_resume_if_asked,
@@ -56,6 +64,8 @@ const HOST_RULES: &[HostRule] = &[
     network::the_service_range_suits_the_host,
     |draft, input, host_facts| checks::the_host_allows_it(draft, &input.seen, host_facts),
     flags::crds_go_with_the_keys,
+    keys::grants_are_as_asked,
+    keys::a_changed_mount_restarts_its_pods,
     data::pruning_spares_mounted_claims,
     backups::a_requested_backup_is_of_a_quorum,
     backups::what_no_backup_holds_is_named,
@@ -182,6 +192,11 @@ impl Checked {
             service_address: network::is_first_start(draft, &self.input),
             crds: flags::crds_to_fetch(draft, &self.input),
             mounted_claims: matches!(self.input.operation, Some(Operation::Prune(_))),
+            grants: keys::needs_grants(draft),
+            new_grant: match &draft.purpose {
+                Purpose::Inside(PlaneApiChange::Grant(grant)) => Some(grant.clone()),
+                _ => None,
+            },
             local_backups: draft.purging().is_some(),
             backup_file: self.requested_backup().cloned(),
             reads_backup_file: is_taken_perhaps,
@@ -207,6 +222,7 @@ impl Checked {
             context,
             keys: draft.keys.clone(),
             overwrite,
+            restart_before: draft.restart_before.clone(),
             on_pod_error: draft.on_pod_error,
             expect: draft.expect,
             source: draft.source.clone(),
@@ -267,6 +283,7 @@ impl Checked {
             Purpose::Snapshot => Some(Goal::Snapshot { serving, cause: SnapshotCause::Routine, starts_etcd: false }),
             Purpose::Remove(removal) => Some(Goal::Remove(removal.clone())),
             Purpose::Prune => Some(Goal::Prune),
+            Purpose::Inside(change) => Some(Goal::Inside(change.clone())),
             Purpose::DeleteVolumes(volumes) => Some(Goal::DeleteVolumes(volumes.clone())),
             Purpose::Vanish => Some(Goal::Vanish),
         };

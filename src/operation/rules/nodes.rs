@@ -1,5 +1,6 @@
 //! The rules on nodes: a command that one would block is refused before its first write.
 
+use crate::format::{KeyKind, RotationStage};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::RuleInput;
@@ -23,8 +24,11 @@ fn stops_all(draft: &Draft) -> bool {
 }
 
 fn restarts_members(draft: &Draft) -> bool {
+    let record = &draft.initial_record;
+    let rotates = record.retiring.contains(&KeyKind::Authorities)
+        || record.rotation_of_authorities().is_some_and(|rotation| rotation.stage == RotationStage::Trusting);
     let changes = draft.initial_record.applied.as_ref().zip(draft.target());
-    stops_all(draft) || changes.is_some_and(|(from, to)| restarts_etcd(from, to))
+    stops_all(draft) || rotates || changes.is_some_and(|(from, to)| restarts_etcd(from, to))
 }
 
 fn state(ordinal: Ordinal, draft: &Draft) -> Option<MemberState> {

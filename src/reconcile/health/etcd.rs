@@ -82,11 +82,7 @@ fn of_certificates(seen: &Observed) -> Option<Problem> {
             Some(problem(message, Some("certs renew"), seen))
         }
         Some(entry) if is_authority(&entry.name) => {
-            let message = format!(
-                "the authority {} has expired; stop the plane with Retain and delete Secret {}, and init makes new keys",
-                entry.name, entry.secret
-            );
-            Some(problem(message, Some("deinit --etcd-pvc-delete-policy=Retain"), seen))
+            Some(problem(format!("the authority {} has expired", entry.name), Some("rotate start"), seen))
         }
         Some(entry) => Some(problem(
             format!("{} has expired; give upgrade new files for the external etcd", entry.name),

@@ -4,8 +4,9 @@ mod etcd;
 mod snapshots;
 
 pub use self::etcd::{best_survivor, of_etcd, require_quorum};
-use crate::format::SnapshotId;
+use crate::format::{KeyKind, RotationStage, SnapshotId};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 use crate::{
     failure::Failure,
@@ -165,6 +166,13 @@ pub fn lost_address(seen: &Observed) -> Option<String> {
     })
 }
 
+pub fn rotation_command(verb: &str, kinds: &BTreeSet<KeyKind>) -> String {
+    match kinds.len() == KeyKind::ALL.len() {
+        true => format!("rotate {verb}"),
+        false => format!("rotate {verb} --only {}", Vec::from_iter(kinds.iter().map(KeyKind::to_string)).join(",")),
+    }
+}
+
 /// The command that was cut off, if one was.
 pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
     let (message, remedy) = match (record.phase, &record.task) {
@@ -194,6 +202,15 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
             },
         },
         (Phase::Installing, _) => ("the install has not finished", "init".into()),
+        (Phase::Changing, _) if !record.retiring.is_empty() => {
+            ("the finish of a rotation was cut off", rotation_command("finish", &record.retiring))
+        }
+        (Phase::Changing, _)
+            if let Some(rotation) =
+                record.rotation.as_ref().filter(|rotation| rotation.stage != RotationStage::Started) =>
+        {
+            ("the start of a rotation was cut off", rotation_command("start", &rotation.keys))
+        }
         (Phase::Changing, _) => ("a change has not finished", "upgrade".into()),
     };
     Some(problem(message, Some(&remedy), seen))

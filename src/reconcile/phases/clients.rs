@@ -2,9 +2,10 @@
 
 use super::Plane;
 use crate::{
+    format::names,
     observed::{Kind, Manifest, Pod, PodError},
     reconcile::{
-        Action, DeleteMode, Wait,
+        Action, DeleteMode, Patch, Wait,
         step::{Stage, perform, until, until_gone},
     },
     spec::{Component, Milestone, Tier},
@@ -40,7 +41,17 @@ impl Plane<'_> {
         perform(components.iter().filter_map(|component| self.issue(component)))?;
         let manifests: Vec<Manifest> =
             components.iter().map(|component| self.deployment(component)).collect::<Stage<_>>()?;
-        perform(manifests.into_iter().filter_map(|manifest| self.apply(manifest)))
+        perform(manifests.iter().filter_map(|manifest| self.apply(manifest.clone())))?;
+        perform(manifests.iter().filter_map(|manifest| self.restart_for_mounts(manifest)))
+    }
+
+    /// Pods of another revision are being replaced anyway.
+    fn restart_for_mounts(&self, manifest: &Manifest) -> Option<Action> {
+        let (live, written) = (self.live(manifest)?, *self.serving.restart_before.get(manifest.name.as_str())?);
+        let is_begun = live.body["spec"]["template"]["metadata"]["annotations"][names::RESTART] == written.to_string();
+        let is_old = |pod: &Pod| pod.revision.as_deref() == manifest.pod_revision() && pod.created < Some(written);
+        (!is_begun && self.seen.pods_of(&manifest.name).any(is_old))
+            .then(|| Action::Patch(live.object_ref(), Patch::Restart(written)))
     }
 
     fn rolled_out(&self, component: &'static Component) -> Stage {
@@ -50,7 +61,7 @@ impl Plane<'_> {
             .seen
             .pods_of(component.name)
             .filter(|pod| !pod.ended && !pod.unreachable)
-            .partition(|pod| pod.revision.as_deref() == manifest.pod_revision());
+            .partition(|pod| pod.revision.as_deref() == manifest.pod_revision() && !self.has_old_mounts(pod));
         self.restart_crashed(component, &updated)?;
         let ready = updated.iter().filter(|pod| pod.ready).count();
         let wanted = live.count("/spec/replicas");
@@ -83,6 +94,10 @@ impl Plane<'_> {
                 .filter(crashed_earlier)
                 .map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::ShortGrace)),
         )
+    }
+
+    pub fn has_old_mounts(&self, pod: &Pod) -> bool {
+        self.serving.restart_before.get(pod.component.as_str()).is_some_and(|written| pod.created < Some(*written))
     }
 
     pub fn wait_for_clients<'p>(&self, what: String, updated: impl IntoIterator<Item = &'p Pod>) -> Wait {

@@ -50,7 +50,9 @@ impl Plane<'_> {
         let is_misplaced = pod.node.is_none() || (can_move && spread::is_misplaced(pod, &ETCD, self.spec, self.seen));
         // The spread is part of the StatefulSet's template, and not of the revision.
         let template = self.seen.set().and_then(|set| set.text("/status/updateRevision"));
-        pod.revision.as_deref() != revision || ((edited || is_misplaced) && pod.template.as_deref() != template)
+        pod.revision.as_deref() != revision
+            || self.has_old_mounts(pod)
+            || ((edited || is_misplaced) && pod.template.as_deref() != template)
     }
 
     /// Deletes pods that serve nobody and would not get better by themselves.

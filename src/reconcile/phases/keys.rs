@@ -36,7 +36,7 @@ impl Plane<'_> {
         }
         let take = |object: &Object| {
             if object.is(Kind::Secret, names::KEYS) {
-                return Action::set_keys(object, id, &self.serving.keys);
+                return Action::set_keys(object, id, &self.keys);
             }
             let component = if object.kind == Kind::Claim { ETCD.name } else { "keys" };
             Action::Patch(object.object_ref(), Patch::Label { id: id.clone(), component: component.to_owned() })
@@ -46,7 +46,7 @@ impl Plane<'_> {
     }
 
     pub fn keys(&self) -> Stage {
-        let (id, keys) = (&self.record.id, &self.serving.keys);
+        let (id, keys) = (&self.record.id, &self.keys);
         // A job reads the keys after the data, and would get the new ones.
         if self.seen.keys().is_some_and(|live| Keys::from(live) != *keys) {
             stop::snapshot_jobs(self.seen, None)?;
@@ -61,7 +61,7 @@ impl Plane<'_> {
     pub fn follow_authorities(&self) -> Stage {
         let stale = |component: &Component, authority: Authority| {
             let secret = self.seen.find(Kind::Secret, &names::certificates_secret(component.name));
-            secret.filter(|secret| Credentials::has_other_authority(secret, &self.serving.keys, authority))
+            secret.filter(|secret| Credentials::has_other_authority(secret, &self.keys, authority))
         };
         // etcd reads its trust only at start, and members under two authorities cannot talk.
         if stale(&ETCD, Authority::Etcd).is_some() {
@@ -91,7 +91,7 @@ impl Plane<'_> {
     }
 
     pub fn credentials(&self, component: &'static Component) -> Credentials {
-        Credentials::new(component, self.spec, self.record, &self.seen.scope.namespace, &self.serving.keys)
+        Credentials::new(component, self.spec, self.record, &self.seen.scope.namespace, &self.keys)
     }
 
     pub fn issue(&self, component: &'static Component) -> Option<Action> {

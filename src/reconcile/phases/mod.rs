@@ -11,6 +11,7 @@ mod migration;
 mod objects;
 mod plane_api;
 mod restore;
+mod rotation;
 mod set;
 mod snapshots;
 mod space;
@@ -23,15 +24,16 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{Record, SnapshotCause, names},
+    format::{Keys, Record, SnapshotCause, names},
     observed::{Observed, Pod},
     render::Renderer,
     spec::{Milestone, Spec, Tier},
 };
 
-#[derive(Clone, Copy)]
 struct Plane<'a> {
     serving: &'a Serving,
+    /// Those of `serving` that are still needed.
+    keys: Keys,
     seen: &'a Observed,
     record: &'a Record,
     spec: &'a Spec,
@@ -45,6 +47,7 @@ const KEYS: &[Phase] = &[
     |plane| plane.keys(),
     |plane| plane.follow_authorities(),
     |plane| plane.restart_all(),
+    |plane| plane.start_encrypted(),
     |plane| plane.update_schedule(),
 ];
 
@@ -70,6 +73,7 @@ const SERVE: &[Phase] = &[
     |plane| plane.launch(Milestone::ApiServer),
     |plane| plane.set_up(),
     |plane| plane.roll_out(Tier::Extension),
+    |plane| plane.use_new_keys(),
     // Only now does every client know the new members, and none the departing ones.
     |plane| plane.migrate(),
     |plane| plane.shrink(),
@@ -83,6 +87,8 @@ const SERVE: &[Phase] = &[
     |plane| plane.check_readiness(Tier::Controller),
     // Cleaning up.
     |plane| plane.etcd_is_ready(),
+    |plane| plane.rewrite_data(),
+    |plane| plane.renew_tokens(),
     |plane| plane.start_schedule(),
     |plane| plane.prune(),
     |plane| plane.prune_data_dirs(),
@@ -128,7 +134,13 @@ impl<'a> Plane<'a> {
     fn new(serving: &'a Serving, seen: &'a Observed) -> Stage<Self> {
         let vanished = || Failure::stuck(format!("ConfigMap {} was deleted or damaged during this run", names::RECORD));
         let record = seen.record.as_ref().ok_or_else(vanished)?;
-        Ok(Self { serving, seen, record, spec: record.spec().ok_or_else(vanished)? })
+        Ok(Self {
+            serving,
+            keys: serving.keys.pruned(record.encryption.as_ref()),
+            seen,
+            record,
+            spec: record.spec().ok_or_else(vanished)?,
+        })
     }
 
     fn renderer(&self) -> Renderer<'a> {

@@ -71,8 +71,10 @@ impl Plane<'_> {
         );
         wanted.extend(renderer.runs_etcd().then(|| (Kind::ConfigMap, names::ETCD_CONFIG.to_owned())));
         let is_stale = |object: &&Object| {
-            matches!(object.kind, Kind::Service | Kind::PodDisruptionBudget | Kind::Secret | Kind::ConfigMap)
-                && object.annotation(names::REVISION).is_some()
+            matches!(
+                object.kind,
+                Kind::Service | Kind::PodDisruptionBudget | Kind::Secret | Kind::ConfigMap | Kind::NetworkPolicy
+            ) && object.annotation(names::REVISION).is_some()
                 && !names::goes_with_the_data(object.name())
                 && !wanted.iter().any(|(kind, name)| object.is(*kind, name))
         };

@@ -29,8 +29,8 @@ impl Plane<'_> {
     }
 
     pub fn set_up(&self) -> Stage {
-        let objects = self.renderer().setup(self.serving.keys.trust(Authority::Plane)?)?;
-        let crds = self.spec.karmada.as_ref().and_then(|karmada| self.serving.keys.crds(karmada.version));
+        let objects = self.renderer().setup(self.keys.trust(Authority::Plane)?)?;
+        let crds = self.spec.karmada.as_ref().and_then(|karmada| self.keys.crds(karmada.version));
         let digest = render::setup_digest(&objects, crds.as_deref());
         let (plane_api, has_done) =
             (self.plane_api()?, |completed_step: CompletedStep| self.seen.completed.contains(&completed_step));

@@ -2,7 +2,7 @@
 
 use super::Plane;
 use crate::{
-    format::{Member, MemberState, Ordinal, RestoreTask, Task},
+    format::{Member, MemberState, Ordinal, RestoreTask, Source, Task},
     observed::{CompletedStep, Kind, Pod},
     reconcile::{
         Action, PlaneApiChange, moves,
@@ -32,11 +32,15 @@ impl Plane<'_> {
             record.members = Ordinal::first(restore.ordinal.0 + 1).map(vacant).collect();
             record.admit(restore.ordinal, Some(claim.uid().clone()));
             (record.cluster_id, record.last_run) = (None, restore.last_run);
+            if let Some(state) = record.encryption.as_mut().filter(|_| matches!(restore.source, Source::Snapshot(_))) {
+                state.in_use = self.keys.keyring().names();
+            }
+            record.encryption.iter_mut().for_each(|state| state.verified = false);
             record.task = Some(Task::Restore(RestoreTask { loaded: true, ..restore.clone() }));
         })
     }
 
-    /// A backup does not hold the keys of encryption at rest, so its data may be of no use here.
+    /// A backup does not hold an encryption configuration of the user's own, so its data may be of no use here.
     pub fn read_restored_data(&self) -> Stage {
         if self.record.history.last_restore.as_ref().is_none_or(|restore| restore.verified) {
             return Ok(());

@@ -8,7 +8,7 @@ mod volumes;
 pub use self::{
     plan::{DRY_RUN, preview},
     snapshots::{snapshots, verification},
-    status::{certificates, planes, status},
+    status::{certificates, grants, planes, rotation, status},
     volumes::{candidate, deleted, leftover_volumes, local_backups, pruning, retained, volume_reports},
 };
 use std::fmt::Display;

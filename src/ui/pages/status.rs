@@ -1,6 +1,10 @@
 //! How planes are.
 
-use crate::report::Survives;
+use crate::{
+    pki::access::GrantState,
+    report::{GrantReport, Survives},
+    words::listed,
+};
 use console::Style;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
@@ -82,6 +86,7 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
             summary.policy.map(|policy| format!("{policy}{}", if summary.protected { ", protected" } else { "" })),
         )
         .field("certificates", status.certificates_expire.map(|when| format!("the first ends {}", expiry(when, now))))
+        .field("encrypted", (!status.encrypted.is_empty()).then(|| listed(&status.encrypted)))
         .field("snapshots", status.snapshot_schedule.as_ref().map(|schedule| format!("at {schedule}")))
         .field(
             "last snapshot",
@@ -97,6 +102,8 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .table(["COMPONENT", "READY", "IMAGE"], components)
         .gap()
         .then(volume_reports(&status.claims, false, now))
+        .gap()
+        .then(rotation(status))
         .gap()
         .each("skipped check: ", &Style::new().dim(), &status.skipped_checks);
     status.problems.iter().fold(page, |page, problem| {
@@ -131,4 +138,32 @@ pub fn certificates(certificates: &[Expiry], now: Timestamp) -> Page {
         ["SECRET", "CERTIFICATE", "ENDS"],
         certificates.iter().map(|entry| [entry.secret.clone(), entry.name.clone(), expiry(entry.expires, now)]),
     )
+}
+
+/// What is left to do of one that was started.
+pub fn rotation(status: &Status) -> Page {
+    let Some(rotation) = &status.rotation else { return Page::default() };
+    let keys = listed(rotation.keys.iter().map(|kind| kind.name()));
+    Page::new(format!("A rotation of {keys} began at {:.0}, and the old keys still work.", rotation.since))
+        .each("  - ", &Style::new(), &rotation.remaining)
+        .command("Then end the old keys", &rotation.finish)
+}
+
+pub fn grants(grants: &[GrantReport], now: Timestamp) -> Page {
+    let row = |grant: &GrantReport| {
+        let state = match grant.state {
+            GrantState::Valid => "valid",
+            GrantState::Outdated => "ends at rotate finish",
+            GrantState::Rotated => "ended by a rotation",
+            GrantState::Expired => "expired",
+        };
+        [
+            grant.name.clone(),
+            grant.role.clone(),
+            grant.namespace.clone().unwrap_or_else(|| "(all)".into()),
+            expiry(grant.expires, now),
+            state.into(),
+        ]
+    };
+    Page::default().table(["NAME", "ROLE", "NAMESPACE", "ENDS", "STATE"], grants.iter().map(row))
 }

@@ -151,6 +151,10 @@ impl Client {
             EtcdChange::MoveLeader(_, member) => self.call("Maintenance/MoveLeader", Id { id: member.0 }).await,
             EtcdChange::Compact => self.compact().await,
             EtcdChange::Defragment(_) => self.call("Maintenance/Defragment", ()).await,
+            EtcdChange::CompactAndDefragment(_) => {
+                self.compact().await?;
+                self.call("Maintenance/Defragment", ()).await
+            }
             EtcdChange::ClearSpaceAlarm => self.clear_space_alarm().await,
             EtcdChange::EnableDowngrade(line) => {
                 self.call(

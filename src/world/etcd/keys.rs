@@ -34,6 +34,20 @@ impl Client {
         Ok(found.entries.iter().map(|entry| String::from_utf8_lossy(&entry.key).replacen(folder, "", 1)).collect())
     }
 
+    /// The first key in `folder` whose value is not right, or else how many there are.
+    pub async fn first_unlike(&self, folder: &str, is_right: impl Fn(&[u8]) -> bool) -> Result<Result<u64, String>> {
+        let (mut start, mut count) = (folder.as_bytes().to_vec(), 0);
+        loop {
+            let page = self.page(folder, start, PAGE).await?;
+            if let Some(odd) = page.iter().find(|entry| !is_right(&entry.value)) {
+                return Ok(Err(String::from_utf8_lossy(&odd.key).into_owned()));
+            }
+            count += page.len() as u64;
+            let Some(last) = page.last() else { return Ok(Ok(count)) };
+            start = [&last.key[..], &[0]].concat();
+        }
+    }
+
     async fn markers(&self) -> Result<Vec<Entry>> {
         self.page(MARKERS, format!("{MARKERS}/").into_bytes(), 0).await
     }

@@ -65,6 +65,12 @@ pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<Hos
             .filter(|found| seen.id.is_none() || found.plane() != seen.id)
             .map(Object::object_ref)
             .collect(),
+        written: asked
+            .required
+            .iter()
+            .zip(&required)
+            .filter_map(|(name, found)| Some((name.clone(), found.as_ref()?.as_ref()?.data_written()?)))
+            .collect(),
         missing: asked
             .required
             .iter()

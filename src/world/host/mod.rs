@@ -4,6 +4,7 @@ pub mod access;
 mod api;
 mod client;
 pub mod diagnose;
+mod grants;
 mod helper;
 pub mod host_facts;
 pub mod inventory;

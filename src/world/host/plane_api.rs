@@ -235,7 +235,7 @@ impl PlaneApi {
         self.merge(Request::new(LEASES), name, &patch).await
     }
 
-    async fn merge(&self, collection: Request, name: &str, patch: &Value) -> Result<()> {
+    pub(super) async fn merge(&self, collection: Request, name: &str, patch: &Value) -> Result<()> {
         Ok(self.api.call(collection.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)?)
     }
 
@@ -264,7 +264,7 @@ impl PlaneApi {
             .await
     }
 
-    async fn apply(&self, object: &Value) -> Result<()> {
+    pub(super) async fn apply(&self, object: &Value) -> Result<()> {
         let outcome = self.apply_whole(object.clone()).await;
         // A binding's role cannot change, so one that someone made anew for another role has to go first.
         if outcome.is_err() && object["roleRef"].is_object() {

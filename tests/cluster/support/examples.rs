@@ -48,6 +48,17 @@ examples! {
     move_karmadactl_install: "docs/karmada.md", "init --from-backup";
     survive_a_zone: "docs/nodes.md", "upgrade --failure-tolerance";
     leave_a_lost_node: "docs/nodes.md", "upgrade --lost-node";
+    encrypt_secrets: "docs/security.md", "upgrade --encrypt-secrets";
+    take_keys_from_backup: "docs/security.md", "init";
+    start_rotation: "docs/security.md", "rotate start";
+    finish_rotation: "docs/security.md", "rotate finish";
+    grant_access: "docs/security.md", "access grant";
+    list_access: "docs/security.md", "access list";
+    revoke_access: "docs/security.md", "access revoke";
+    accept_oidc: "docs/security.md", "upgrade --oidc";
+    oidc_kubeconfig: "docs/security.md", "kubeconfig";
+    audit_with_policy: "docs/security.md", "upgrade --audit-policy";
+    add_network_policy: "docs/security.md", "upgrade --network-policy";
     schedule_snapshots: "docs/snapshots.md", "upgrade";
     create_snapshot: "docs/snapshots.md", "snapshots create";
     list_snapshots: "docs/snapshots.md", "snapshots list";
