@@ -9,6 +9,7 @@ mod connect;
 mod deinit;
 mod etcd;
 mod gather;
+mod help;
 mod init;
 mod karmadactl;
 mod kubeconfig;
@@ -51,8 +52,7 @@ use crate::{
 )]
 #[command(after_help = "Examples:
   ctl init --etcd-pvc-delete-policy=Delete --etcd-replicas 3
-  ctl connect -- kubectl create configmap hello
-  ctl deinit")]
+  ctl init --help-all")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -129,22 +129,14 @@ impl Command {
     }
 }
 
-/// The help of the deepest command that a line names.
-fn help_command(root: &clap::Command, program: &str, words: &[String]) -> String {
-    let (mut command, mut line) = (root, program.to_owned());
-    for word in words.iter().skip(1) {
-        if let Some(inner) = command.find_subcommand(word) {
-            (command, line) = (inner, format!("{line} {word}"));
-        }
-    }
-    line + " --help"
-}
-
 /// Gives the exit code.
 pub async fn run(arguments: Vec<OsString>) -> u8 {
     let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let program = if words.first().is_some_and(|path| path.ends_with("kubectl-ctl")) { "kubectl ctl" } else { "ctl" };
     let mut root = Cli::command().bin_name(program);
+    if !words.iter().any(|word| word == "--help-all") {
+        root = help::grouped(root);
+    }
     let parsed = root
         .try_get_matches_from_mut(karmadactl::respell(arguments))
         .and_then(|matches| Cli::from_arg_matches(&matches));
@@ -152,7 +144,7 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
         Ok(cli) => cli,
         Err(error) => {
             return Ui::new(options::format_among(&words), Verbosity::Normal)
-                .finish_parsing(&error, &help_command(&root, program, &words));
+                .finish_parsing(&error, &help::command(&root, program, &words));
         }
     };
     // Every command's flags would otherwise stay in memory for the whole run.

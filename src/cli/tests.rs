@@ -101,3 +101,14 @@ fn every_command_in_the_manual_parses() {
         assert!(Cli::command().try_get_matches_from(words).is_ok(), "{line}");
     }
 }
+
+#[test]
+fn every_command_is_in_one_group_of_the_help() {
+    let root = Cli::command();
+    let mut shown =
+        Vec::from_iter(root.get_subcommands().filter(|command| !command.is_hide_set()).map(Command::get_name));
+    let mut grouped = super::help::GROUPS.map(|(_, names)| names).concat();
+    shown.sort();
+    grouped.sort();
+    assert_eq!(grouped, shown);
+}

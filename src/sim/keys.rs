@@ -52,7 +52,7 @@ fn names(keys: &Value) -> impl Iterator<Item = String> {
 
 fn parse(files: &BTreeMap<String, String>) -> Mounted {
     let json = |file: &str| files.get(file).map_or(Value::Null, |text| serde_json::from_str(text).unwrap());
-    let providers = json("encryption-config.json")["resources"][0]["providers"].take();
+    let providers = json("encryption-config.json")["resources"][0]["providers"].clone();
     let certificates = files.iter().filter(|(name, _)| name.ends_with(".crt"));
     Mounted {
         authorities: certificates.map(|(name, text)| (name.clone(), key_ids(text, name.ends_with("ca.crt")))).collect(),
