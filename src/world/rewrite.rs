@@ -69,9 +69,8 @@ async fn rewrite_one(plane: &PlaneApi, resource: &str) -> Result<u64> {
 async fn touch(plane: &PlaneApi, base: &str, plural: &str, metadata: &Value) -> Result<()> {
     let namespace = metadata["namespace"].as_str().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
     let name = metadata["name"].as_str().unwrap_or_default();
-    let escaped = percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC).to_string();
     let call = Request::new(format!("{base}{namespace}/{plural}")).patch_metadata(
-        &escaped,
+        name,
         &PatchParams::default(),
         &Patch::Merge(json!({})),
     );

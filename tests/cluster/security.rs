@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use base64::{
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     binary::{openssl, words},
-    support::{Plane, Store, Writer, eventually, examples, kill_after, on_new, testbed},
+    support::{Plane, Server, Store, Writer, eventually, examples, kill_after, on_new, testbed},
 };
 
 const SECRET: &str = "open-sesame-0123456789";
@@ -244,19 +244,15 @@ fn a_grant_has_its_role_and_no_more() {
     eventually("it to be revived", || with(&plane, "printed", "get configmaps").is_ok());
 }
 
-/// An issuer that is a folder of two files behind `openssl s_server`, on this machine's end of the testbed's network.
+/// An issuer that is a folder of two files behind `openssl s_server`.
 struct Issuer {
     url: String,
-    server: std::process::Child,
+    _server: Server,
 }
 
 impl Issuer {
     fn start(plane: &Plane) -> Self {
-        let node = plane.host.kubectl("get node node -o jsonpath={.status.addresses[0].address}");
-        let socket = std::net::UdpSocket::bind("0.0.0.0:0").unwrap();
-        socket.connect((node.as_str(), 1)).unwrap();
-        let address =
-            std::net::TcpListener::bind((socket.local_addr().unwrap().ip(), 0)).unwrap().local_addr().unwrap();
+        let address = Server::free_address(plane.host);
         let (url, folder) = (format!("https://{address}"), plane.home.path());
         openssl(
             folder,
@@ -277,12 +273,8 @@ impl Issuer {
             json!({"issuer": url, "jwks_uri": format!("{url}/keys")}).to_string(),
         )
         .unwrap();
-        let mut server = Command::new("openssl");
-        server.args(words(&format!("s_server -quiet -WWW -accept {address} -cert ../issuer.crt -key ../issuer.key")));
-        Self {
-            url,
-            server: server.current_dir(plane.file("site")).stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
-        }
+        let line = format!("openssl s_server -quiet -WWW -accept {address} -cert ../issuer.crt -key ../issuer.key");
+        Self { url, _server: Server::start(plane.host, &plane.file("site"), &line) }
     }
 
     fn token(&self, plane: &Plane, audience: &str) -> String {
@@ -294,12 +286,6 @@ impl Issuer {
         fs::write(plane.file("unsigned"), &signed).unwrap();
         openssl(plane.home.path(), "dgst -sha256 -sign issuer.key -out signature unsigned");
         format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(fs::read(plane.file("signature")).unwrap()))
-    }
-}
-
-impl Drop for Issuer {
-    fn drop(&mut self) {
-        let _ = self.server.kill().and_then(|()| self.server.wait());
     }
 }
 

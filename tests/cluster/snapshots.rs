@@ -192,8 +192,7 @@ fn an_upload_that_is_cut_off_saves_nothing_and_its_lock_ends_no_retention() {
     }
     store.act("cut");
     plane.kubectl("delete job cut --cascade=foreground");
-    // The server would go on spinning on the half of a request.
-    ["heal", "stop", "start"].into_iter().for_each(|action| store.act(action));
+    store.act("heal");
     assert_eq!(store.ids(), first);
     assert!(!store.restic("list locks --no-lock").is_empty(), "the job left no lock");
 

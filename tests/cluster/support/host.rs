@@ -21,11 +21,11 @@ pub struct Host {
     pub native: bool,
 }
 
+pub const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/testbed/testbed");
 const OWN_CLUSTER: &str = "CTL_TEST_KUBECONFIG";
 
 pub fn testbed(arguments: &[&str]) -> String {
-    let output =
-        Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/testbed/testbed")).args(arguments).output().unwrap();
+    let output = Command::new(TESTBED).args(arguments).output().unwrap();
     assert!(output.status.success(), "testbed {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

@@ -4,6 +4,7 @@ mod kill;
 mod nodes;
 mod plane;
 pub mod proxy;
+mod server;
 mod store;
 mod terminal;
 mod writer;
@@ -15,6 +16,7 @@ pub use self::{
     kill::{kill_after, kill_at},
     nodes::Nodes,
     plane::Plane,
+    server::Server,
     store::Store,
     terminal::answer,
     writer::Writer,
