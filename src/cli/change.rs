@@ -1,6 +1,5 @@
 //! What every command that changes something does at the terminal: show the plan, ask, and report.
 
-use crate::format::EncryptionKey;
 use serde_json::{Value, json};
 
 use super::{Session, options::Confirmation};
@@ -8,7 +7,7 @@ use crate::{
     engine::{self, World},
     event::Event,
     failure::{Failure, Reason},
-    format::{Destination, Keys, PlaneId},
+    format::{Destination, EncryptionKey, Keys, PlaneId},
     observed::{Depth, Object, Observed},
     operation::{Consent, NewIdentity, Operation, Preview, Proposal, checks},
     reconcile::LostNodes,
@@ -152,6 +151,10 @@ impl<'a> Change<'a> {
         if reason == SuccessReason::Installed {
             page =
                 page.gap().command("Use it", format!("{} -- kubectl get namespaces", after.scope.command("connect")));
+        }
+        let takes_workers = |seen: &Observed| seen.spec().is_some_and(|spec| spec.workers.is_some());
+        if takes_workers(&after) && !takes_workers(&self.seen) {
+            page = page.command("Get the command that joins a machine", after.scope.command("token create"));
         }
         if matches!(reason, SuccessReason::RotationStarted | SuccessReason::Rotated) {
             page = page.then(pages::rotation(&status));

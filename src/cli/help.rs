@@ -6,7 +6,7 @@ use clap::{Command, builder::StyledStr};
 
 pub const GROUPS: [(&str, &[&str]); 4] = [
     ("Planes", &["init", "upgrade", "deinit", "status", "list"]),
-    ("Access", &["connect", "kubeconfig", "access", "certs", "rotate"]),
+    ("Access", &["connect", "kubeconfig", "access", "token", "certs", "rotate"]),
     ("Data", &["backup", "restore", "snapshots", "verify", "volumes", "etcd"]),
     ("Files", &["config", "render", "images", "completion"]),
 ];

@@ -1,8 +1,3 @@
-use super::repository::JobRunner;
-use crate::{
-    format::{PlaneId, SnapshotName},
-    operation::snapshots,
-};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -12,15 +7,18 @@ use super::{
     change::Change,
     gather::Gathered,
     options::{BackupFirst, Confirmation},
+    repository::JobRunner,
     settings::Settings,
 };
 use crate::{
     failure::Failure,
+    format::{PlaneId, SnapshotName},
     observed::Depth,
     operation::{
         Operation,
         init::{self, Init, Retained},
         restore::{Authorities, FromBackup, Unreadable},
+        snapshots,
     },
     report::SuccessReason,
     spec::Profile,

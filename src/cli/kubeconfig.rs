@@ -1,4 +1,3 @@
-use crate::observed::Observed;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -11,7 +10,7 @@ use serde_json::json;
 use super::Session;
 use crate::{
     failure::Failure,
-    observed::Depth,
+    observed::{Depth, Observed},
     pki::{Subject, access},
     render,
     report::SuccessReason,

@@ -26,6 +26,7 @@ mod snapshots;
 mod status;
 #[cfg(test)]
 mod tests;
+mod token;
 mod upgrade;
 mod verify;
 mod volumes;
@@ -71,6 +72,8 @@ enum Command {
     Kubeconfig(kubeconfig::Arguments),
     #[command(subcommand)]
     Access(access::Command),
+    #[command(subcommand)]
+    Token(token::Command),
     Backup(backup::Arguments),
     Restore(restore::Arguments),
     #[command(subcommand)]
@@ -118,6 +121,7 @@ impl Command {
             Self::Volumes(command) => command.run(session).await,
             Self::Etcd(command) => command.run(session).await,
             Self::Access(command) => command.run(session).await,
+            Self::Token(command) => command.run(session).await,
             Self::Rotate(command) => command.run(session).await,
             Self::Certs(command) => command.run(session).await,
             Self::Config(command) => command.run(session).await,

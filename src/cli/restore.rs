@@ -1,23 +1,24 @@
-use super::repository::{ImageFlags, JobRunner, RepositoryFlags};
-use crate::{
-    format::{SnapshotId, SnapshotName},
-    spec::Repository,
-    words::quoted,
-};
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Session, change::Change, options::Confirmation};
+use super::{
+    Session,
+    change::Change,
+    options::Confirmation,
+    repository::{ImageFlags, JobRunner, RepositoryFlags},
+};
 use crate::{
     failure::{Failure, Reason},
+    format::{SnapshotId, SnapshotName},
     operation::{
         Operation,
         restore::{Restore, Unreadable},
     },
     report::SuccessReason,
+    spec::Repository,
     ui::Outcome,
-    words::quoted_path,
+    words::{quoted, quoted_path},
     world::archive::Archive,
 };
 

@@ -1,6 +1,5 @@
 //! What one run of `ctl` has for all of its life: its options, the terminal, its lock and its signals.
 
-use crate::world::host::job;
 use std::{
     cell::{Cell, RefCell},
     sync::Arc,
@@ -27,7 +26,7 @@ use crate::{
     words::quoted,
     world::{
         Cluster, LockSlot, Observer,
-        host::{Host, Target, inventory},
+        host::{Host, Target, inventory, job},
     },
 };
 

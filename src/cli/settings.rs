@@ -1,16 +1,14 @@
 //! The flags for the settings of `init`, `upgrade`, `render` and `images`.
 
-use crate::spec::{Keep, Schedule};
-use serde_json::json;
 use std::{net::IpAddr, path::PathBuf};
 
 use clap::Args;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::karmadactl;
 use crate::spec::{
-    FailureTolerance, HumanDuration, Policy, Port, Profile, PullPolicy, ServiceCidr, ServiceType, Size, StorageMode,
-    Version, layer::Layer,
+    Addon, Cidrs, FailureTolerance, HumanDuration, Keep, Policy, Port, Profile, PullPolicy, Schedule, ServiceType,
+    Size, StorageMode, Version, layer::Layer,
 };
 
 const DATA: &str = "Data";
@@ -21,6 +19,7 @@ const IMAGES: &str = "Images";
 const SNAPSHOTS: &str = "Snapshots";
 const SECURITY: &str = "Security";
 const ACCESS: &str = "Access";
+const WORKERS: &str = "Workers";
 
 #[derive(Args)]
 pub struct Settings {
@@ -79,7 +78,7 @@ pub struct Settings {
     /// For dual-stack, give an IPv4 and an IPv6 range with a comma between them. On an IPv6 host the default is
     /// fd00:10:96::/112.
     #[arg(long, value_name = "CIDR", help_heading = PLANE, hide_short_help = true)]
-    service_cidr: Option<ServiceCidr>,
+    service_cidr: Option<Cidrs>,
     /// Any setting, from a file
     ///
     /// Flags win over it. `ctl config schema` describes it, and `-` is stdin.
@@ -97,6 +96,18 @@ pub struct Settings {
     /// The name or address at which clients outside the host reach the plane
     #[arg(long, alias = "karmada-apiserver-advertise-address", value_name = "ADDRESS", help_heading = ACCESS, hide_short_help = true)]
     advertise_address: Option<String>,
+    /// A name under which a Gateway or an Ingress passes TLS through to the plane
+    #[arg(long, value_name = "NAME", help_heading = ACCESS, hide_short_help = true)]
+    hostname: Option<String>,
+    /// Make a TLSRoute to this Gateway
+    #[arg(long, value_name = "NAMESPACE/NAME", help_heading = ACCESS, hide_short_help = true)]
+    gateway: Option<String>,
+    /// Make an Ingress of this class
+    #[arg(long, value_name = "CLASS", conflicts_with = "gateway", help_heading = ACCESS, hide_short_help = true)]
+    ingress_class: Option<String>,
+    /// Remove that route
+    #[arg(long, conflicts_with_all = ["hostname", "gateway", "ingress_class"], help_heading = ACCESS, hide_short_help = true)]
+    no_hostname: bool,
     /// More names for the API server's certificate
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = ACCESS, hide_short_help = true)]
     cert_external_dns: Option<Vec<String>>,
@@ -106,6 +117,16 @@ pub struct Settings {
     /// How long certificates last, such as 8760h or 90d [default: 365d]
     #[arg(long, value_name = "DURATION", help_heading = ACCESS, hide_short_help = true)]
     cert_validity_period: Option<HumanDuration>,
+
+    /// Let machines join with kubeadm: a scheduler, kube-proxy and CoreDNS
+    #[arg(long, help_heading = WORKERS, hide_short_help = true)]
+    workers: bool,
+    /// The range of their pods' addresses [default: 10.244.0.0/16]
+    #[arg(long, value_name = "CIDR", help_heading = WORKERS, hide_short_help = true)]
+    pod_cidr: Option<Cidrs>,
+    /// Remove all of that, once no node is left
+    #[arg(long, conflicts_with_all = ["workers", "pod_cidr"], help_heading = WORKERS, hide_short_help = true)]
+    no_workers: bool,
 
     /// Encrypt Secrets at rest, those that are there already too
     #[arg(long, help_heading = SECURITY, hide_short_help = true)]
@@ -159,6 +180,12 @@ pub struct Settings {
     #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
     helper_image: Option<String>,
 
+    /// For workers [default: registry.k8s.io/kube-proxy, at the plane's version]
+    #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
+    kube_proxy_image: Option<String>,
+    /// For workers [default: the one that kubeadm has for the plane's version]
+    #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
+    coredns_image: Option<String>,
     /// For snapshots [default: docker.io/restic/restic:0.18.1]
     #[arg(long, value_name = "IMAGE", help_heading = IMAGES, hide_short_help = true)]
     restic_image: Option<String>,
@@ -199,7 +226,7 @@ pub struct Settings {
     #[arg(long, help_heading = EXTERNAL, hide_short_help = true)]
     pub(super) external_etcd_take_over: bool,
 
-    /// 1.16 to 1.18 [default: 1.18.2]
+    /// 1.16 to 1.19 [default: 1.18.2]
     #[arg(long, value_name = "X.Y.Z", help_heading = KARMADA, hide_short_help = true)]
     karmada_version: Option<Version>,
     /// The release's crds.tar.gz [default: from Karmada's releases]
@@ -208,6 +235,12 @@ pub struct Settings {
     /// The checksum that it must have
     #[arg(long, value_name = "HEX", help_heading = KARMADA, hide_short_help = true)]
     crds_sha256: Option<String>,
+    /// All that are to run, of descheduler, search and metrics-adapter
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = KARMADA, hide_short_help = true)]
+    addons: Option<Vec<Addon>>,
+    /// Run none
+    #[arg(long, conflicts_with = "addons", help_heading = KARMADA, hide_short_help = true)]
+    no_addons: bool,
     /// Let a restored or copied plane act on its member clusters
     #[arg(long, help_heading = KARMADA, hide_short_help = true)]
     pub(super) resume_controllers: bool,
@@ -237,7 +270,7 @@ impl Settings {
         layer.set("profile", self.profile);
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
         layer.set("kubernetesVersion", self.kubernetes_version);
-        layer.set("serviceCidr", self.service_cidr.map(ServiceCidr::trunc));
+        layer.set("serviceCidr", self.service_cidr.map(Cidrs::trunc));
         layer.set(
             "failureTolerance",
             self.failure_tolerance.or(self.no_failure_tolerance.then_some(FailureTolerance::None)),
@@ -285,6 +318,15 @@ impl Settings {
             layer.set(&format!("{setting}File"), path.as_ref());
         }
         layer.set("networkPolicy", (self.network_policy || self.no_network_policy).then_some(self.network_policy));
+        layer.set("workers", switch(self.workers, self.no_workers));
+        layer.set("workers.podCidr", self.pod_cidr.map(Cidrs::trunc));
+        layer.set("images.kubeProxy", text(&self.kube_proxy_image));
+        layer.set("images.coreDns", text(&self.coredns_image));
+        layer.set("karmada.addons", self.addons.clone().or(self.no_addons.then(Vec::new)));
+        layer.set("route.hostname", self.hostname.as_ref().map(|name| name.trim_end_matches('.').to_ascii_lowercase()));
+        layer.set("route.gateway", text(&self.gateway).or(off(self.ingress_class.is_some())));
+        layer.set("route.ingressClass", text(&self.ingress_class).or(off(self.gateway.is_some())));
+        layer.set("route", off(self.no_hostname));
         layer.set("service.type", self.service_type);
         layer.set("service.port", self.port);
         layer.set("service.advertiseAddress", text(&self.advertise_address));

@@ -98,7 +98,8 @@ fn every_command_in_the_manual_parses() {
     assert!(lines.len() > 40);
     for line in lines {
         let words = shlex::split(line).unwrap().into_iter().take_while(|word| !["|", ">"].contains(&word.as_str()));
-        assert!(Cli::command().try_get_matches_from(words).is_ok(), "{line}");
+        let error = Cli::command().try_get_matches_from(words).err();
+        assert!(error.is_none_or(|error| error.kind() == clap::error::ErrorKind::DisplayHelp), "{line}");
     }
 }
 

@@ -4,21 +4,19 @@ mod run;
 mod waits;
 mod world;
 
-use crate::format::SnapshotCause;
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use self::run::Run;
 pub use self::world::{ActionError, Outcome, Read, World};
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    format::{Keys, Phase, Record},
+    format::{Keys, Phase, Record, SnapshotCause},
     observed::{Depth, Observed},
     operation::{NewIdentity, Operation, Proposal, rollback},
     reconcile::{Goal, Intent, LostNodes, health},
     words::{listed, quoted},
 };
-use std::collections::BTreeSet;
 
 /// For a verdict that rests on one observation: a ready pod that does not answer is asked again.
 pub async fn examine(world: &mut impl World, depth: Depth, timeout: Duration) -> Result<Observed, Failure> {

@@ -1,16 +1,14 @@
 //! What a backup file says of its plane. A stored format.
 
-use super::SnapshotId;
-use crate::spec::Repository;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::PlaneId;
+use super::{PlaneId, SnapshotId};
 use crate::{
     format::Keys,
-    spec::{Spec, skew::LastRunVersions},
+    spec::{Repository, Spec, skew::LastRunVersions},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

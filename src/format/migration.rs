@@ -1,12 +1,11 @@
 //! Members that get a new volume one after the other, while the plane serves. A stored format.
 
-use super::ClaimToDelete;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Ordinal, Uid};
+use super::{ClaimToDelete, Ordinal, Uid};
 use crate::spec::Retention;
 
 #[skip_serializing_none]

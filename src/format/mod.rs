@@ -12,6 +12,7 @@ mod rotation;
 mod snapshot;
 pub mod stored;
 mod task;
+mod token;
 mod volume_metadata;
 
 pub use self::{
@@ -26,5 +27,6 @@ pub use self::{
     rotation::{KeyKind, Rotation, RotationStage},
     snapshot::{LastSnapshot, Snapshot, SnapshotCause, SnapshotId, SnapshotName},
     task::{Origin, Reclaim, RestoreTask, Source, Task, VolumeMove},
+    token::{Token, TokenSecret},
     volume_metadata::VolumeMetadata,
 };

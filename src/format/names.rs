@@ -31,6 +31,11 @@ pub const BACKUP_CONTENTS: &str = "ctl.internal/backup-contents";
 /// On Service `etcd-client`: the last snapshot that no pod tells of.
 pub const LAST_SNAPSHOT: &str = "ctl.internal/last-snapshot";
 
+/// On an object inside the plane: the fields that others have set stay as they are.
+pub const KEEPS_EDITS: &str = "ctl.internal/keeps-edits";
+/// On a worker's Node: the ID of an authority that its owner has moved it to by hand.
+pub const AUTHORITY: &str = "ctl.internal/authority";
+
 pub const RECORD: &str = "ctl-record";
 pub const KEYS: &str = "ctl-keys";
 pub const KARMADACTL_KEYS: &str = "karmada-cert";

@@ -1,18 +1,22 @@
 //! The record: what the host keeps about a plane that cannot be observed. A stored format.
 
-use super::{EncryptionState, KeyKind, Rotation, RotationStage};
-use crate::spec::OptionalKind;
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{History, Ordinal, Origin, PlaneId, RestoreTask, Task, Uid, VolumeMetadata, VolumeMove, names, stored};
+use super::{
+    EncryptionState, History, KeyKind, Ordinal, Origin, PlaneId, RestoreTask, Rotation, RotationStage, Task, Uid,
+    VolumeMetadata, VolumeMove, names, stored,
+};
 use crate::{
     failure::Failure,
     format::Migration,
-    spec::{Component, ServiceType, Spec, skew::LastRunVersions},
+    spec::{Component, OptionalKind, ServiceType, Spec, skew::LastRunVersions},
 };
 
 const KEY: &str = "record.json";
@@ -232,17 +236,32 @@ impl Record {
     /// Where clients outside the host reach the plane, if they can.
     pub fn outside_url(&self) -> Option<String> {
         let spec = self.spec()?;
-        let assigned = self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
-        let address = spec.service.advertise_address.as_ref().or(assigned)?;
-        let port = match spec.service.kind {
-            ServiceType::NodePort => self.assigned.node_port?,
-            ServiceType::ClusterIp | ServiceType::LoadBalancer => spec.service_port(),
-        };
+        let routed = spec.route.as_ref().and_then(|route| Some((route.hostname.as_ref()?, route.port())));
+        let (address, port) = routed.or_else(|| self.service_addresses().next())?;
         Some(if address.contains(':') {
             format!("https://[{address}]:{port}")
         } else {
             format!("https://{address}:{port}")
         })
+    }
+
+    /// Where the API server's Service is reached from outside, each with its port.
+    fn service_addresses(&self) -> impl Iterator<Item = (&String, u16)> {
+        self.spec().into_iter().flat_map(|spec| {
+            let assigned = self.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
+            let port = match spec.service.kind {
+                ServiceType::NodePort => self.assigned.node_port,
+                ServiceType::ClusterIp | ServiceType::LoadBalancer => Some(spec.service_port()),
+            };
+            spec.service.advertise_address.iter().chain(assigned).filter_map(move |address| Some((address, port?)))
+        })
+    }
+
+    /// What Service `kubernetes` leads the workers' pods to.
+    pub fn endpoint(&self) -> Option<SocketAddr> {
+        let own =
+            || self.service_addresses().find_map(|(address, port)| Some(SocketAddr::new(address.parse().ok()?, port)));
+        self.spec()?.workers.as_ref()?.endpoint.or_else(own)
     }
 
     /// The node port to ask the host for: the chosen one, or the one that it assigned before.

@@ -1,12 +1,13 @@
 //! What a claim and its volume say of themselves: all there is once the record or the namespace is gone.
 //! A stored format.
 
-use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
 use super::{DataGeneration, Ordinal, PlaneId};
-use crate::spec::{Profile, ServiceCidr, skew::LastRunVersions};
+use crate::spec::{Cidrs, Profile, skew::LastRunVersions};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub struct VolumeMetadata {
     pub last_run: LastRunVersions,
     pub protected: bool,
     pub profile: Profile,
-    pub service_cidr: ServiceCidr,
+    pub service_cidr: Cidrs,
     pub token_issuer: String,
     pub key_prefix: String,
     /// Format 2. The names of the keys that the data may be under.

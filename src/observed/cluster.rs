@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     format::Ordinal,
-    spec::{ReadinessCheck, Version},
+    spec::{Feature, Minor, ReadinessCheck, Version},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,6 +117,8 @@ impl EtcdView {
 pub struct PlaneApiStatus {
     /// The digest of the set-up that was last applied in full.
     pub setup: Option<String>,
+    /// The features whose objects may be there.
+    pub features: BTreeSet<Feature>,
     /// Controllers' Leases by name.
     pub leases: BTreeMap<String, Leadership>,
     /// The profile's readiness checks that fail, each with the plane's answer.
@@ -146,4 +148,15 @@ pub struct Leadership {
 /// Whether `some` of a cluster's `voters` are enough for it to work.
 pub fn is_quorum(some: usize, voters: usize) -> bool {
     some > voters / 2
+}
+
+/// A node that has joined the plane.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Worker {
+    pub name: String,
+    /// Both are `None` where only etcd could be asked.
+    pub kubelet: Option<Minor>,
+    pub joined: Option<jiff::Timestamp>,
+    /// Whether it trusts the authority that a rotation has brought in, and has a certificate from it.
+    pub has_next_authority: bool,
 }

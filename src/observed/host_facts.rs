@@ -1,20 +1,19 @@
 //! What was found out about the host before a change.
 
-use crate::format::Grant;
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     path::PathBuf,
 };
 
 use serde_json::Value;
 
-use super::{Kind, ObjectRef};
+use super::{Kind, ObjectRef, Worker};
 use crate::{
-    format::{Backup, Destination},
+    format::{Backup, Destination, Grant, Token},
     observed::Node,
-    spec::{Minor, Version},
+    spec::{Minor, Route, Version},
 };
-use std::net::IpAddr;
 
 #[derive(Clone, Debug, Default)]
 pub struct HostFacts {
@@ -40,6 +39,15 @@ pub struct HostFacts {
     pub written: BTreeMap<(Kind, String), jiff::Timestamp>,
     /// Who has been granted access, if the plane was asked and answered.
     pub grants: Option<Vec<Grant>>,
+    /// The bootstrap tokens and the workers, on the same terms.
+    pub tokens: Option<Vec<Token>>,
+    pub workers: Option<Vec<Worker>>,
+    /// Karmada's objects with a `purgeMode` that 1.19 refuses, on the same terms.
+    pub old_purge_modes: Option<Vec<String>>,
+    /// The newest version of TLSRoute that the host serves.
+    pub tls_route_version: Option<&'static str>,
+    /// The route's Gateway or IngressClass. The outer `None` is one that the user may not read.
+    pub route_parent: Option<Option<Value>>,
     /// What a grant names, and the plane lacks.
     pub missing_inside: Vec<String>,
     /// The checks that could not be made, each with the reason.
@@ -127,6 +135,11 @@ pub struct HostQuery {
     pub karmada: bool,
     pub mounted_claims: bool,
     pub grants: bool,
+    pub tokens: bool,
+    pub workers: bool,
+    pub old_purge_modes: bool,
+    pub tls_route_version: bool,
+    pub route: Option<Route>,
     pub new_grant: Option<Grant>,
     pub local_backups: bool,
     pub backup_file: Option<Destination>,

@@ -12,7 +12,9 @@ mod volume_metadata;
 
 pub use self::{
     claim::{Claim, Volume},
-    cluster::{Alarm, Damage, EtcdView, Leadership, ListedMember, MemberHealth, MemberId, PlaneApiStatus, is_quorum},
+    cluster::{
+        Alarm, Damage, EtcdView, Leadership, ListedMember, MemberHealth, MemberId, PlaneApiStatus, Worker, is_quorum,
+    },
     host_facts::{BackupFile, HostFacts, HostQuery, Permission, StorageClass},
     node::{LostAddress, Node},
     object::{Kind, Manifest, Object, ObjectRef, digest, sha256},

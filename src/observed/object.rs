@@ -1,6 +1,5 @@
 //! Kubernetes objects: live ones, and the ones that are wanted.
 
-use crate::spec::OptionalKind;
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -9,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     format::{PlaneId, Uid, names},
-    spec::{Component, Version},
+    spec::{Component, OptionalKind, Version},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,6 +36,9 @@ pub enum Kind {
     CronJob,
     ReplicationController,
     NetworkPolicy,
+    Ingress,
+    #[serde(rename = "TLSRoute")]
+    TlsRoute,
 }
 
 impl Kind {
@@ -58,6 +60,8 @@ impl Kind {
         match kind {
             OptionalKind::CronJob => &[Self::CronJob, Self::Job],
             OptionalKind::NetworkPolicy => &[Self::NetworkPolicy],
+            OptionalKind::Ingress => &[Self::Ingress],
+            OptionalKind::TlsRoute => &[Self::TlsRoute],
         }
     }
 
@@ -65,7 +69,7 @@ impl Kind {
         OptionalKind::ALL.into_iter().find(|kind| Self::of_optional(*kind).contains(&self))
     }
 
-    /// The API group, and the resource's name in it. Every one is served as `v1` from 1.21 on.
+    /// The API group, and the resource's name in it. Every one but TLSRoute is served as `v1` from 1.21 on.
     pub fn resource(self) -> (&'static str, &'static str) {
         match self {
             Self::Deployment => ("apps", "deployments"),
@@ -87,6 +91,8 @@ impl Kind {
             Self::StorageClass => ("storage.k8s.io", "storageclasses"),
             Self::Job => ("batch", "jobs"),
             Self::NetworkPolicy => ("networking.k8s.io", "networkpolicies"),
+            Self::Ingress => ("networking.k8s.io", "ingresses"),
+            Self::TlsRoute => ("gateway.networking.k8s.io", "tlsroutes"),
             Self::CronJob => ("batch", "cronjobs"),
             Self::ReplicationController => ("", "replicationcontrollers"),
         }
@@ -102,6 +108,7 @@ impl fmt::Display for Kind {
         match self {
             Self::Claim => out.write_str("claim"),
             Self::Volume => out.write_str("volume"),
+            Self::TlsRoute => out.write_str("TLSRoute"),
             other => write!(out, "{other:?}"),
         }
     }

@@ -1,9 +1,5 @@
 //! One observation of a plane.
 
-use crate::{
-    format::{Keyring, Keys, LastSnapshot},
-    spec::{OptionalKind, SNAPSHOT},
-};
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -11,9 +7,12 @@ use jiff::Timestamp;
 use super::{Claim, EtcdView, Kind, Object, PlaneApiStatus, Pod, Volume};
 use crate::{
     failure::Failure,
-    format::{Installer, MemberState, Ordinal, Phase, PlaneId, Record, Scope, Uid, VolumeMetadata, names},
+    format::{
+        Installer, Keyring, Keys, LastSnapshot, MemberState, Ordinal, Phase, PlaneId, Record, Scope, Uid,
+        VolumeMetadata, names,
+    },
     observed::{LostAddress, Node},
-    spec::{Milestone, Profile, Retention, Spec, Storage},
+    spec::{Milestone, OptionalKind, Profile, Retention, SNAPSHOT, Spec, Storage},
 };
 
 #[derive(Clone, Default)]
@@ -323,9 +322,10 @@ impl Observed {
 
     /// The profile, if components wait to be launched until an API server that is starting is ready.
     pub fn starting_plane(&self) -> Option<Profile> {
-        let profile = self.spec().filter(|_| self.installer() == Installer::Ctl)?.profile;
+        let spec = self.spec().filter(|_| self.installer() == Installer::Ctl)?;
+        let profile = spec.profile;
         let servers = || self.pods_of(profile.api_server().name);
-        let is_awaited = profile.deployments().any(|component| {
+        let is_awaited = spec.deployments().any(|component| {
             component.starts_after == Milestone::ApiServer && self.find(Kind::Deployment, component.name).is_none()
         });
         (is_awaited && servers().any(|pod| pod.is_up()) && !servers().any(|pod| pod.ready)).then_some(profile)

@@ -1,15 +1,15 @@
 //! Pods, and what can be wrong with one.
 
-use crate::{format::LastSnapshot, spec::SNAPSHOT};
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 use super::{Object, ObjectRef};
 use crate::{
-    format::{Ordinal, names},
-    spec::Version,
+    format::{LastSnapshot, Ordinal, names},
+    spec::{SNAPSHOT, Version},
 };
-use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {

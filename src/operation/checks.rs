@@ -1,12 +1,10 @@
 //! What must hold on the host before the first write.
 
-use super::draft::PriorBackup;
-use crate::spec::{Repository, RepositoryUrl};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     deinit,
-    draft::{Draft, Purpose},
+    draft::{Draft, PriorBackup, Purpose},
     preflight,
 };
 use crate::{
@@ -15,7 +13,7 @@ use crate::{
     observed::{HostFacts, HostQuery, Kind, Observed, Permission, StorageClass},
     reconcile::health,
     render::{RenderContext, Renderer},
-    spec::{Minor, ServiceType, Spec, Storage},
+    spec::{Minor, Repository, RepositoryUrl, ServiceType, Spec, Storage},
 };
 
 fn to_hold_the_lock() -> Vec<Permission> {

@@ -1,6 +1,5 @@
 //! What a draft would change on the host, for its plan.
 
-use crate::render::EVICTION_POLICY;
 use std::collections::BTreeSet;
 
 use super::{
@@ -15,7 +14,7 @@ use crate::{
         Removal,
         fate::{self, RetentionTrigger},
     },
-    render::{RenderContext, Renderer},
+    render::{EVICTION_POLICY, RenderContext, Renderer},
     spec::{Minor, Policy, Release, Retention, Spec, Storage, validate},
 };
 

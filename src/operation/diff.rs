@@ -1,12 +1,11 @@
 //! What differs: between two specs, between their manifests, and between a manifest and the host.
 
-use crate::observed::sha256;
 use serde_json::{Value, json};
 use similar::TextDiff;
 
 use crate::{
     format::names,
-    observed::{Kind, Manifest, Object},
+    observed::{Kind, Manifest, Object, sha256},
     render,
     spec::{
         ETCD, Settings, Spec,

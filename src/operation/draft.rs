@@ -1,5 +1,7 @@
 //! What an operation wants, before the rules have seen it.
 
+use std::collections::BTreeMap;
+
 use super::{Consent, Preview};
 use crate::{
     format::{Authority, ClaimToDelete, Destination, EncryptionKey, Keys, Ordinal, Phase, Record},
@@ -12,7 +14,6 @@ use crate::{
     render::Placement,
     spec::{Policy, Repository, Retention, Spec, Storage},
 };
-use std::collections::BTreeMap;
 
 #[derive(Clone)]
 pub struct Draft {

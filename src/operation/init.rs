@@ -1,12 +1,14 @@
 //! `init`: a new plane, the rest of an install, or a start from retained data.
 
+use std::collections::BTreeSet;
+
 use super::{Consent, Context, NewIdentity, Settings, deinit, draft::Draft};
 use crate::{
     failure::Failure,
     format::{Contents, Keys, MemberState, Phase, Record, names},
     observed::Observed,
     reconcile::{health, prefix::Expect},
-    spec::{Retention, Spec, Storage, layer::differences, skew},
+    spec::{Feature, Retention, Spec, Storage, layer::differences, skew},
     words::{count, listed},
 };
 
@@ -69,13 +71,27 @@ pub(super) fn describe(spec: &Spec) -> Vec<String> {
     [store, format!("start {servers} of Kubernetes {}, and {rest}", spec.kubernetes_version)]
         .into_iter()
         .chain(describe_schedule(spec))
-        .chain(describe_security(&Spec::defaults(spec.profile), spec))
+        .chain(describe_options(&Spec::defaults(spec.profile), spec))
         .collect()
 }
 
-pub(super) fn describe_security(from: &Spec, to: &Spec) -> Vec<String> {
+pub(super) fn describe_options(from: &Spec, to: &Spec) -> Vec<String> {
+    let parts = |spec: &Spec| {
+        let inside =
+            spec.features().into_iter().filter(|feature| matches!(feature, Feature::KubeProxy | Feature::CoreDns));
+        BTreeSet::from_iter(
+            spec.deployments()
+                .map(|component| component.name.to_owned())
+                .chain(inside.map(|feature| feature.to_string())),
+        )
+    };
+    let (added, removed) = (&parts(to) - &parts(from), &parts(from) - &parts(to));
+    let hostname = to.route.as_ref().and_then(|route| route.hostname.as_deref()).unwrap_or_default();
     let (before, after) = (from.encrypted_resources(), to.encrypted_resources());
     let steps = [
+        (!added.is_empty(), format!("add {}", listed(&added))),
+        (!removed.is_empty(), format!("remove {}", listed(&removed))),
+        (to.route.is_some() && to.route != from.route, format!("route {hostname} to the API servers")),
         (!before.is_superset(&after), format!("encrypt {}, and check that in etcd", listed(&after - &before))),
         (!after.is_superset(&before), format!("DECRYPT {}", listed(&before - &after))),
         (to.oidc.is_some() && to.oidc != from.oidc, "accept the tokens of the OIDC issuer".into()),

@@ -26,7 +26,6 @@ pub mod snapshots;
 mod upgrade;
 pub mod volumes;
 
-use crate::format::{EncryptionKey, KeyKind};
 use std::{collections::BTreeSet, path::PathBuf};
 
 use self::{admit::Admission, draft::Draft};
@@ -37,7 +36,7 @@ pub use self::{
 };
 use crate::{
     failure::{Failure, Reason},
-    format::{Keys, Ordinal, PlaneId, Record},
+    format::{EncryptionKey, KeyKind, Keys, Ordinal, PlaneId, Record},
     observed::{Observed, Volume},
     reconcile::LostNodes,
     spec::{HumanDuration, layer::Request},

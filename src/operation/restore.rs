@@ -272,6 +272,8 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
     base.etcd.storage_mode = StorageMode::Pvc;
     // A copy must not write to the original's repository unasked.
     let schedule = std::mem::take(&mut base.snapshots).schedule;
+    // Nor may it answer to the original's name.
+    let hostname = base.route.take().and_then(|route| route.hostname);
     let spec = asked.settings.request.resolve(Some(begun.and_then(Record::spec).unwrap_or(&base)))?;
     require_claims(&spec, seen)?;
     // What belongs to the old host's storage does not bind the new one.
@@ -279,6 +281,7 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
     Failure::all_of(Reason::CheckFailed, skew::fixed_problems(&base, &spec))?;
 
     let unscheduled = schedule.filter(|_| spec.snapshots.schedule.is_none());
+    let unrouted = hostname.filter(|_| spec.route.is_none());
     let keys = match (seen.keys().filter(|_| begun.is_some()), asked.authorities) {
         (Some(stored), _) => Keys::from(stored),
         (None, Authorities::Same) => contents.keys.clone(),
@@ -304,6 +307,12 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
             "The original's snapshots, at {schedule}, are not taken of this plane unless you add --snapshot-schedule."
         )
     }));
+    draft
+        .preview
+        .notes
+        .extend(unrouted.map(|name| {
+            format!("The original's name, {name}, does not lead to this plane unless you add --hostname.")
+        }));
     // The install that it came from is stopped, here, and so has no clusters to fight over.
     let moves = seen.find(Kind::Secret, names::KARMADACTL_KEYS).is_some_and(|keys| Keys::from(keys) == contents.keys);
     if !moves && begun.is_none() {

@@ -73,7 +73,7 @@ fn standing(seen: &Observed) -> Option<String> {
         "The change is unfinished."
     };
     let lines: Vec<_> =
-        spec.profile.components().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
+        spec.workloads().filter(|component| **component != ETCD || spec.members() > 0).map(state).collect();
     Some(format!("{why} Now:\n{}", lines.join("\n")))
 }
 

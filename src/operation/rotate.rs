@@ -138,7 +138,7 @@ pub(super) fn finish(only: &BTreeSet<KeyKind>, context: &Context<'_>) -> Result<
             Some("every kubeconfig and certificate from before rotate start stops working".to_owned())
         }
         KeyKind::TokenKey => Some(
-            "every service account token from before rotate start stops working; token Secrets get new ones".to_owned(),
+            "every service account token from before rotate start stops working; token Secrets get new ones, and bootstrap tokens end".to_owned(),
         ),
         KeyKind::EncryptionKey => None,
     }));

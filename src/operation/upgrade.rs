@@ -4,7 +4,7 @@ use super::{
     Context, Settings,
     diff::restarts_etcd,
     draft::{Draft, Purpose},
-    init::{describe_schedule, describe_security},
+    init::{describe_options, describe_schedule},
 };
 use crate::{
     failure::Failure,
@@ -69,7 +69,7 @@ pub(super) fn draft(settings: &Settings, context: &Context<'_>) -> Result<Draft,
     (draft.initial_record.target, draft.on_pod_error) = (Some(spec.clone()), OnPodError::Stop);
     draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
     draft.preview.steps = steps(record.applied.as_ref().unwrap_or(current), &spec);
-    for component in spec.profile.components() {
+    for component in spec.workloads() {
         let (image, version) = (&spec.components.of(component).image, spec.version(component.release));
         if image.is_some()
             && *image == current.components.of(component).image
@@ -133,7 +133,7 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
             format!("move the API servers to {}, then the controllers", to.running_version(Release::Kubernetes)),
         ),
         (
-            from.karmada != to.karmada,
+            from.version(Release::Karmada) != to.version(Release::Karmada),
             format!(
                 "move Karmada to {}: its CRDs, webhooks and RBAC, then its components",
                 to.version(Release::Karmada)
@@ -143,7 +143,7 @@ fn steps(from: &Spec, to: &Spec) -> Vec<String> {
         (to.snapshots != from.snapshots && to.snapshots.schedule.is_some(), describe_schedule(to).unwrap_or_default()),
         (from.snapshots.schedule.is_some() && to.snapshots.schedule.is_none(), "stop taking snapshots".into()),
     ];
-    let steps = steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).chain(describe_security(from, to));
+    let steps = steps.into_iter().filter(|(due, _)| *due).map(|(_, step)| step).chain(describe_options(from, to));
     steps.chain(["roll out what changed, and check that the plane works".into()]).collect()
 }
 

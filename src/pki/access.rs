@@ -1,11 +1,11 @@
 //! Kubeconfigs for the users of a plane.
 
-use crate::format::{Grant, KeyKind};
+use std::net::IpAddr;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::net::IpAddr;
 
 use super::{
     Subject,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    format::{Authority, Installer, Keys, names},
+    format::{Authority, Grant, Installer, KeyKind, Keys, names},
     observed::Observed,
     spec::{HumanDuration, file},
 };

@@ -1,9 +1,5 @@
 //! The Secret that one component mounts. Issuing is random, so it is compared by its description.
 
-use crate::{
-    format::{KeyKind, Keyring, Rotation, RotationStage, Writer},
-    spec::{SNAPSHOT, Tier},
-};
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -14,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::{Subject, certificates, kubeconfig};
 use crate::{
-    format::{Authority, Keys, Ordinal, PlaneId, Record, names},
+    format::{Authority, KeyKind, Keyring, Keys, Ordinal, PlaneId, Record, Rotation, RotationStage, Writer, names},
     observed::{Manifest, Object, digest, secret_files},
-    spec::{Component, ETCD, Grant, HumanDuration, ServiceType, Spec, Storage},
+    spec::{Component, ETCD, Grant, HumanDuration, SNAPSHOT, ServiceType, Spec, Storage, Tier},
 };
 
 const ENCRYPTION_CONFIG: &str = "encryption-config.json";
@@ -154,8 +150,8 @@ impl Credentials {
                     files.extend([("signer.crt".into(), pem::encode(&pem::parse(signing.trust(Authority::Plane)?)?))])
                 }
                 Item::Leaf { stem, authority, subject } => {
-                    // Kubeconfigs from before a rotation trust only the old authority.
-                    let faces_users = self.component.tier == Tier::ApiServer && *stem == "tls";
+                    // Kubeconfigs and kubelets from before a rotation trust only the old authority.
+                    let faces_users = self.component.tier == Tier::ApiServer && *authority == Authority::Plane;
                     let pair =
                         if faces_users { keys } else { &signing }.issue(*authority, subject, now, self.validity)?;
                     files.extend([(format!("{stem}.crt"), pair.certificate), (format!("{stem}.key"), pair.key)]);
@@ -257,6 +253,9 @@ fn items(grant: Grant, component: &Component, spec: &Spec, record: &Record, name
                 .chain(spec.audit.as_ref().map(|audit| text("audit-policy.yaml", audit.policy())))
                 .collect()
         }
+        Grant::Kubelets => Vec::from_iter(
+            spec.workers.as_ref().map(|_| client("kubelet-client", Authority::Plane, "kube-apiserver-kubelet-client")),
+        ),
         Grant::Trust => vec![trust(Authority::Plane)],
         Grant::Serving => vec![server(Authority::Plane, serving_hosts(component, spec, record, namespace))],
         Grant::FrontProxy => vec![
@@ -291,7 +290,8 @@ pub fn serving_hosts(component: &Component, spec: &Spec, record: &Record, namesp
         hosts.extend(first_service.iter().chain(&spec.certificates.external_ips).map(ToString::to_string));
         let outside = record.assigned.address.as_ref().filter(|_| spec.service.kind != ServiceType::ClusterIp);
         let named = spec.certificates.external_dns.iter().chain(&spec.service.advertise_address);
-        hosts.extend(named.chain(outside).chain(&record.assigned.cluster_ip).cloned());
+        let routed = spec.route.iter().flat_map(|route| &route.hostname);
+        hosts.extend(named.chain(outside).chain(&record.assigned.cluster_ip).chain(routed).cloned());
     }
     hosts
 }

@@ -1,19 +1,16 @@
 //! Making authorities, and issuing certificates under them.
 
-use crate::format::{EncryptionKey, KeyKind};
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
-use rcgen::PublicKeyData;
-use std::collections::{BTreeMap, BTreeSet};
-
-use anyhow::{Context, Result};
-
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use serde::Serialize;
 use time::OffsetDateTime;
@@ -21,7 +18,7 @@ use time::OffsetDateTime;
 use super::{names, pkcs8, x509};
 use crate::{
     failure::Failure,
-    format::{Authority, Keys},
+    format::{Authority, EncryptionKey, KeyKind, Keys},
     spec::HumanDuration,
 };
 
@@ -60,6 +57,16 @@ impl EncryptionKey {
         let name = format!("{}-{}", now.strftime("%Y%m%d%H%M%S"), hex::encode(&random[32..36]));
         Ok(Self { name, secret: BASE64_STANDARD.encode(&random[..32]) })
     }
+}
+
+/// Lower-case letters and digits, each with five bits of chance.
+pub fn random_word(length: usize) -> Result<String> {
+    const LETTERS: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
+    let mut bytes = vec![0; length];
+    ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes)
+        .ok()
+        .context("the system gives no randomness")?;
+    Ok(bytes.into_iter().map(|byte| char::from(LETTERS[usize::from(byte % 32)])).collect())
 }
 
 impl Keys {

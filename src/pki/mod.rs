@@ -12,7 +12,7 @@ mod x509;
 pub use self::{
     credentials::Credentials,
     expiry::{Expiry, expiries},
-    keys::{Pair, Subject},
+    keys::{Pair, Subject, random_word},
     kubeconfig::kubeconfig,
-    x509::{certificates, expiry, hosts},
+    x509::{certificates, expiry, hosts, issued_to, public_keys},
 };

@@ -62,6 +62,25 @@ pub fn issuer_id(bundle: &str) -> Option<IssuerId> {
     })
 }
 
+/// The common name of `certificate`, if it names the first certificate of `bundle` as its issuer.
+pub fn issued_to(certificate: &str, bundle: &str) -> Option<String> {
+    let issuer = issuer_id(bundle)?;
+    read_first(certificate, |certificate| {
+        let key_id = certificate.iter_extensions().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::AuthorityKeyIdentifier(id) => Some(id.key_identifier.as_ref()?.0.to_vec()),
+            _ => None,
+        });
+        let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
+        (certificate.issuer().as_raw() == issuer.name && key_id == issuer.key_id).then(|| name.to_owned())
+    })
+}
+
+/// The public key of each certificate, as DER.
+pub fn public_keys(bundle: &str) -> Vec<Vec<u8>> {
+    let key = |der: Vec<u8>| Some(x509_parser::parse_x509_certificate(&der).ok()?.1.public_key().raw.to_vec());
+    certificates(bundle).into_iter().filter_map(key).collect()
+}
+
 /// Whether the first certificate of `bundle` is an authority's, and for this public key.
 pub fn is_authority_for(bundle: &str, public_key: &[u8]) -> bool {
     read_first(bundle, |certificate| {

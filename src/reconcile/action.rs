@@ -1,6 +1,5 @@
 //! Every write that `ctl` can make.
 
-use crate::format::{Grant, LastSnapshot, Writer};
 use std::{collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
@@ -8,10 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
 use crate::{
-    format::{DataGeneration, Destination, Keys, Ordinal, PlaneId, Reclaim, Record, Uid, VolumeMetadata, names},
+    format::{
+        DataGeneration, Destination, Grant, Keys, LastSnapshot, Ordinal, PlaneId, Reclaim, Record, Token, TokenSecret,
+        Uid, VolumeMetadata, Writer, names,
+    },
     observed::{Claim, CompletedStep, Kind, Leadership, Manifest, MemberId, Object, ObjectRef, Volume},
     pki::Credentials,
-    spec::{Minor, Policy, Size},
+    spec::{Feature, Minor, Policy, Size},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,10 +116,12 @@ pub enum PlaneApiChange {
     ResetTrust(std::collections::BTreeMap<&'static str, String>),
     /// Fails if a stored object of these resources cannot be read.
     ReadAll(&'static [&'static str]),
-    /// Has each token Secret filled anew, unless one of the keys with these IDs signed its token.
+    /// Has each token Secret filled anew, and deletes each bootstrap token, that is of none of the keys with these IDs.
     RenewTokens(BTreeSet<String>),
     Grant(Grant),
     Revoke(String),
+    CreateToken(Token, TokenSecret),
+    DeleteToken(String),
 }
 
 /// The objects to make inside the plane.
@@ -127,6 +131,10 @@ pub struct Setup {
     /// Karmada's archive. Without it the data holds the CRDs already, and those among `objects` only patch them.
     pub crds: Option<Vec<u8>>,
     pub digest: String,
+    pub features: BTreeSet<Feature>,
+    /// The features that were set up and are off now, and their objects.
+    pub former_features: BTreeSet<Feature>,
+    pub former_objects: Vec<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -308,7 +316,12 @@ impl Action {
             Self::PlaneApi(PlaneApiChange::SetUp(_)) => Some(CompletedStep::SetUp),
             Self::PlaneApi(PlaneApiChange::ReadAll(_)) => Some(CompletedStep::ReadRestoredData),
             Self::PlaneApi(PlaneApiChange::RenewTokens(_)) => Some(CompletedStep::RenewedTokens),
-            Self::PlaneApi(PlaneApiChange::Grant(_) | PlaneApiChange::Revoke(_)) => Some(CompletedStep::ChangedInside),
+            Self::PlaneApi(
+                PlaneApiChange::Grant(_)
+                | PlaneApiChange::Revoke(_)
+                | PlaneApiChange::CreateToken(..)
+                | PlaneApiChange::DeleteToken(_),
+            ) => Some(CompletedStep::ChangedInside),
             Self::Rewrite { .. } => Some(CompletedStep::Rewritten),
             Self::LoadData { .. } => Some(CompletedStep::LoadedData),
             Self::PruneDataDirs { claim, .. } => Some(CompletedStep::PrunedDataDirs(claim.clone())),
@@ -356,6 +369,8 @@ impl fmt::Display for Action {
             }
             Self::PlaneApi(PlaneApiChange::Grant(grant)) => write!(out, "granting access to {}", grant.name),
             Self::PlaneApi(PlaneApiChange::Revoke(name)) => write!(out, "revoking the access of {name}"),
+            Self::PlaneApi(PlaneApiChange::CreateToken(token, _)) => write!(out, "creating token {}", token.id),
+            Self::PlaneApi(PlaneApiChange::DeleteToken(id)) => write!(out, "deleting token {id}"),
             Self::Rewrite { resources, .. } => {
                 write!(out, "rewriting {}, and checking them in etcd", crate::words::listed(resources))
             }

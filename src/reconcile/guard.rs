@@ -95,13 +95,25 @@ impl Guard<'_> {
                 self.record.encryption.as_ref().is_some_and(|state| state.writer == *writer),
                 "the API servers write otherwise",
             ),
-            Action::PlaneApi(change @ (PlaneApiChange::Grant(_) | PlaneApiChange::Revoke(_))) => require(
+            Action::PlaneApi(
+                change @ (PlaneApiChange::Grant(_)
+                | PlaneApiChange::Revoke(_)
+                | PlaneApiChange::CreateToken(..)
+                | PlaneApiChange::DeleteToken(_)),
+            ) => require(
                 matches!(&self.intent.goal, Goal::Inside(asked) if asked == change),
                 "the confirmed plan does not name it",
             ),
             Action::PlaneApi(PlaneApiChange::RenewTokens(ids)) => require(
                 !ids.is_empty() && self.seen.keys().is_some_and(|keys| Keys::from(keys).token_key_ids() == *ids),
                 "that would end tokens that work",
+            ),
+            Action::PlaneApi(PlaneApiChange::SetUp(setup)) => require(
+                self.intent
+                    .initial_record
+                    .spec()
+                    .is_some_and(|spec| spec.features().is_disjoint(&setup.former_features)),
+                "that would remove what the confirmed plan keeps",
             ),
             // None of these replaces or removes any of the plane's data.
             Action::Create(_)
@@ -110,10 +122,7 @@ impl Guard<'_> {
             | Action::Compare(_)
             | Action::MarkPrefix(_)
             | Action::PlaneApi(
-                PlaneApiChange::SetUp(_)
-                | PlaneApiChange::FreeLease { .. }
-                | PlaneApiChange::ResetTrust(_)
-                | PlaneApiChange::ReadAll(_),
+                PlaneApiChange::FreeLease { .. } | PlaneApiChange::ResetTrust(_) | PlaneApiChange::ReadAll(_),
             ) => Ok(()),
         }
     }
@@ -252,6 +261,8 @@ impl Guard<'_> {
             | Kind::CronJob
             | Kind::Job
             | Kind::NetworkPolicy
+            | Kind::Ingress
+            | Kind::TlsRoute
             | Kind::Service
             | Kind::PodDisruptionBudget => Ok(()),
             Kind::Volume

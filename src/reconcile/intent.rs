@@ -1,15 +1,13 @@
 //! What the user confirmed.
 
-use super::PlaneApiChange;
-use crate::{format::SnapshotCause, spec::Repository};
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::prefix::Expect;
+use super::{PlaneApiChange, prefix::Expect};
 use crate::{
-    format::{Destination, Keys, PlaneId, Record},
+    format::{Destination, Keys, PlaneId, Record, SnapshotCause},
     observed::{Claim, Depth, Kind, Pod, Volume},
     render::RenderContext,
-    spec::Retention,
+    spec::{Repository, Retention},
 };
 
 #[derive(Clone, Debug)]

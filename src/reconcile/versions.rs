@@ -31,7 +31,7 @@ fn find(record: &Record, seen: &Observed, evidence: Evidence) -> LastRunVersions
     let Some(spec) = record.spec().filter(|_| !record.needs_restart) else { return record.last_run };
     let before = recorded(record);
     let of = |component: &Component| of_deployment(component, record, seen, evidence);
-    let karmada = spec.profile.components().filter(|component| component.release == Release::Karmada);
+    let karmada = spec.workloads().filter(|component| component.release == Release::Karmada);
     let karmada = karmada.filter(|component| record.replicas(spec, component) > 0).map(of);
     let members = record.in_state(MemberState::Voting).map(|ordinal| of_member(ordinal, seen, evidence));
     // `None` is the least, so one that is not known leaves the recorded version.

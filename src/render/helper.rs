@@ -1,7 +1,6 @@
 //! Short-lived pods for what etcd's own image cannot do, having no shell. Values reach a script as
 //! arguments, never as part of its text.
 
-use crate::{format::SnapshotId, spec::Repository};
 use anyhow::Result;
 
 use super::{
@@ -11,8 +10,9 @@ use super::{
     pod::{Step, shell},
 };
 use crate::{
-    format::{DataGeneration, Ordinal, PlaneId, RestoreTask, Source},
+    format::{DataGeneration, Ordinal, PlaneId, RestoreTask, SnapshotId, Source},
     observed::{Manifest, Pod},
+    spec::Repository,
 };
 
 /// How a snapshot gets into the pod that loads it.

@@ -1,6 +1,6 @@
 //! Which image each component runs.
 
-use crate::spec::{Component, ETCD, Minor, Release, SNAPSHOT, Spec, Tier, Version};
+use crate::spec::{Component, ETCD, Feature, Minor, Release, SNAPSHOT, Spec, Tier, Version};
 
 /// In full, because CRI-O refuses a short name.
 const HELPER: &str = "docker.io/library/busybox:1.35.0";
@@ -27,6 +27,31 @@ pub fn of(component: &Component, spec: &Spec) -> String {
         .unwrap_or_else(|| mirrored(&format!("{}:{tag}", component.repository), kube.or(spec.images.registry.as_ref())))
 }
 
+fn of_kubernetes(image: &str, spec: &Spec) -> String {
+    mirrored(&format!("registry.k8s.io/{image}"), spec.images.kube_registry.as_ref().or(spec.images.registry.as_ref()))
+}
+
+pub fn kube_proxy(spec: &Spec) -> String {
+    let own = || of_kubernetes(&format!("kube-proxy:v{}", spec.running_version(Release::Kubernetes)), spec);
+    spec.images.kube_proxy.clone().unwrap_or_else(own)
+}
+
+/// The one that kubeadm installs.
+pub fn core_dns(spec: &Spec) -> String {
+    let version = match spec.running_version(Release::Kubernetes).line.1 {
+        ..=26 => "1.9.3",
+        27 | 28 => "1.10.1",
+        29 => "1.11.1",
+        30..=32 => "1.11.3",
+        33 => "1.12.0",
+        34 => "1.12.1",
+        35 => "1.13.1",
+        36 => "1.14.2",
+        37.. => "1.14.6",
+    };
+    spec.images.core_dns.clone().unwrap_or_else(|| of_kubernetes(&format!("coredns/coredns:v{version}"), spec))
+}
+
 pub fn helper(spec: &Spec) -> String {
     spec.images.helper.clone().unwrap_or_else(|| mirrored(HELPER, spec.images.registry.as_ref()))
 }
@@ -46,12 +71,14 @@ pub fn restore_tool(spec: &Spec) -> &'static str {
 
 /// Every image that the plane may need.
 pub fn all(spec: &Spec) -> Vec<String> {
-    let running = spec.profile.components().filter(|component| component.tier != Tier::Etcd || spec.members() > 0);
-    running
-        .map(|component| of(component, spec))
-        .chain([helper(spec)])
-        .chain(spec.repository().map(|_| restic(spec)))
-        .collect()
+    let running = spec.workloads().filter(|component| component.tier != Tier::Etcd || spec.members() > 0);
+    let mut all = Vec::from_iter(running.map(|component| of(component, spec)).chain([helper(spec)]));
+    // The estimators share one.
+    all.dedup();
+    all.extend(spec.repository().map(|_| restic(spec)));
+    all.extend(spec.features().contains(&Feature::KubeProxy).then(|| kube_proxy(spec)));
+    all.extend(spec.features().contains(&Feature::CoreDns).then(|| core_dns(spec)));
+    all
 }
 
 fn mirrored(image: &str, registry: Option<&String>) -> String {

@@ -7,31 +7,33 @@ mod engine;
 mod etcd;
 mod helper;
 pub mod images;
+pub mod join;
 mod overlay;
 mod pod;
+mod setup;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
-use crate::spec::{Grant, SNAPSHOT};
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 pub use self::{
     drill::Drill,
     etcd::{claim, sweeper},
     helper::{NO_SPACE, SELINUX, Upload},
+    setup::{setup_digest, without_edited_fields},
     snapshots::{JOB_DEADLINE, restic_command},
     yaml::yaml,
 };
 use crate::{
     format::{Ordinal, Record, names},
     observed::{Manifest, digest},
-    spec::{Component, ETCD, Minor, Spec, Storage, Tier},
+    spec::{Component, ETCD, Grant, Minor, Route, SNAPSHOT, Settings, Spec, Storage},
 };
-use std::collections::{BTreeMap, BTreeSet};
 
 pub const EVICTION_POLICY: &str = "unhealthyPodEvictionPolicy";
 
@@ -47,6 +49,8 @@ pub struct RenderContext {
     /// One node's address, for a NodePort Service.
     pub node_address: Option<String>,
     pub placement: Placement,
+    /// Unset means the one that a host of that version would have today.
+    pub tls_route_version: Option<&'static str>,
 }
 
 /// The nodes or zones that members' new volumes have to be made in, where the scheduler cannot know.
@@ -82,8 +86,11 @@ impl Renderer<'_> {
             let values = json!({"etcd_clients": clients, "api_server": self.spec.profile.api_server().name});
             all.extend(self.manifests("common/network-policy.yaml", &ETCD, values)?);
         }
-        for component in self.running().filter(|component| component.tier == Tier::Extension) {
-            all.extend(self.manifests("common/service.yaml", component, json!({}))?);
+        if let Some(route) = &self.spec.route {
+            all.extend(self.route(route)?);
+        }
+        for (component, port) in self.running().filter_map(|component| Some((component, component.service_port?))) {
+            all.extend(self.manifests("common/service.yaml", component, json!({"service_port": port}))?);
         }
         for component in self.running().filter(|component| self.spec.components.of(component).replicas > 1) {
             for mut budget in self.manifests("common/budget.yaml", component, json!({}))? {
@@ -98,6 +105,13 @@ impl Renderer<'_> {
         Ok(all)
     }
 
+    fn route(&self, route: &Route) -> Result<Vec<Manifest>> {
+        let usual = if self.context.host_version >= Some(Minor::STANDARD_TLS_ROUTE) { "v1" } else { "v1alpha2" };
+        let version = self.context.tls_route_version.unwrap_or(usual);
+        let values = json!({"service_port": self.spec.service_port(), "gateway": route.gateway(), "version": version, "annotations": route.annotations});
+        self.manifests("common/route.yaml", self.spec.profile.api_server(), values)
+    }
+
     /// `credentials` is the revision of its Secret: the pods restart when that changes.
     pub fn deployment(&self, component: &Component, credentials: &str) -> Result<Manifest> {
         let servers: Vec<String> = match &self.spec.etcd.external {
@@ -106,7 +120,7 @@ impl Renderer<'_> {
                 Ordinal::first(self.spec.members()).map(|ordinal| ordinal.client_url(&self.context.namespace)).collect()
             }
         };
-        let mut deployment = self.workload(component, json!({"etcd_servers": servers.join(","), "encrypts": self.record.encryption.is_some(), "audits": self.spec.audit.is_some()}))?;
+        let mut deployment = self.workload(component, json!({"etcd_servers": servers.join(","), "encrypts": self.record.encryption.is_some(), "audits": self.spec.audit.is_some(), "keeps_signing_requests": self.spec.workers.is_some() && self.record.rotation_of_authorities().is_some(), "cluster": self.spec.estimator_of(component).map(|estimator| &estimator.cluster)}))?;
         overlay::arguments(&mut deployment, &self.spec.components.of(component).extra_args);
         self.spread(&mut deployment, component);
         Self::mark_pods(&mut deployment, json!(credentials));
@@ -121,24 +135,13 @@ impl Renderer<'_> {
         Ok(Manifest::new(deployment)?)
     }
 
-    /// The objects to make inside the plane.
-    pub fn setup(&self, trust: &str) -> Result<Vec<Value>> {
-        let bundle = BASE64_STANDARD.encode(trust);
-        let server = self.record.outside_url().unwrap_or_else(|| self.spec.inside_url(&self.context.namespace));
-        let cluster = json!({"name": "", "cluster": {"server": server, "certificate-authority-data": bundle}});
-        let cluster_info = yaml(&json!({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]}));
-        let values = json!({"admins": names::ADMINS, "admin": names::ADMIN, "namespace": self.context.namespace, "bundle": bundle, "cluster_info": cluster_info});
-        let templates = self.spec.profile.setup().iter().map(|template| engine::documents(template, &values));
-        Ok(templates.collect::<Result<Vec<Vec<Value>>>>()?.concat())
-    }
-
     /// Every object on the host but the keys and the record.
     pub fn everything(&self, credentials: impl Fn(&'static Component) -> String) -> Result<Vec<Manifest>> {
         let mut all = self.services_and_budgets()?;
         if self.runs_etcd() {
             all.extend([self.etcd_config()?, self.etcd_set(self.record.set_size(), self.set_policy())?]);
         }
-        for component in self.spec.profile.deployments() {
+        for component in self.spec.deployments() {
             all.push(self.deployment(component, &credentials(component))?);
         }
         all.extend(self.cron_job(&credentials(&SNAPSHOT))?);
@@ -150,7 +153,7 @@ impl Renderer<'_> {
     }
 
     pub fn running(&self) -> impl Iterator<Item = &'static Component> {
-        self.spec.profile.components().filter(|component| **component != ETCD || self.runs_etcd())
+        self.spec.workloads().filter(|component| **component != ETCD || self.runs_etcd())
     }
 
     /// The components that have a Secret of certificates.
@@ -189,7 +192,9 @@ impl Renderer<'_> {
 
     fn workload(&self, component: &Component, extra: Value) -> Result<Value> {
         let mut workload = engine::document(component.template, &self.values(component, extra))?;
-        overlay::apply(&mut workload, self.spec.components.of(component));
+        let settings =
+            Settings { extra_mounts: self.spec.mounts_of(component), ..self.spec.components.of(component).clone() };
+        overlay::apply(&mut workload, &settings);
         Ok(workload)
     }
 
@@ -219,9 +224,4 @@ impl Renderer<'_> {
         let template = &mut workload["spec"]["template"];
         template["metadata"]["annotations"][names::REVISION] = json!(digest(&json!([template, also])));
     }
-}
-
-/// Stands for all that is set up inside a plane.
-pub fn setup_digest(objects: &[Value], crds: Option<&[u8]>) -> String {
-    digest(&json!([objects, crds.map(crate::observed::sha256)]))
 }

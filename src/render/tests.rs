@@ -85,7 +85,9 @@ fn a_member_that_has_served_never_founds_a_cluster_and_its_file_suits_its_versio
 #[test]
 fn karmada_gets_each_of_its_hooks_at_its_path() {
     let spec = Spec::defaults(Profile::Karmada);
-    let setup = Renderer { spec: &spec, record: &record(&spec), context: &context(true) }.setup("trust").unwrap();
+    let setup = Renderer { spec: &spec, record: &record(&spec), context: &context(true) }
+        .setup(&crate::format::Keys::generate(jiff::Timestamp::now()).unwrap())
+        .unwrap();
     let hooks = |kind: &str| {
         let all = setup
             .iter()

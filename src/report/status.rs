@@ -1,9 +1,5 @@
 //! One plane in a line, and in full.
 
-use crate::{
-    format::{KeyKind, LastSnapshot, Rotation},
-    spec::Schedule,
-};
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -11,7 +7,7 @@ use serde::Serialize;
 
 use super::VolumeReport;
 use crate::{
-    format::{Installer, MemberState, Phase, PlaneId},
+    format::{Installer, KeyKind, LastSnapshot, MemberState, Phase, PlaneId, Rotation},
     observed::{Alarm, Observed},
     pki,
     reconcile::{
@@ -20,7 +16,7 @@ use crate::{
         spread,
     },
     render::images,
-    spec::{FailureTolerance, Policy, Profile, Size, Spec, Storage, Version},
+    spec::{FailureTolerance, Policy, Profile, Schedule, Size, Spec, Storage, Version},
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -83,10 +79,18 @@ impl RotationStatus {
             KeyKind::TokenKey => Some("replace the service account tokens that are in use, those of access grant too"),
             KeyKind::EncryptionKey => None,
         });
+        let has_nodes =
+            seen.spec().is_some_and(|spec| spec.workers.is_some()) && rotation.keys.contains(&KeyKind::Authorities);
+        let rejoin = has_nodes.then(|| {
+            format!(
+                "run on each node what {} prints, and restart the pods that use the API",
+                seen.scope.command("token create --rejoin")
+            )
+        });
         Self {
             keys: rotation.keys.clone(),
             since: rotation.since,
-            remaining: remaining.map(str::to_owned).collect(),
+            remaining: remaining.map(str::to_owned).chain(rejoin).collect(),
             finish: seen.scope.command("rotate finish"),
         }
     }
@@ -169,7 +173,7 @@ impl Status {
             }
         };
         let components = running.zip(seen.spec()).into_iter().flat_map(|(record, spec)| {
-            spec.profile.deployments().map(|component| ComponentStatus {
+            spec.deployments().map(|component| ComponentStatus {
                 name: component.name,
                 ready: seen.pods_of(component.name).filter(|pod| pod.ready).count(),
                 replicas: record.replicas(spec, component),

@@ -78,3 +78,25 @@ fn etcd_goes_back_by_one_minor() {
         (Some(Minor(3, 5)), "[]".into(), None)
     );
 }
+
+#[test]
+fn a_plane_minds_its_workers() {
+    let mut sim = Sim::default();
+    for what in ["init --workers --kubernetes-version=1.33.4", "join a worker", "rotate start"] {
+        sim.step(Step::plain(what)).unwrap();
+    }
+    sim.commit(|data| data.workers[0].kubelet = Minor(1, 30));
+    for (line, reason) in [
+        ("upgrade --kubernetes-version=1.34.3", "does not support the kubelets of worker-0"),
+        ("upgrade --no-workers", "the plane has worker-0"),
+        ("rotate finish", "would be cut off: worker-0"),
+    ] {
+        let refusal = sim.step(Step::plain(line)).unwrap_err();
+        assert!(refusal.message.contains(reason) && !sim.session.has_changed_the_host, "{refusal}");
+    }
+    sim.commit(|data| data.workers[0].kubelet = Minor(1, 31));
+    for what in ["rejoin the workers", "rotate finish", "upgrade --kubernetes-version=1.34.3"] {
+        sim.step(Step::plain(what)).unwrap();
+    }
+    assert_eq!((sim.connected_workers(), sim.oracle.violation), (1, None));
+}

@@ -1,15 +1,6 @@
 //! Command lines, as operations on the model.
 
-use crate::{
-    format::EncryptionKey,
-    operation::{
-        access::Access,
-        rotate::Start,
-        snapshots::{self, Owner},
-    },
-    spec::HumanDuration,
-};
-use std::{sync::LazyLock, time::Duration};
+use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use futures::FutureExt;
 
@@ -17,24 +8,30 @@ use super::{Sim, api::EPOCH, world::Session};
 use crate::{
     engine,
     failure::{Failure, Reason},
-    format::{Destination, Keys, Ordinal, PlaneId},
+    format::{Destination, EncryptionKey, Keys, Ordinal, PlaneId, TokenSecret},
     observed::{Depth, Kind, Observed, Volume},
     operation::{
         Backups, NewIdentity, Operation, Settings,
+        access::Access,
         deinit::Deinit,
         etcd::OldVolume,
         init::{Init, Retained},
         restore::{Authorities, FromBackup, Restore, Unreadable},
+        rotate::Start,
+        snapshots::{self, Owner},
         volumes::{self, Planes},
     },
     reconcile::LostNodes,
+    spec::HumanDuration,
 };
-use std::collections::BTreeSet;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The repository and its Secret go without saying.
 const SCHEDULE: &str = "upgrade --snapshot-schedule=@daily";
+
+/// An outside address goes without saying.
+const WORKERS: &str = "upgrade --workers";
 
 const ENCRYPT: &str = "upgrade --encrypt-secrets";
 
@@ -81,6 +78,14 @@ pub const COMMANDS: &[(&[&str], &str)] = &[
     (&[], "access grant"),
     (&["access grant"], "access revoke"),
     (&[], "upgrade --network-policy"),
+    (&[], WORKERS),
+    (&[WORKERS], "upgrade --no-workers"),
+    (&[WORKERS, "join a worker"], "upgrade --kubernetes-version=1.34.1"),
+    (&[WORKERS, "join a worker", "rotate start", "rejoin the workers"], "rotate finish --only=authorities"),
+    (&[WORKERS], "token create"),
+    (&[WORKERS, "token create"], "token delete"),
+    (&[], "upgrade --hostname=plane.example.com"),
+    (&["upgrade --hostname=plane.example.com"], "upgrade --no-hostname"),
     (&[], "etcd defrag"),
     (&["corrupt member 1"], "etcd replace 1"),
     (&[], "etcd replace 1 --keep-pvc"),
@@ -138,6 +143,14 @@ impl<'a> Line<'a> {
         flags.set("components.etcd.replicas", self.value("--etcd-replicas").map(|count| count.parse::<u32>().unwrap()));
         flags.set("encryption", self.has("--encrypt-secrets").then(|| serde_json::json!({})));
         flags.set("encryption", self.has("--no-encrypt-secrets").then_some(()));
+        flags.set("workers", self.has("--workers").then(|| serde_json::json!({})));
+        flags.set("service.advertiseAddress", self.has("--workers").then_some("192.0.2.1"));
+        flags.set("workers", self.has("--no-workers").then_some(()));
+        flags.set(
+            "route",
+            self.value("--hostname").map(|name| serde_json::json!({"hostname": name, "ingressClass": "haproxy"})),
+        );
+        flags.set("route", self.has("--no-hostname").then_some(()));
         flags.set("networkPolicy", self.has("--network-policy").then_some(true));
         flags.set("failureTolerance", self.has("--no-failure-tolerance").then_some("none"));
         flags.set("protect", (self.has("--protect") || self.has("--no-protect")).then(|| self.has("--protect")));
@@ -168,6 +181,13 @@ impl<'a> Line<'a> {
                 ttl: HumanDuration::days(1),
             }),
             ["access", "revoke"] => Operation::Access(Access::Revoke("ci".into())),
+            ["token", "create"] => Operation::Access(Access::CreateToken {
+                id: "abcdef".into(),
+                secret: TokenSecret("0123456789abcdef".into()),
+                ttl: HumanDuration::days(1),
+                description: None,
+            }),
+            ["token", "delete"] => Operation::Access(Access::DeleteToken("abcdef".into())),
             ["etcd", "defrag", ..] => Operation::Defrag,
             ["etcd", "replace", ..] => Operation::Replace(
                 ordinal("replace")?,
@@ -286,9 +306,11 @@ impl Sim {
                 || keys.0.values().any(|text| identity.keys.0.values().any(|new| new == text))
         }));
         self.confirm(line, operation, &proposal);
+        let connected = if seen.keys().is_some() { self.connected_workers() } else { 0 };
         let outcome = at_once(engine::execute(self, &proposal, seen, TIMEOUT)).map(drop);
         if outcome.is_ok() && !self.is_killed() {
             self.check_success(line, &proposal);
+            self.check_workers_are_as_asked(line, connected);
         }
         outcome
     }

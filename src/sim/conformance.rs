@@ -33,8 +33,9 @@ enum Step {
     RemoveLearner,
 }
 
-use crate::reconcile::LostNodes;
 use Step::*;
+
+use crate::reconcile::LostNodes;
 
 const CLAIM: &str = "etcd-data-etcd-0";
 const DELETE_SET: Step = Delete(Kind::StatefulSet, "etcd", DeleteMode::Cascade);

@@ -1,11 +1,11 @@
 //! The host's controllers, as far as a plane meets them.
 
-use super::nodes;
 use serde_json::{Value, json};
 
 use super::{
     Sim,
     api::{NAMESPACE, POLICY, PROTECTION, body, owner},
+    nodes,
 };
 use crate::{
     observed::{Kind, Object},

@@ -37,6 +37,9 @@ pub struct Data {
     pub encrypted: BTreeSet<String>,
     pub freed: BTreeSet<String>,
     pub grants: Vec<crate::format::Grant>,
+    pub features: BTreeSet<crate::spec::Feature>,
+    pub tokens: Vec<crate::format::Token>,
+    pub workers: Vec<super::workers::Machine>,
 }
 
 #[derive(Clone, Default)]

@@ -35,6 +35,8 @@ pub const FAULTS: &[&str] = &[
     "change the encryption key",
     "run the scheduled job",
     "start a job that hangs",
+    "join a worker",
+    "rejoin the workers",
 ];
 
 impl Sim {
@@ -73,6 +75,8 @@ impl Sim {
             "stop and evict node" => self.stop_node(number.unwrap(), true),
             "run the scheduled job" => self.run_scheduled_job(),
             "start a job that hangs" => self.start_hanging_job(),
+            "join a worker" => self.join_worker(),
+            "rejoin the workers" => self.rejoin_workers(),
             "start the nodes" => self.start_nodes(),
             "corrupt member" => self.corrupt(number.unwrap()),
             "rewrite image names" => self.api.rewrites_images = true,

@@ -170,6 +170,9 @@ impl Sim {
                     self.inject(&format!("delete claim {at}"));
                 }
             }
+            if says("nodes cannot do without --workers, and the plane has") {
+                self.commit(|data| data.workers.clear());
+            }
             if says("cannot pull") {
                 hinted.extend(["init", "upgrade"].map(|verb| format!("{verb} --kubernetes-version=1.34.3")));
             }

@@ -1,15 +1,16 @@
 //! The guarantees, checked after every step. They go by the model and by what the user typed and was shown, and
 //! use none of the product's own judgements.
 
-use super::{etcd::Data, nodes};
 use std::collections::BTreeSet;
 
 use super::{
     Sim,
     commands::Line,
     controllers::ordinal,
-    etcd::{Disk, Folder},
+    etcd::{Data, Disk, Folder},
     kubelet::{API_SERVER, CONTROLLER_MANAGER},
+    nodes,
+    workers::SCHEDULER,
 };
 use crate::{
     failure::{Failure, Reason},
@@ -185,7 +186,7 @@ impl Sim {
         match action {
             Action::Delete(target, DeleteMode::Force) => self.check_forcing(&target.name),
             Action::Delete(target, _) if target.kind == Kind::Pod && target.name.starts_with(API_SERVER) => {
-                self.check(!is_removal || !runs(self, CONTROLLER_MANAGER), || {
+                self.check(!is_removal || !(runs(self, CONTROLLER_MANAGER) || runs(self, SCHEDULER)), || {
                     "an API server stops before its clients".into()
                 });
             }

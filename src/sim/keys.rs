@@ -31,7 +31,7 @@ pub struct Mounted {
     reads: BTreeSet<String>,
 }
 
-fn key_ids(text: &str, is_bundle: bool) -> BTreeSet<Vec<u8>> {
+pub fn key_ids(text: &str, is_bundle: bool) -> BTreeSet<Vec<u8>> {
     let id = |der: Vec<u8>| {
         x509_parser::parse_x509_certificate(&der).unwrap().1.iter_extensions().find_map(|found| {
             match found.parsed_extension() {
@@ -55,7 +55,9 @@ fn parse(files: &BTreeMap<String, String>) -> Mounted {
     let providers = json("encryption-config.json")["resources"][0]["providers"].clone();
     let certificates = files.iter().filter(|(name, _)| name.ends_with(".crt"));
     Mounted {
-        authorities: certificates.map(|(name, text)| (name.clone(), key_ids(text, name.ends_with("ca.crt")))).collect(),
+        authorities: certificates
+            .map(|(name, text)| (name.clone(), key_ids(text, name.ends_with("ca.crt") || name == "signer.crt")))
+            .collect(),
         token_key: files.get("sa.key").map(|text| KeyPair::from_pem(text).unwrap().public_key_pem()),
         token_keys: files.get("sa.pub").cloned().unwrap_or_default(),
         writes: names(&providers[0]["secretbox"]["keys"]).next().unwrap_or_default(),

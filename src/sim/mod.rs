@@ -17,6 +17,7 @@ mod kubelet;
 mod nodes;
 mod snapshots;
 mod tests;
+mod workers;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};

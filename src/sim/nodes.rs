@@ -1,7 +1,8 @@
 //! Four nodes in three zones, the scheduler, and the volumes that are bound to a node.
 
-use serde_json::{Value, json};
 use std::sync::LazyLock;
+
+use serde_json::{Value, json};
 
 use super::{
     Sim,

@@ -1,6 +1,5 @@
 //! The model as the engine meets it, with what can go wrong between the two.
 
-use crate::spec::OptionalKind;
 use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap},
@@ -16,6 +15,7 @@ use super::{
     controllers::ordinal,
     etcd::Data,
     kubelet::{CONTROLLER_MANAGER, version},
+    workers::SCHEDULER,
 };
 use crate::{
     engine::{ActionError, Outcome, Read, World},
@@ -30,7 +30,7 @@ use crate::{
     pki::{self, Credentials},
     reconcile::{self, Action, Intent, PlaneApiChange},
     render::RenderContext,
-    spec::{Minor, Version},
+    spec::{Minor, OptionalKind, Version},
 };
 
 /// One run of `ctl`.
@@ -176,11 +176,12 @@ impl Sim {
 
     fn ask_api_server(&self) -> Result<PlaneApiStatus, String> {
         let data = &self.etcd.clusters[self.served().ok_or("it does not answer")?].committed;
-        let mut status = PlaneApiStatus { setup: data.setup.clone(), ..PlaneApiStatus::default() };
-        if let Some(leader) = self.pods_of(CONTROLLER_MANAGER).find(|pod| self.is_running(pod)) {
-            status
-                .leases
-                .insert(CONTROLLER_MANAGER.into(), Leadership { holder: leader.name().into(), version: "1".into() });
+        let mut status =
+            PlaneApiStatus { setup: data.setup.clone(), features: data.features.clone(), ..PlaneApiStatus::default() };
+        for controller in [CONTROLLER_MANAGER, SCHEDULER] {
+            let leader = self.pods_of(controller).find(|pod| self.is_running(pod));
+            let held = leader.map(|pod| Leadership { holder: pod.name().into(), version: "1".into() });
+            status.leases.extend(held.map(|held| (controller.into(), held)));
         }
         status.damage.missing.extend(data.lacks_admins.then(|| "ClusterRoleBinding ctl:admins".into()));
         Ok(status)
@@ -268,8 +269,11 @@ impl Sim {
             Action::RestartApiServer(pod) => self.api.delete(pod, reconcile::DeleteMode::Cascade)?,
             Action::Etcd { via, change } => self.change_etcd(via.0, *change).ok_or(retry("etcd refuses"))?,
             Action::PlaneApi(PlaneApiChange::SetUp(setup)) => {
-                self.commit(|data| (data.setup, data.lacks_admins) = (Some(setup.digest.clone()), false))
-                    .ok_or_else(no_answer)?;
+                self.commit(|data| {
+                    (data.setup, data.features, data.lacks_admins) =
+                        (Some(setup.digest.clone()), setup.features.clone(), false)
+                })
+                .ok_or_else(no_answer)?;
             }
             Action::PlaneApi(PlaneApiChange::ReadAll(_)) => {
                 if !self.is_readable(self.reached().ok_or_else(no_answer)?) {
@@ -284,6 +288,12 @@ impl Sim {
             }
             Action::PlaneApi(PlaneApiChange::Revoke(_)) => {
                 self.commit(|data| data.grants.clear()).ok_or_else(no_answer)?
+            }
+            Action::PlaneApi(PlaneApiChange::CreateToken(token, _)) => {
+                self.commit(|data| data.tokens = vec![token.clone()]).ok_or_else(no_answer)?
+            }
+            Action::PlaneApi(PlaneApiChange::DeleteToken(_)) => {
+                self.commit(|data| data.tokens.clear()).ok_or_else(no_answer)?
             }
             Action::Rewrite { writer, .. } => {
                 let writers = self.writers();
@@ -361,6 +371,11 @@ impl World for Sim {
                 .served()
                 .filter(|_| query.grants)
                 .map(|cluster| self.etcd.clusters[cluster].committed.grants.clone()),
+            tokens: self
+                .served()
+                .filter(|_| query.tokens)
+                .map(|cluster| self.etcd.clusters[cluster].committed.tokens.clone()),
+            workers: query.workers.then(|| self.workers()).flatten(),
             foreign: existing
                 .filter(|found| seen.id.is_none() || found.plane() != seen.id)
                 .map(|found| found.object_ref())

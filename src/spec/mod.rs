@@ -1,15 +1,18 @@
 //! Everything the user chose. `Spec` is also the format of `--config` and of the specs in the record.
 
+mod cidrs;
 pub mod etcd_args;
+mod features;
 pub mod file;
 mod guided;
+mod karmada;
 mod keyword;
 pub mod layer;
 mod policy;
 mod profile;
+mod route;
 pub mod schema;
 mod security;
-mod service_cidr;
 pub mod skew;
 mod snapshots;
 mod support;
@@ -17,6 +20,7 @@ mod tolerance;
 mod units;
 pub mod validate;
 mod version;
+mod workers;
 mod workload;
 
 use std::{
@@ -29,16 +33,19 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use self::keyword::keywords;
-
 pub use self::{
+    cidrs::Cidrs,
+    features::Feature,
+    karmada::{Addon, Karmada},
     policy::{Policy, Retention},
     profile::{Component, ETCD, Grant, Milestone, Profile, ReadinessCheck, Release, SNAPSHOT, Test, Tier},
+    route::Route,
     security::{Audit, Encryption, Oidc},
-    service_cidr::ServiceCidr,
     snapshots::{Keep, Repository, RepositoryUrl, Schedule, Snapshots},
     tolerance::FailureTolerance,
     units::{HumanDuration, Port, Size, quantity},
     version::{Minor, Version},
+    workers::Workers,
     workload::{Components, Mount, Settings},
 };
 
@@ -61,7 +68,7 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "FailureTolerance::is_none")]
     pub failure_tolerance: FailureTolerance,
     /// The range of Service addresses inside the plane, or one for each IP family. Fixed at install.
-    pub service_cidr: ServiceCidr,
+    pub service_cidr: Cidrs,
     /// The issuer of service account tokens. Fixed at install.
     pub token_issuer: String,
     /// For the karmada profile.
@@ -85,6 +92,12 @@ pub struct Spec {
     /// Lets only the plane's own pods reach etcd and the controllers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub network_policy: bool,
+    /// Lets machines join with kubeadm: a scheduler, kube-proxy and CoreDNS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Option<Workers>,
+    /// A name under which a Gateway or an Ingress passes TLS through to the plane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
     pub components: Components,
 }
 
@@ -131,6 +144,10 @@ pub struct Images {
     pub helper: Option<String>,
     /// An image with restic, a shell and jq, for snapshots.
     pub restic: Option<String>,
+    /// For workers. Unset means the plane's version.
+    pub kube_proxy: Option<String>,
+    /// For workers. Unset means the one that kubeadm has for the plane's version.
+    pub core_dns: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -170,22 +187,6 @@ pub struct Security {
     pub se_linux_level: Option<String>,
 }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Karmada {
-    pub version: Version,
-    /// A path or URL of the release's crds.tar.gz. The archive is kept with the plane's keys, and its place is not recorded.
-    pub crds: Option<String>,
-    pub crds_sha256: Option<String>,
-}
-
-impl Default for Karmada {
-    fn default() -> Self {
-        Self { version: Version::new(1, 18, 2), crds: None, crds_sha256: None }
-    }
-}
-
 /// Where a plane's data lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -200,10 +201,12 @@ pub enum Storage {
 pub enum OptionalKind {
     CronJob,
     NetworkPolicy,
+    Ingress,
+    TlsRoute,
 }
 
 impl OptionalKind {
-    pub const ALL: [Self; 2] = [Self::CronJob, Self::NetworkPolicy];
+    pub const ALL: [Self; 4] = [Self::CronJob, Self::NetworkPolicy, Self::Ingress, Self::TlsRoute];
 }
 
 impl Spec {
@@ -218,7 +221,7 @@ impl Spec {
             protect: false,
             kubernetes_version: Version::new(1, 34, 3),
             failure_tolerance: FailureTolerance::None,
-            service_cidr: ServiceCidr::IPV4,
+            service_cidr: Cidrs::SERVICES_IPV4,
             token_issuer: "https://kubernetes.default.svc.cluster.local".into(),
             etcd: Etcd {
                 version: Version::new(3, 5, 33),
@@ -237,6 +240,8 @@ impl Spec {
                 pull_secrets: Vec::new(),
                 helper: None,
                 restic: None,
+                kube_proxy: None,
+                core_dns: None,
             },
             service: Service { kind, port, advertise_address: None, annotations: BTreeMap::new() },
             certificates: Certificates {
@@ -252,6 +257,8 @@ impl Spec {
             oidc: None,
             audit: None,
             network_policy: false,
+            workers: None,
+            route: None,
             components: Components::defaults(profile),
         }
     }
@@ -266,6 +273,13 @@ impl Spec {
             || self.oidc.is_some()
             || self.audit.is_some()
             || self.network_policy
+            || self.route.is_some()
+            || self.images.kube_proxy.is_some()
+            || self.images.core_dns.is_some()
+            || !self.features().is_empty()
+            || self.estimators().next().is_some()
+            || !self.components.0.keys().all(|key| self.profile.components().any(|component| component.key == key))
+            || self.version(Release::Karmada).line >= Minor::KARMADA_NEW_PURGE_MODES
             || self.unknown_releases().next().is_some();
         if is_newer { 2 } else { self.service_cidr.oldest_format() }
     }
@@ -274,6 +288,8 @@ impl Spec {
         let has = |kind: &OptionalKind| match kind {
             OptionalKind::CronJob => self.snapshots.schedule.is_some(),
             OptionalKind::NetworkPolicy => self.network_policy,
+            OptionalKind::Ingress => self.route.as_ref().is_some_and(|route| route.ingress_class.is_some()),
+            OptionalKind::TlsRoute => self.route.as_ref().is_some_and(|route| route.gateway.is_some()),
         };
         OptionalKind::ALL.into_iter().filter(has).collect()
     }
@@ -327,9 +343,16 @@ impl Spec {
         first.map_or(self.version(release), |component| self.version_of(component))
     }
 
+    /// The components that have settings, whether they run or not.
+    fn configured(&self) -> impl Iterator<Item = &'static Component> {
+        let is_built_in = |component: &Component| self.profile.components().any(|each| each == component);
+        let all = self.profile.possible_components();
+        all.filter(move |component| is_built_in(component) || self.components.0.contains_key(component.key))
+    }
+
     /// Goes back to the versions that wrote some data, and to the images that they came in.
     pub fn take_versions(&mut self, of: &Self, last_run: skew::LastRunVersions) {
-        for component in self.profile.components() {
+        for component in Vec::from_iter(self.configured()) {
             self.set_version(component.release, of.version(component.release));
             let (own, other) = (self.components.edit(component), of.components.of(component));
             own.image.clone_from(&other.image);
@@ -352,7 +375,7 @@ impl Spec {
                 continue;
             };
             self.set_version(release, version);
-            for component in self.profile.components().filter(|component| component.release == release) {
+            for component in Vec::from_iter(self.configured().filter(|component| component.release == release)) {
                 if self.version_of(component).line != version.line {
                     let settings = self.components.edit(component);
                     settings.image = None;
@@ -363,8 +386,8 @@ impl Spec {
     }
 
     /// The user's own Secrets and ConfigMaps that pods mount. No backup holds them.
-    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.components.0.values().flat_map(|settings| &settings.extra_mounts)
+    pub fn mounts(&self) -> impl Iterator<Item = Mount> {
+        self.workloads().flat_map(|component| self.mounts_of(component))
     }
 
     /// A warning that names them.

@@ -2,7 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Minor, Version, keyword::keywords};
+use super::{
+    Minor, Version,
+    features::{self, FeatureDefinition},
+    keyword::keywords,
+};
 
 keywords!(Profile, "a profile": Kubernetes = "kubernetes", Karmada = "karmada");
 
@@ -69,6 +73,8 @@ pub enum Grant {
     Tokens,
     /// The key of the plane's authority, to answer signing requests.
     Signing,
+    /// With workers, a client certificate for their kubelets.
+    Kubelets,
     /// The files for encryption at rest, OIDC and the audit log, where those are on.
     Configuration,
     /// For the user `system:NAME`.
@@ -77,7 +83,7 @@ pub enum Grant {
     },
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Component {
     /// The name of its workload, container and Service, and its component label.
     pub name: &'static str,
@@ -89,6 +95,8 @@ pub struct Component {
     pub repository: &'static str,
     pub release: Release,
     pub port: u16,
+    /// Of its Service, for a client that others call.
+    pub service_port: Option<u16>,
     pub grants: &'static [Grant],
     /// The Lease inside the plane that its leader holds.
     pub lease: Option<&'static str>,
@@ -105,6 +113,7 @@ pub const ETCD: Component = Component {
     repository: "registry.k8s.io/etcd",
     release: Release::Etcd,
     port: 2379,
+    service_port: None,
     grants: &[Grant::EtcdMember],
     lease: None,
     acts_on_member_clusters: false,
@@ -130,12 +139,21 @@ const API_SERVER: Component = Component {
     repository: "registry.k8s.io/kube-apiserver",
     release: Release::Kubernetes,
     port: 6443,
-    grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::FrontProxy, Grant::Tokens, Grant::Configuration],
+    service_port: None,
+    grants: &[
+        Grant::Trust,
+        Grant::Serving,
+        Grant::EtcdClient,
+        Grant::FrontProxy,
+        Grant::Tokens,
+        Grant::Configuration,
+        Grant::Kubelets,
+    ],
     lease: None,
     acts_on_member_clusters: false,
 };
 
-const CONTROLLER_MANAGER: Component = Component {
+pub(super) const CONTROLLER_MANAGER: Component = Component {
     name: "kube-controller-manager",
     key: "kube-controller-manager",
     tier: Tier::Controller,
@@ -145,6 +163,7 @@ const CONTROLLER_MANAGER: Component = Component {
     repository: "registry.k8s.io/kube-controller-manager",
     release: Release::Kubernetes,
     port: 10257,
+    service_port: None,
     grants: &[Grant::Trust, Grant::Serving, Grant::Tokens, Grant::Signing, Grant::Kubeconfig { group: None }],
     lease: Some("kube-controller-manager"),
     acts_on_member_clusters: false,
@@ -164,6 +183,9 @@ struct Definition {
     member_clusters: Option<&'static str>,
     /// The resources that hold the contents of Secrets.
     secret_resources: &'static [&'static str],
+    features: &'static [FeatureDefinition],
+    /// The group of its bootstrap tokens.
+    bootstrappers: &'static str,
 }
 
 const KUBERNETES: Definition = Definition {
@@ -180,9 +202,11 @@ const KUBERNETES: Definition = Definition {
     }],
     member_clusters: None,
     secret_resources: &["secrets"],
+    features: features::OF_KUBERNETES,
+    bootstrappers: "system:bootstrappers:kubeadm:default-node-token",
 };
 
-const KARMADA_CONTROLLER: Component = Component {
+pub(super) const KARMADA_CONTROLLER: Component = Component {
     name: "karmada-controller-manager",
     key: "karmada-controller-manager",
     tier: Tier::Controller,
@@ -191,32 +215,36 @@ const KARMADA_CONTROLLER: Component = Component {
     repository: "docker.io/karmada/karmada-controller-manager",
     release: Release::Karmada,
     port: 10357,
+    service_port: None,
     grants: &[KARMADA_KUBECONFIG],
     lease: Some("karmada-controller-manager"),
     acts_on_member_clusters: true,
 };
 
 /// Karmada's components read and write every kind, and some start before any RBAC is set up.
-const KARMADA_KUBECONFIG: Grant = Grant::Kubeconfig { group: Some("system:masters") };
+pub(super) const KARMADA_KUBECONFIG: Grant = Grant::Kubeconfig { group: Some("system:masters") };
+
+pub(super) const AGGREGATED_SERVER: Component = Component {
+    name: "karmada-aggregated-apiserver",
+    key: "karmada-aggregated-apiserver",
+    tier: Tier::Extension,
+    starts_after: Milestone::ApiServer,
+    template: "karmada/aggregated-apiserver.yaml",
+    repository: "docker.io/karmada/karmada-aggregated-apiserver",
+    release: Release::Karmada,
+    port: 8443,
+    service_port: Some(443),
+    grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::ProxyTrust, KARMADA_KUBECONFIG],
+    lease: None,
+    acts_on_member_clusters: false,
+};
 
 const KARMADA: Definition = Definition {
     namespace: "karmada-system",
     node_port: Some(32443),
     api_server: &Component { name: "karmada-apiserver", template: "karmada/apiserver.yaml", port: 5443, ..API_SERVER },
     clients: &[
-        Component {
-            name: "karmada-aggregated-apiserver",
-            key: "karmada-aggregated-apiserver",
-            tier: Tier::Extension,
-            starts_after: Milestone::ApiServer,
-            template: "karmada/aggregated-apiserver.yaml",
-            repository: "docker.io/karmada/karmada-aggregated-apiserver",
-            release: Release::Karmada,
-            port: 8443,
-            grants: &[Grant::Trust, Grant::Serving, Grant::EtcdClient, Grant::ProxyTrust, KARMADA_KUBECONFIG],
-            lease: None,
-            acts_on_member_clusters: false,
-        },
+        AGGREGATED_SERVER,
         Component {
             name: "karmada-webhook",
             key: "karmada-webhook",
@@ -226,6 +254,7 @@ const KARMADA: Definition = Definition {
             repository: "docker.io/karmada/karmada-webhook",
             release: Release::Karmada,
             port: 8443,
+            service_port: Some(443),
             grants: &[Grant::Serving, KARMADA_KUBECONFIG],
             lease: None,
             acts_on_member_clusters: false,
@@ -263,6 +292,8 @@ const KARMADA: Definition = Definition {
     ],
     member_clusters: Some("cluster.karmada.io/clusters"),
     secret_resources: &["secrets", "works.work.karmada.io"],
+    features: features::OF_KARMADA,
+    bootstrappers: "system:bootstrappers:karmada:default-cluster-token",
 };
 
 impl Profile {
@@ -307,13 +338,27 @@ impl Profile {
         self.definition().readiness_checks
     }
 
-    /// The components that run as Deployments, in starting order.
-    pub fn deployments(self) -> impl Iterator<Item = &'static Component> {
+    pub fn features(self) -> &'static [FeatureDefinition] {
+        self.definition().features
+    }
+
+    pub fn bootstrappers(self) -> &'static str {
+        self.definition().bootstrappers
+    }
+
+    /// The Deployments that every plane has, in starting order.
+    pub(super) fn deployments(self) -> impl Iterator<Item = &'static Component> {
         std::iter::once(self.api_server()).chain(self.definition().clients)
     }
 
     pub fn components(self) -> impl Iterator<Item = &'static Component> {
         std::iter::once(&ETCD).chain(self.deployments())
+    }
+
+    /// Also those that only some planes have.
+    pub fn possible_components(self) -> impl Iterator<Item = &'static Component> {
+        let estimator = self.runs(Release::Karmada).then_some(&features::ESTIMATOR);
+        self.components().chain(self.features().iter().flat_map(|feature| feature.components)).chain(estimator)
     }
 }
 
@@ -324,7 +369,8 @@ impl Release {
 impl Component {
     /// Needs no record.
     pub fn named(name: &str) -> Option<&'static Self> {
-        Profile::ALL.into_iter().flat_map(Profile::components).find(|known| known.name == name)
+        let known = Profile::ALL.into_iter().flat_map(Profile::possible_components).find(|known| known.name == name);
+        known.or_else(|| Some(features::estimator(name.strip_prefix(features::ESTIMATOR.name)?.strip_prefix('-')?)))
     }
 
     /// The version that an image's tag, or the argument `--emulated-version`, gives this component. A tag

@@ -77,7 +77,7 @@ pub fn version_problems(last_run: LastRunVersions, target: &Spec) -> Vec<String>
 /// Why the components of `target` do not suit each other. What `served` already is not held against it.
 pub fn component_problems(served: &Spec, last_run: LastRunVersions, target: &Spec) -> Vec<String> {
     let versions = |spec: &Spec, component| (spec.version_of(component), spec.running_version(component.release));
-    let changed = target.profile.deployments().filter(|each| versions(served, each) != versions(target, each));
+    let changed = target.deployments().filter(|each| versions(served, each) != versions(target, each));
     let apart = changed.filter_map(|component| {
         let (name, (own, leading)) = (component.name, versions(target, component));
         let how = match own.line {

@@ -2,7 +2,9 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{Component, ETCD, HumanDuration, Minor, Release, Settings, Spec, Storage, etcd_args, quantity};
+use super::{
+    Component, ETCD, Feature, HumanDuration, Minor, Release, Route, Settings, Spec, Storage, etcd_args, quantity,
+};
 
 /// Arguments that `ctl` relies on, or that have a setting of their own.
 const RESERVED_ARGS: [&str; 12] = [
@@ -91,9 +93,10 @@ impl Problems {
 
 /// Everything that is wrong with a complete spec.
 pub fn problems(spec: &Spec) -> Vec<String> {
-    let mut found = Problems([values(spec), spec.security_problems()].concat());
+    let mut found = Problems([values(spec), spec.security_problems(), spec.worker_problems()].concat());
+    found.0.extend(spec.route.iter().filter_map(Route::problem));
     for key in spec.components.0.keys() {
-        let known = spec.profile.components().any(|component| component.key == key);
+        let known = spec.profile.possible_components().any(|component| component.key == key);
         found.require(known, format!("the {} profile has no component {key}; leave its settings out", spec.profile));
     }
     found.require(
@@ -124,7 +127,14 @@ pub fn problems(spec: &Spec) -> Vec<String> {
 
 /// What is wrong with single values, whatever the other settings are.
 pub fn values(spec: &Spec) -> Vec<String> {
-    let mut found = Problems(spec.security_values());
+    let mut found = Problems([spec.security_values(), spec.estimator_problems()].concat());
+    if let Some(route) = &spec.route {
+        found.0.extend(route.value_problems());
+        found.names(&route.ingress_class, "the name of an ingress class");
+        found.keys(route.annotations.keys());
+    }
+    let for_workers = spec.images.kube_proxy.iter().chain(&spec.images.core_dns);
+    found.each(for_workers, is_image, "an image", "write one like registry.example.com/name:tag");
     let (kubernetes, etcd) = (spec.kubernetes_version, spec.etcd.version);
     found.require(
         (Minor(1, 26)..Minor(2, 0)).contains(&kubernetes.line),
@@ -136,8 +146,8 @@ pub fn values(spec: &Spec) -> Vec<String> {
     );
     let karmada = spec.version(Release::Karmada);
     found.require(
-        (Minor::OLDEST_KARMADA..=Minor(1, 18)).contains(&karmada.line),
-        format!("Karmada {karmada} is not supported; use a release of 1.16 to 1.18"),
+        (Minor::OLDEST_KARMADA..=Minor(1, 19)).contains(&karmada.line),
+        format!("Karmada {karmada} is not supported; use a release of 1.16 to 1.19"),
     );
     let members = spec.components.of(&ETCD).replicas;
     found.require(
@@ -171,7 +181,7 @@ pub fn values(spec: &Spec) -> Vec<String> {
     let is_the_users = |name: &str| {
         !name.starts_with("ctl-keys")
             && !["etcd-certs", "snapshot-certs"].contains(&name)
-            && !spec.profile.deployments().any(|own| name.strip_suffix("-certs") == Some(own.name))
+            && !spec.profile.possible_components().any(|own| name.strip_suffix("-certs") == Some(own.name))
     };
     found.each(&spec.snapshots.secret, is_the_users, "a Secret of your own", "ctl uses that name, so choose another");
     found.each(&spec.images.restic, is_image, "an image", "write one like restic/restic:0.18.1");
@@ -202,7 +212,7 @@ pub fn values(spec: &Spec) -> Vec<String> {
     };
     let servers = spec.etcd.external.iter().flat_map(|external| &external.servers);
     found.each(servers, is_url, "the URL of an etcd server with TLS", "write one like https://etcd.example.com:2379");
-    for component in spec.profile.components() {
+    for component in spec.profile.possible_components() {
         component_values(component, spec.components.of(component), &mut found);
     }
     found.0
@@ -276,6 +286,11 @@ pub fn takes_argument(component: &Component, name: &str, value: &str) -> bool {
 pub fn warnings(spec: &Spec) -> Vec<String> {
     use super::Retention::Delete;
     let mut found = Vec::from_iter(spec.unknown_releases());
+    if spec.features().contains(&Feature::Descheduler) && spec.estimators().next().is_none() {
+        found.push(
+            "the descheduler does nothing without scheduler estimators; list them under karmada.estimators".into(),
+        );
+    }
     match spec.storage() {
         Storage::EmptyDir => {
             found.push("emptyDir storage loses the plane's data when its etcd pods are deleted or moved".into())

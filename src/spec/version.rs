@@ -38,6 +38,8 @@ impl Version {
 
 impl Minor {
     pub const OLDEST_KARMADA: Self = Self(1, 16);
+    /// From here on, the values Immediately and Graciously are refused.
+    pub const KARMADA_NEW_PURGE_MODES: Self = Self(1, 19);
     pub const OLDEST_HOST: Self = Self(1, 21);
     /// From here on, hosts honour `persistentVolumeClaimRetentionPolicy` unless its gate is turned off.
     pub const NATIVE_RETENTION: Self = Self(1, 27);
@@ -48,6 +50,10 @@ impl Minor {
     pub const CRON_TZ: Self = Self(1, 22);
     pub const CRON_JOB_TIME_ZONE: Self = Self(1, 27);
     pub const MIN_DOMAINS: Self = Self(1, 30);
+    /// From here on, a host can have TLSRoute as `v1`.
+    pub const STANDARD_TLS_ROUTE: Self = Self(1, 31);
+    /// From here on, kubeadm reads `v1beta4`.
+    pub const KUBEADM_V1BETA4: Self = Self(1, 31);
     /// From here on, a WebSocket to a pod needs the verb `create` too.
     pub const WEBSOCKETS_CREATE: Self = Self(1, 35);
     /// From here on, an API server takes a Service range of more than 20 bits.

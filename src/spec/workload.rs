@@ -91,7 +91,7 @@ impl JsonSchema for Components {
         let settings = generator.subschema_for::<Settings>();
         let properties: BTreeMap<&str, &Schema> = Profile::ALL
             .into_iter()
-            .flat_map(Profile::components)
+            .flat_map(Profile::possible_components)
             .map(|component| (component.key, &settings))
             .collect();
         json_schema!({"type": "object", "properties": properties, "additionalProperties": false})

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::{
-    format::{Authority, Keys, PlaneId, Record, names},
+    format::{Keys, PlaneId, Record, names},
     pki::Credentials,
     render::{self, RenderContext, Renderer},
     spec::{Component, Profile, Spec},
@@ -68,7 +68,7 @@ fn digests(spec: &Spec, context: &RenderContext) -> BTreeMap<String, String> {
         all.extend(manifest.pod_revision().map(|revision| (format!("pods of {}", manifest.name), revision.to_owned())));
     }
 
-    let objects = renderer.setup(keys.trust(Authority::Plane).unwrap()).unwrap();
+    let objects = renderer.setup(&keys).unwrap();
     let crds = spec.karmada.as_ref().map(|karmada| keys.crds(karmada.version).unwrap());
     all.insert("set-up".into(), render::setup_digest(&objects, crds.as_deref()));
     all

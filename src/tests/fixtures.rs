@@ -95,6 +95,8 @@ pub fn plain_spec() -> Spec {
         oidc: None,
         audit: None,
         network_policy: false,
+        workers: None,
+        route: None,
         failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: false,
@@ -114,6 +116,8 @@ pub fn plain_spec() -> Spec {
         },
         images: Images {
             restic: None,
+            kube_proxy: None,
+            core_dns: None,
             registry: None,
             kube_registry: None,
             pull_policy: PullPolicy::IfNotPresent,
@@ -176,6 +180,8 @@ fn full_spec(members: u32) -> Spec {
         oidc: None,
         audit: None,
         network_policy: false,
+        workers: None,
+        route: None,
         failure_tolerance: crate::spec::FailureTolerance::None,
         profile: Profile::Kubernetes,
         protect: true,
@@ -195,6 +201,8 @@ fn full_spec(members: u32) -> Spec {
         },
         images: Images {
             restic: None,
+            kube_proxy: None,
+            core_dns: None,
             registry: None,
             kube_registry: Some("registry.k8s.io".into()),
             pull_policy: PullPolicy::Never,
@@ -435,7 +443,7 @@ fn a_deleting_deinit() {
 
 #[test]
 fn what_no_plane_on_the_testbed_had() {
-    let karmada = |minor| Some(Karmada { version: Version::new(1, minor, 2), crds: None, crds_sha256: None });
+    let karmada = |minor| Some(Karmada { version: Version::new(1, minor, 2), ..Karmada::default() });
     let mut applied = Spec { profile: Profile::Karmada, karmada: karmada(17), ..plain_spec() };
     for name in ["aggregated-apiserver", "controller-manager", "scheduler", "webhook"] {
         applied.components.0.insert(format!("karmada-{name}"), replicas(2));

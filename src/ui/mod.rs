@@ -21,7 +21,6 @@ use clap::{
 use serde_json::{Value, json};
 
 use self::{page::Canvas, progress::Progress, prompt::Terminal};
-
 pub use self::{page::Page, prompt::Question};
 use crate::{
     event::{Event, Events},

@@ -1,9 +1,8 @@
 //! Carries out one action.
 
-use super::{etcd::Client, repository, rewrite};
 use anyhow::Context;
 
-use super::{Cluster, backup, external, retry};
+use super::{Cluster, backup, etcd::Client, external, repository, retry, rewrite};
 use crate::{
     engine::{ActionError, Outcome},
     event::Event,
@@ -86,6 +85,8 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
                 PlaneApiChange::RenewTokens(key_ids) => plane.renew_tokens(key_ids).await?,
                 PlaneApiChange::Grant(grant) => plane.grant(grant).await?,
                 PlaneApiChange::Revoke(name) => plane.revoke(name).await?,
+                PlaneApiChange::CreateToken(token, secret) => plane.apply(&token.to_object(secret)).await?,
+                PlaneApiChange::DeleteToken(id) => plane.delete_token(id).await?,
             }
         }
         Action::Rewrite { resources, writer, relay } => {

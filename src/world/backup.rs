@@ -1,6 +1,5 @@
 //! Moving a snapshot: out into a backup, and in onto a claim.
 
-use crate::format::{Keys, PlaneId};
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -11,7 +10,7 @@ use super::{
 use crate::{
     event::Event,
     failure::{Failure, Reason},
-    format::Destination,
+    format::{Destination, Keys, PlaneId},
     observed::{Manifest, Observed},
     reconcile::{self, Intent},
     render::Upload,

@@ -51,7 +51,7 @@ pub async fn run(
             }
             (host.api.events)(Event::Waiting("the data to be served".into()));
             let gateway = Gateway::to(host, job::selector(&name), Drill::PORT).await?;
-            let plane = PlaneApi::through(gateway, host, renderer.spec.profile, &keys).await?;
+            let plane = PlaneApi::through(gateway, host, &keys).await?;
             // An informer never syncs on objects that cannot be read, and the lists say which those are.
             pod.until("to serve the data", async |pod: &Pod| {
                 !pod.pending && plane.answers("/readyz?exclude=informer-sync").await

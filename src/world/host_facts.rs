@@ -27,6 +27,20 @@ pub async fn take(cluster: &mut Cluster, seen: &Observed, query: &HostQuery) -> 
         host_facts.joined = cluster.observer.joined(&asked).await.ok();
         host_facts.add_ons = karmadactl::add_ons(&host).await?;
     }
+    if query.workers {
+        // A removal has looked only at the host so far.
+        let asked = match seen.plane_api {
+            Some(_) => seen.clone(),
+            None => engine::examine(cluster, Depth::Plane, host.api.timeout).await?,
+        };
+        host_facts.workers = cluster.observer.workers(&asked).await.ok();
+    }
+    if query.tokens {
+        host_facts.tokens = async { cluster.observer.plane_api()?.tokens().await }.await.ok();
+    }
+    if query.old_purge_modes {
+        host_facts.old_purge_modes = async { cluster.observer.plane_api()?.old_purge_modes().await }.await.ok();
+    }
     if query.grants {
         let grants = async { cluster.observer.plane_api()?.grants().await }.await;
         host_facts.grants = grants.ok();

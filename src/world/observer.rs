@@ -1,20 +1,22 @@
 //! Puts together one observation of a plane: the host's objects, etcd's answers and the plane's own.
 
-use super::host::{diagnose, nodes};
-use crate::spec::OptionalKind;
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Context;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
+use super::host::{diagnose, nodes};
 use crate::{
     engine::Read,
     failure::Failure,
     format::{Installer, Keys, Ordinal, PlaneId, Record, Scope, names},
-    observed::{Claim, Damage, Depth, EtcdView, Kind, LostAddress, Node, Object, Observed, Pod, Volume},
+    observed::{Claim, Damage, Depth, EtcdView, Kind, LostAddress, Node, Object, Observed, Pod, Volume, Worker},
     reconcile::{Intent, prefix},
-    spec::{ServiceType, Spec},
+    spec::{OptionalKind, ServiceType, Spec},
     world::{
         etcd::{Client, Identity, Members},
         host::{
@@ -24,7 +26,6 @@ use crate::{
         },
     },
 };
-use std::collections::BTreeMap;
 
 /// Watches can fall silent without ending, and some of what is observed has none.
 const REFRESH_EVERY: Duration = Duration::from_secs(5);
@@ -183,12 +184,24 @@ impl Observer {
 
     /// Karmada's member clusters, as etcd has them. That needs no API server, and no quorum.
     pub async fn joined(&self, seen: &Observed) -> anyhow::Result<Vec<String>> {
-        let Some((spec, folder)) = seen.spec().and_then(|spec| Some((spec, spec.profile.member_clusters()?))) else {
-            return Ok(Vec::new());
-        };
-        let ask = async {
-            self.best_member(seen).await?.names_in(&format!("{}{folder}/", prefix::folder(&spec.etcd.key_prefix))).await
-        };
+        match seen.spec().and_then(|spec| spec.profile.member_clusters()) {
+            Some(folder) => self.names_in(seen, folder).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// From the API, or else only their names from etcd.
+    pub async fn workers(&self, seen: &Observed) -> anyhow::Result<Vec<Worker>> {
+        let keys = seen.keys().map(Keys::from).unwrap_or_default();
+        if let Ok(workers) = async { self.plane_api()?.workers(&keys).await }.await {
+            return Ok(workers);
+        }
+        Ok(self.names_in(seen, "minions").await?.into_iter().map(|name| Worker { name, ..Worker::default() }).collect())
+    }
+
+    async fn names_in(&self, seen: &Observed, folder: &str) -> anyhow::Result<Vec<String>> {
+        let prefix = prefix::folder(&seen.spec().context("the plane has no settings")?.etcd.key_prefix);
+        let ask = async { self.best_member(seen).await?.names_in(&format!("{prefix}{folder}/")).await };
         tokio::time::timeout(self.host.api.timeout.min(Duration::from_secs(10)), ask).await?
     }
 
@@ -332,9 +345,9 @@ impl Observer {
             }
         };
         let plane_api = async {
-            match &self.plane {
-                Some(plane) if starting.is_some() => (None, plane.answers("/readyz").await),
-                Some(plane) => (Some(plane.observe(expected.as_ref()).await), false),
+            match self.plane.as_ref().zip(seen.spec()) {
+                Some((plane, _)) if starting.is_some() => (None, plane.answers("/readyz").await),
+                Some((plane, spec)) => (Some(plane.observe(spec, expected.as_ref()).await), false),
                 None => (None, false),
             }
         };

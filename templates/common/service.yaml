@@ -6,4 +6,4 @@ metadata:
 spec:
   selector: {{ labels | json }}
   ports:
-  - {name: https, protocol: TCP, port: 443, targetPort: main}
+  - {name: https, protocol: TCP, port: {{ service_port | json }}, targetPort: main}

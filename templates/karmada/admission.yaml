@@ -1,4 +1,4 @@
-{#- Inside the plane. Karmada 1.16 to 1.18 all serve these paths; one that is not served would block writes.
+{#- Inside the plane. Karmada 1.16 to 1.19 all serve these paths; one that is not served would block writes.
     A row is the hook's name, its path, its group, its resource and its scope. #}
 {%- set mutating = [
   ["propagationpolicy", "propagationpolicy", "policy", "propagationpolicies", "Namespaced"],

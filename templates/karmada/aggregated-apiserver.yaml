@@ -1,7 +1,7 @@
 {% extends "common/deployment.yaml" %}
 {% block container %}
         command:
-        - /bin/karmada-aggregated-apiserver
+        - {{ ("/bin/" ~ name) | json }}
         - --kubeconfig=/pki/kubeconfig
         - --authentication-kubeconfig=/pki/kubeconfig
         - --authorization-kubeconfig=/pki/kubeconfig
@@ -14,11 +14,13 @@
         - --tls-cert-file=/pki/tls.crt
         - --tls-private-key-file=/pki/tls.key
         - --tls-min-version=VersionTLS13
+{% block storage %}
         - {{ etcd_servers | flag(name="etcd-servers") }}
         - {{ spec.etcd.keyPrefix | flag(name="etcd-prefix") }}
         - --etcd-cafile=/pki/etcd-ca.crt
         - --etcd-certfile=/pki/etcd-client.crt
         - --etcd-keyfile=/pki/etcd-client.key
+{% endblock %}
         - --profiling=false
         resources:
           requests: {cpu: 50m, memory: 64Mi}

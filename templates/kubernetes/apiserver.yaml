@@ -38,6 +38,15 @@
 {%- if encrypts %}
         - --encryption-provider-config=/pki/encryption-config.json
 {%- endif %}
+{%- if spec.workers %}
+        - --kubelet-client-certificate=/pki/kubelet-client.crt
+        - --kubelet-client-key=/pki/kubelet-client.key
+        - --kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname
+        # Workers cannot reach this pod, so ctl writes the endpoints of Service kubernetes.
+        - --endpoint-reconciler-type=none
+        # The address of a Service inside the plane means nothing on the host.
+        - --enable-aggregator-routing=true
+{%- endif %}
 {%- if audits %}
         - --audit-policy-file=/pki/audit-policy.yaml
         - --audit-log-path=-

@@ -22,19 +22,15 @@
         - --kube-api-qps=100
         - --kube-api-burst=200
         - --profiling=false
+{%- if spec.workers %}
+        - --allocate-node-cidrs=true
+        - {{ spec.workers.podCidr | flag(name="cluster-cidr") }}
+{%- endif %}
 {% block arguments %}
-        - --controllers=*,bootstrapsigner,tokencleaner
+{#- During a rotation, the signing requests show which nodes have the new authority. #}
+        - --controllers=*,bootstrapsigner,tokencleaner{% if keeps_signing_requests %},-csrcleaner{% endif %}
 {% endblock %}
         resources:
           requests: {cpu: 50m, memory: 128Mi}
-        startupProbe:
-          httpGet: {scheme: HTTPS, port: main, path: /healthz}
-          periodSeconds: 1
-          timeoutSeconds: 15
-          failureThreshold: 300
-        livenessProbe:
-          httpGet: {scheme: HTTPS, port: main, path: /healthz}
-          periodSeconds: 10
-          timeoutSeconds: 15
-          failureThreshold: 8
+{% include "common/controller-probes.yaml" %}
 {% endblock %}

@@ -11,23 +11,25 @@ use crate::{
     support::{Plane, Store, eventually, examples, on_new, testbed},
 };
 
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = PathBuf::from(std::env::var_os("CTL_TEST_KARMADA_DIR").expect("CTL_TEST_KARMADA_DIR is not set"));
-    for name in
-        ["aggregated-apiserver", "controller-manager", "scheduler", "webhook"].map(|name| format!("karmada-{name}"))
-    {
-        // The second tag stands in for another release.
-        let tags = format!("docker.io/karmada/{name}:v1.18.2,docker.io/karmada/{name}:v1.18.3");
+pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| load("CTL_TEST_KARMADA_DIR", &["1.18.2", "1.18.3"]));
+
+/// Makes an image of each component in the folder that `variable` names. A second version stands in for another release.
+pub fn load(variable: &str, versions: &[&str]) -> PathBuf {
+    let folder = PathBuf::from(std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set")));
+    let names = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    for name in names.filter(|name| name.starts_with("karmada-")) {
+        let tags =
+            Vec::from_iter(versions.iter().map(|version| format!("docker.io/karmada/{name}:v{version}"))).join(",");
         testbed(&["load", &on_new().name, &tags, &format!("/bin/{name}={}", folder.join(&name).display())]);
     }
     folder
-});
+}
 
-fn crds() -> String {
+pub fn crds() -> String {
     format!("--crds {}", FOLDER.join("crds.tar.gz").display())
 }
 
-fn karmadactl(plane: &Plane, line: &str) -> Ran {
+pub fn karmadactl(plane: &Plane, line: &str) -> Ran {
     let mut command = Command::new(FOLDER.join("karmadactl"));
     command
         .env_clear()
@@ -50,7 +52,7 @@ fn karmadactl_init(plane: &Plane, flags: &str) -> String {
 }
 
 /// Joins the host itself, under the name of the plane's namespace.
-fn join(plane: &Plane, kubeconfig: &str) {
+pub fn join(plane: &Plane, kubeconfig: &str) {
     let name = &plane.namespace;
     karmadactl(
         plane,
@@ -84,7 +86,7 @@ fn runs_on_the_host(plane: &Plane, name: &str) -> bool {
     ready.is_ok_and(|ready| ready == "1")
 }
 
-fn assert_propagates(plane: &Plane, name: &str) {
+pub fn assert_propagates(plane: &Plane, name: &str) {
     propagate(plane, name);
     eventually("the Deployment to run on the host", || runs_on_the_host(plane, name));
 }

@@ -11,6 +11,7 @@ mod faults;
 mod hand_edits;
 mod install;
 mod karmada;
+mod karmada_members;
 mod kills;
 mod kubeconfigs;
 mod last_backup;
@@ -23,6 +24,7 @@ mod portable;
 mod released;
 mod repair;
 mod restores;
+mod routes;
 mod scale;
 mod security;
 mod snapshots;
@@ -32,6 +34,7 @@ mod unfinished;
 mod upgrade;
 mod versions;
 mod volumes;
+mod workers;
 
 #[path = "../support/mod.rs"]
 mod binary;

@@ -14,7 +14,7 @@ fn bad_input_names_the_value_and_the_fix_before_any_host_is_needed() {
         ("--kubernetes-version 1.30", "1.30", "1.30.0"),
         ("--kubernetes-version 1.25.3", "1.25.3", "1.26 or a later"),
         ("--etcd-version 3.6.1", "3.6.1", "3.6.5"),
-        ("--profile karmada --karmada-version 1.15.0", "1.15.0", "1.16 to 1.18"),
+        ("--profile karmada --karmada-version 1.15.0", "1.15.0", "1.16 to 1.19"),
         ("--port 70000", "70000", "auto"),
         ("--cert-external-ip example.com", "example.com", "--cert-external-dns"),
         ("--cert-validity-period soon", "soon", "90d"),

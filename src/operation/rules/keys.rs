@@ -3,7 +3,7 @@
 use super::RuleInput;
 use crate::{
     failure::{Failure, Reason},
-    format::{Contents, KeyKind, Keys, Rotation, RotationStage, Source},
+    format::{KeyKind, Keys, Rotation, RotationStage, Source},
     observed::HostFacts,
     operation::{
         Consent, Operation,
@@ -66,14 +66,6 @@ pub fn the_rotation_follows_the_keys(draft: &mut Draft, input: &RuleInput) -> Re
     Ok(())
 }
 
-fn loaded(input: &RuleInput) -> Option<&Contents> {
-    match &input.operation {
-        Some(Operation::Restore(asked)) => Some(&asked.backup.contents),
-        Some(Operation::InitFromBackup(asked)) => Some(&asked.backup.contents),
-        _ => None,
-    }
-}
-
 /// No draft drops an encryption key. Only the loop does, once etcd has shown that nothing is under it.
 pub fn a_key_opens_the_data(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
     let (seen, is_same_plane) = (&input.seen, input.seen.id.as_ref() == Some(&draft.initial_record.id));
@@ -82,7 +74,7 @@ pub fn a_key_opens_the_data(draft: &mut Draft, input: &RuleInput) -> Result<(), 
     let is_loading =
         record.restore().is_some_and(|restore| !restore.loaded && matches!(restore.source, Source::Snapshot(_)));
     let Some(spec) = record.target.as_mut().filter(|_| matches!(draft.purpose, Purpose::Serve)) else { return Ok(()) };
-    let restored = loaded(input).map(|contents| contents.keys.keyring()).unwrap_or_default();
+    let restored = input.loaded().map(|contents| contents.keys.keyring()).unwrap_or_default();
     let mut keyring = present.clone().with_older(draft.keys.keyring()).with_older(restored);
     if draft.keys.rotating().contains(&KeyKind::EncryptionKey) {
         keyring = draft.keys.keyring().with_older(keyring);
@@ -116,7 +108,8 @@ pub fn a_key_opens_the_data(draft: &mut Draft, input: &RuleInput) -> Result<(), 
     let has_own = |spec: &crate::spec::Spec| {
         spec.components.of(spec.profile.api_server()).extra_args.contains_key("encryption-provider-config")
     };
-    if present.keys.is_empty() && record.applied.iter().chain(loaded(input).map(|contents| &contents.spec)).any(has_own)
+    if present.keys.is_empty()
+        && record.applied.iter().chain(input.loaded().map(|contents| &contents.spec)).any(has_own)
     {
         return Err(Failure::refused(
             "the data may be encrypted with an encryption-provider-config of your own, which ctl's key would hide",
@@ -140,7 +133,7 @@ pub fn what_old_data_revives_is_named(draft: &mut Draft, input: &RuleInput) -> R
             .warnings
             .push("the encryption key goes, so nothing can read the Secrets that stay in the external etcd".into());
     }
-    let Some(old) = loaded(input).map(|contents| &contents.keys) else { return Ok(()) };
+    let Some(old) = input.loaded().map(|contents| &contents.keys) else { return Ok(()) };
     let is_accepted = old.token_key_id().is_some_and(|id| draft.keys.token_key_ids().contains(&id));
     let note = match &input.operation {
         Some(Operation::InitFromBackup(asked)) if asked.authorities == Authorities::New => return Ok(()),
@@ -169,7 +162,7 @@ pub fn what_old_data_revives_is_named(draft: &mut Draft, input: &RuleInput) -> R
 }
 
 pub fn needs_grants(draft: &Draft) -> bool {
-    matches!(draft.purpose, Purpose::Inside(_))
+    matches!(draft.purpose, Purpose::Inside(PlaneApiChange::Grant(_) | PlaneApiChange::Revoke(_)))
         || (draft.target().is_some() && !draft.initial_record.retiring.is_empty())
 }
 
@@ -177,7 +170,7 @@ pub fn grants_are_as_asked(draft: &mut Draft, input: &RuleInput, host_facts: &Ho
     let grants = host_facts.grants.as_deref().unwrap_or_default();
     let named = |name: &str| grants.iter().find(|grant| grant.name == name);
     match &mut draft.purpose {
-        Purpose::Inside(_) if host_facts.grants.is_none() => {
+        Purpose::Inside(_) if host_facts.grants.is_none() && host_facts.tokens.is_none() => {
             return Err(Failure::refused("the plane does not say who has access").hint(input.seen.scope.see_status()));
         }
         Purpose::Inside(PlaneApiChange::Grant(grant)) => {
@@ -198,6 +191,12 @@ pub fn grants_are_as_asked(draft: &mut Draft, input: &RuleInput, host_facts: &Ho
         Purpose::Inside(PlaneApiChange::Revoke(name)) if named(name).is_none() => {
             let failure = Failure::new(Reason::NotFound, format!("nobody named {name} has been granted access"));
             return Err(failure.hint(format!("see: {}", input.seen.scope.command("access list"))));
+        }
+        Purpose::Inside(PlaneApiChange::DeleteToken(id))
+            if !host_facts.tokens.iter().flatten().any(|token| token.id == *id) =>
+        {
+            let failure = Failure::new(Reason::NotFound, format!("the plane has no token {id}"));
+            return Err(failure.hint(format!("see: {}", input.seen.scope.command("token list"))));
         }
         _ => {
             let before = input.seen.keys().map(Keys::from).unwrap_or_default();
@@ -226,8 +225,8 @@ pub fn a_changed_mount_restarts_its_pods(
     let Some(spec) = draft.target().filter(|_| matches!(input.operation, Some(Operation::Upgrade(_)))).cloned() else {
         return Ok(());
     };
-    for component in spec.profile.components() {
-        let mounts = spec.components.of(component).extra_mounts.iter().filter_map(crate::operation::drill::object);
+    for component in spec.workloads() {
+        let mounts = spec.mounts_of(component).into_iter().filter_map(|mount| crate::operation::drill::object(&mount));
         let newest = mounts.filter_map(|object| Some((*host_facts.written.get(&object)?, object))).max();
         let Some((written, (kind, name))) = newest else { continue };
         let keeps_data = *component == crate::spec::ETCD && spec.storage() == Storage::EmptyDir && spec.members() == 1;

@@ -4,30 +4,27 @@
 mod backups;
 mod data;
 mod flags;
+mod karmada;
 mod keys;
 mod migration;
 mod network;
 mod nodes;
+mod workers;
 
-use super::draft::PriorBackup;
-use crate::{
-    format::{Keys, SnapshotCause},
-    reconcile::PlaneApiChange,
-};
 use std::path::PathBuf;
 
 use super::{
     Operation, Preflight, Preview, Settings, checks,
-    draft::{Draft, Purpose},
+    draft::{Draft, PriorBackup, Purpose},
     preflight,
 };
 use crate::{
     failure::Failure,
-    format::{Destination, Record},
+    format::{Contents, Destination, KeyKind, Keys, Record, SnapshotCause},
     observed::{HostFacts, HostQuery, Observed},
-    reconcile::{self, Goal, Intent, LostNodes, Removal, Serving, Step},
+    reconcile::{self, Goal, Intent, LostNodes, PlaneApiChange, Removal, Serving, Step},
     render::RenderContext,
-    spec::Retention,
+    spec::{OptionalKind, Retention},
 };
 
 /// A rule refuses a draft, or makes it safe.
@@ -46,6 +43,7 @@ const RULES: &[Rule] = &[
     keys::the_rotation_follows_the_keys,
     keys::a_key_opens_the_data,
     keys::what_old_data_revives_is_named,
+    workers::old_data_keeps_its_pod_range,
     flags::supplied_files_are_used,
     flags::storage_flags_are_used,
     flags::controllers_resume_if_asked,
@@ -63,6 +61,10 @@ const HOST_RULES: &[HostRule] = &[
     nodes::the_spread_can_be_met,
     network::the_service_range_suits_the_host,
     |draft, input, host_facts| checks::the_host_allows_it(draft, &input.seen, host_facts),
+    network::the_route_has_a_proxy,
+    workers::no_worker_is_cut_off_unasked,
+    karmada::the_data_suits_the_new_crds,
+    karmada::pull_mode_members_are_named,
     flags::crds_go_with_the_keys,
     keys::grants_are_as_asked,
     keys::a_changed_mount_restarts_its_pods,
@@ -72,6 +74,12 @@ const HOST_RULES: &[HostRule] = &[
     backups::what_stays_in_a_repository_is_named,
     data::destruction_needs_consent,
 ];
+
+/// Whether this very command ends the trust in the old authorities.
+fn retires_authorities(draft: &Draft, input: &RuleInput) -> bool {
+    let retires = |record: &Record| record.retiring.contains(&KeyKind::Authorities);
+    draft.target().is_some() && retires(&draft.initial_record) && !input.before.as_ref().is_some_and(retires)
+}
 
 /// What the rules judge a draft by.
 struct RuleInput {
@@ -90,6 +98,15 @@ impl RuleInput {
 
     fn names(&self, setting: &str) -> bool {
         self.settings().is_some_and(|settings| settings.request.names(setting))
+    }
+
+    /// The backup that the operation loads.
+    fn loaded(&self) -> Option<&Contents> {
+        match &self.operation {
+            Some(Operation::Restore(asked)) => Some(&asked.backup.contents),
+            Some(Operation::InitFromBackup(asked)) => Some(&asked.backup.contents),
+            _ => None,
+        }
     }
 
     /// The record of the data that `draft` is going to serve, if clients may have written any.
@@ -193,6 +210,15 @@ impl Checked {
             crds: flags::crds_to_fetch(draft, &self.input),
             mounted_claims: matches!(self.input.operation, Some(Operation::Prune(_))),
             grants: keys::needs_grants(draft),
+            tokens: matches!(
+                draft.purpose,
+                Purpose::Inside(PlaneApiChange::CreateToken(..) | PlaneApiChange::DeleteToken(_))
+            ),
+            workers: workers::are_needed(draft, &self.input),
+            old_purge_modes: karmada::needs_a_scan(draft, &self.input),
+            karmada: query.karmada || karmada::needs_members(draft, &self.input),
+            tls_route_version: draft.initial_record.optional_kinds.contains(&OptionalKind::TlsRoute),
+            route: network::new_route(draft).cloned(),
             new_grant: match &draft.purpose {
                 Purpose::Inside(PlaneApiChange::Grant(grant)) => Some(grant.clone()),
                 _ => None,
@@ -214,6 +240,7 @@ impl Checked {
             ids: host_facts.ids,
             node_address: host_facts.node_address.clone(),
             placement: draft.placement.clone(),
+            tls_route_version: host_facts.tls_route_version,
         };
         let preflights = preflight::of(draft, &context, seen)?;
         let overwrite = draft.hand_edits(&context, seen)?;

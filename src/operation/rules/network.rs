@@ -1,12 +1,14 @@
 //! The rules on a plane's addresses.
 
+use serde_json::Value;
+
 use super::RuleInput;
 use crate::{
     failure::Failure,
     observed::HostFacts,
     operation::{Operation, draft::Draft},
     reconcile::health,
-    spec::{Profile, ServiceCidr},
+    spec::{Cidrs, Profile, Route},
 };
 
 pub fn a_lost_address_moves(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
@@ -37,8 +39,8 @@ pub fn the_service_range_suits_the_host(
     let Some((spec, host)) = draft.initial_record.target.as_mut().zip(host_facts.service_address) else {
         return Ok(());
     };
-    if is_open && host.is_ipv6() && spec.service_cidr == ServiceCidr::IPV4 {
-        spec.service_cidr = ServiceCidr::IPV6;
+    if is_open && host.is_ipv6() && spec.service_cidr == Cidrs::SERVICES_IPV4 {
+        spec.service_cidr = Cidrs::SERVICES_IPV6;
         draft.preview.notes.push(format!("The host uses IPv6, so the plane's Service range is {}.", spec.service_cidr));
     }
     // An API server exits unless it can put its own address behind Service kubernetes, or is told not to.
@@ -53,5 +55,40 @@ pub fn the_service_range_suits_the_host(
     draft.preview.warnings.extend(shared.map(|range| {
         format!("the host's Services are in {range} too, so the plane's calls to a webhook's Service can reach one of the host's; only an install can name another --service-cidr")
     }));
+    Ok(())
+}
+
+/// The route that the plane is about to get.
+pub fn new_route(draft: &Draft) -> Option<&Route> {
+    let present = draft.initial_record.applied.as_ref().and_then(|spec| spec.route.as_ref());
+    draft.target()?.route.as_ref().filter(|route| Some(*route) != present)
+}
+
+/// The proxy is someone else's and may come later, so only a host that cannot store the route refuses.
+pub fn the_route_has_a_proxy(draft: &mut Draft, _: &RuleInput, host_facts: &HostFacts) -> Result<(), Failure> {
+    let has_gateway = draft.target().and_then(|spec| spec.route.as_ref()).is_some_and(|route| route.gateway.is_some());
+    if has_gateway && host_facts.tls_route_version.is_none() {
+        return Err(Failure::refused("the host does not serve TLSRoutes")
+            .hint("install the Gateway API 1.5 or later, or the experimental channel of an earlier one; or use --ingress-class"));
+    }
+    let Some((route, parent)) = new_route(draft).zip(host_facts.route_parent.as_ref()) else { return Ok(()) };
+    let passes = |listener: &Value| listener["tls"]["mode"] == "Passthrough" && listener["port"] == route.port();
+    let warning = match (&route.gateway, parent) {
+        (Some(name), None) => format!("there is no Gateway {name} so far"),
+        (Some(name), Some(gateway)) if !gateway["spec"]["listeners"].as_array().into_iter().flatten().any(passes) => {
+            format!("Gateway {name} has no TLS listener in mode Passthrough on port {}", route.port())
+        }
+        (None, None) => {
+            format!("there is no ingress class {} so far", route.ingress_class.as_deref().unwrap_or_default())
+        }
+        (None, Some(class)) if class["spec"]["controller"] == "k8s.io/ingress-nginx" => {
+            "ingress-nginx passes TLS through only if it runs with --enable-ssl-passthrough".into()
+        }
+        (None, Some(class)) if class["spec"]["controller"] == "traefik.io/ingress-controller" => {
+            "Traefik does not pass TLS through for an Ingress; use --gateway".into()
+        }
+        (_, Some(_)) => return Ok(()),
+    };
+    draft.preview.warnings.push(warning);
     Ok(())
 }

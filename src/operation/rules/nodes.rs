@@ -1,12 +1,11 @@
 //! The rules on nodes: a command that one would block is refused before its first write.
 
-use crate::format::{KeyKind, RotationStage};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::RuleInput;
 use crate::{
     failure::Failure,
-    format::{MemberState, Ordinal, Source, VolumeMove},
+    format::{KeyKind, MemberState, Ordinal, RotationStage, Source, VolumeMove},
     observed::{Claim, HostFacts, Node, Observed, Pod, Volume, is_quorum},
     operation::{
         diff::restarts_etcd,

@@ -1,16 +1,17 @@
 //! What is wrong with a plane, and the command that mends it.
 
 mod etcd;
+mod route;
 mod snapshots;
 
-pub use self::etcd::{best_survivor, of_etcd, require_quorum};
-use crate::format::{KeyKind, RotationStage, SnapshotId};
-use serde::Serialize;
 use std::collections::BTreeSet;
 
+use serde::Serialize;
+
+pub use self::etcd::{best_survivor, of_etcd, require_quorum};
 use crate::{
     failure::Failure,
-    format::{Installer, MemberState, Ordinal, Phase, Record, Source, Task},
+    format::{Installer, KeyKind, MemberState, Ordinal, Phase, Record, RotationStage, SnapshotId, Source, Task},
     observed::{Claim, Damage, Kind, LostAddress, Observed, Pod, is_quorum},
     reconcile::spread,
     spec::{Component, ETCD, FailureTolerance, Spec},
@@ -130,6 +131,9 @@ fn all(seen: &Observed) -> Vec<Problem> {
     found.extend(of_spread(spec, seen).map(|less| Problem { remedy: less.remedy.filter(|_| is_first), ..less }));
     let snapshots = snapshots::of_snapshots(spec, seen).filter(|_| record.phase == Phase::Ready);
     found.extend(snapshots.map(|failing| Problem { remedy: failing.remedy.filter(|_| is_first), ..failing }));
+    found.extend(
+        route::of_route(spec, seen).map(|broken| Problem { remedy: broken.remedy.filter(|_| is_first), ..broken }),
+    );
     found.extend(lost_address(seen).map(|message| problem(message, Some("upgrade"), seen)));
     found
 }
@@ -240,7 +244,7 @@ fn of_clients(record: &Record, spec: &Spec, seen: &Observed) -> Vec<Problem> {
             }
         }
     };
-    let mut found: Vec<_> = spec.profile.deployments().filter_map(of).collect();
+    let mut found: Vec<_> = spec.deployments().filter_map(of).collect();
     if seen.find(Kind::Service, spec.profile.api_server().name).is_none() {
         found.push(problem(format!("Service {} is missing", spec.profile.api_server().name), Some("init"), seen));
     }

@@ -3,10 +3,11 @@
 use super::Plane;
 use crate::{
     format::names,
-    observed::{Kind, Manifest, Pod, PodError},
+    observed::{Kind, Manifest, Object, Pod, PodError},
     reconcile::{
         Action, DeleteMode, Patch, Wait,
         step::{Stage, perform, until, until_gone},
+        stop,
     },
     spec::{Component, Milestone, Tier},
 };
@@ -27,7 +28,14 @@ impl Plane<'_> {
     }
 
     pub fn deployments(&self) -> impl Iterator<Item = &'static Component> {
-        self.spec.profile.deployments()
+        self.spec.deployments()
+    }
+
+    pub fn stop_former_components(&self) -> Stage {
+        let wanted = Vec::from_iter(self.spec.workloads().map(|component| component.name));
+        let is_former =
+            |object: &Object| !wanted.contains(&object.component()) && Component::named(object.component()).is_some();
+        stop::workloads(self.seen, is_former, "the components that were switched off to stop")
     }
 
     fn deployment(&self, component: &'static Component) -> Stage<Manifest> {

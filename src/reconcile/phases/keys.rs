@@ -73,7 +73,7 @@ impl Plane<'_> {
         let is_missed = |component: &'static Component| {
             stale(component, Authority::Plane).is_some_and(|secret| self.credentials(component).are_in(secret))
         };
-        let due = self.spec.profile.deployments().any(is_missed);
+        let due = self.spec.deployments().any(is_missed);
         save(self.record, |record| record.certificate_generation += u32::from(due))
     }
 

@@ -72,6 +72,8 @@ const SERVE: &[Phase] = &[
     |plane| plane.roll_out(Tier::ApiServer),
     |plane| plane.launch(Milestone::ApiServer),
     |plane| plane.set_up(),
+    // Only now does no APIService lead to them.
+    |plane| plane.stop_former_components(),
     |plane| plane.roll_out(Tier::Extension),
     |plane| plane.use_new_keys(),
     // Only now does every client know the new members, and none the departing ones.

@@ -73,7 +73,13 @@ impl Plane<'_> {
         let is_stale = |object: &&Object| {
             matches!(
                 object.kind,
-                Kind::Service | Kind::PodDisruptionBudget | Kind::Secret | Kind::ConfigMap | Kind::NetworkPolicy
+                Kind::Service
+                    | Kind::PodDisruptionBudget
+                    | Kind::Secret
+                    | Kind::ConfigMap
+                    | Kind::NetworkPolicy
+                    | Kind::Ingress
+                    | Kind::TlsRoute
             ) && object.annotation(names::REVISION).is_some()
                 && !names::goes_with_the_data(object.name())
                 && !wanted.iter().any(|(kind, name)| object.is(*kind, name))

@@ -1,19 +1,17 @@
 //! The objects inside the plane, and the checks that it works.
 
-use crate::spec::Component;
 use std::time::Duration;
 
 use super::Plane;
 use crate::{
     failure::Failure,
-    format::Authority,
     observed::{CompletedStep, Leadership, PlaneApiStatus},
     reconcile::{
         Action, PlaneApiChange, Setup, Wait,
         step::{Stage, perform, until},
     },
     render,
-    spec::Tier,
+    spec::{Component, Tier},
 };
 
 /// An API server learns of a new binding through a watch.
@@ -29,7 +27,12 @@ impl Plane<'_> {
     }
 
     pub fn set_up(&self) -> Stage {
-        let objects = self.renderer().setup(self.keys.trust(Authority::Plane)?)?;
+        if self.spec.workers.is_some() && self.record.endpoint().is_none() {
+            let failure =
+                Failure::stuck("the plane's outside address is a name, and pods on workers need an IP address");
+            return Err(failure.hint("give one with --advertise-address, or as workers.endpoint in --config").into());
+        }
+        let objects = self.renderer().setup(&self.keys)?;
         let crds = self.spec.karmada.as_ref().and_then(|karmada| self.keys.crds(karmada.version));
         let digest = render::setup_digest(&objects, crds.as_deref());
         let (plane_api, has_done) =
@@ -38,7 +41,13 @@ impl Plane<'_> {
         let is_due = plane_api.setup.as_ref() != Some(&digest)
             || !damage.missing.is_empty()
             || (!damage.denied.is_empty() && !has_done(CompletedStep::SetUp));
-        perform(is_due.then_some(Action::PlaneApi(PlaneApiChange::SetUp(Setup { objects, crds, digest }))))?;
+        let features = self.spec.features();
+        let former_features = &plane_api.features - &features;
+        if is_due || plane_api.features != features {
+            let former_objects = self.renderer().setup_of(&former_features, &self.keys)?;
+            let setup = Setup { objects, crds, digest, features, former_features, former_objects };
+            return perform([Action::PlaneApi(PlaneApiChange::SetUp(setup))]);
+        }
         let foreign = Some(damage.foreign_trust.clone()).filter(|bundles| !bundles.is_empty());
         perform(foreign.map(|bundles| Action::PlaneApi(PlaneApiChange::ResetTrust(bundles))))?;
 

@@ -5,16 +5,16 @@ mod snapshots;
 mod status;
 mod volumes;
 
-pub use self::{
-    plan::{DRY_RUN, preview},
-    snapshots::{snapshots, verification},
-    status::{certificates, grants, planes, rotation, status},
-    volumes::{candidate, deleted, leftover_volumes, local_backups, pruning, retained, volume_reports},
-};
 use std::fmt::Display;
 
 use console::Style;
 
+pub use self::{
+    plan::{DRY_RUN, preview},
+    snapshots::{snapshots, verification},
+    status::{certificates, grants, planes, rotation, status, tokens},
+    volumes::{candidate, deleted, leftover_volumes, local_backups, pruning, retained, volume_reports},
+};
 use super::Page;
 use crate::{failure::Failure, operation::Verb};
 

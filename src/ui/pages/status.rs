@@ -1,20 +1,16 @@
 //! How planes are.
 
-use crate::{
-    pki::access::GrantState,
-    report::{GrantReport, Survives},
-    words::listed,
-};
 use console::Style;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 
 use super::{cell, roughly, volume_reports};
 use crate::{
-    format::{Installer, MemberState},
-    pki::Expiry,
-    report::{Status, Summary},
+    format::{Installer, MemberState, Token},
+    pki::{Expiry, access::GrantState},
+    report::{GrantReport, Status, Summary, Survives},
     ui::Page,
+    words::listed,
     world::host::Host,
 };
 
@@ -166,4 +162,12 @@ pub fn grants(grants: &[GrantReport], now: Timestamp) -> Page {
         ]
     };
     Page::default().table(["NAME", "ROLE", "NAMESPACE", "ENDS", "STATE"], grants.iter().map(row))
+}
+
+pub fn tokens(tokens: &[Token], now: Timestamp) -> Page {
+    let row = |token: &Token| {
+        let ends = token.expires.map_or_else(|| "never".into(), |end| expiry(end, now));
+        [token.id.clone(), ends, cell(token.description.as_ref())]
+    };
+    Page::default().table(["ID", "ENDS", "DESCRIPTION"], tokens.iter().map(row))
 }

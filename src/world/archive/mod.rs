@@ -8,13 +8,12 @@ mod write;
 
 use ring::digest::{Context, SHA256};
 
-use crate::observed::sha256;
-
 pub use self::{
     backup_dir::{backups_in, keep_the_last_few},
     read::Archive,
     write::{Writer, check},
 };
+use crate::observed::sha256;
 
 const CONTENTS: &str = "plane.json";
 const SNAPSHOT: &str = "snapshot.db";

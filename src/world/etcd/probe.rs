@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -16,7 +16,6 @@ use crate::{
     spec::ETCD,
     world::host::{Host, tunnel},
 };
-use std::collections::BTreeSet;
 
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1500);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);

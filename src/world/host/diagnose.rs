@@ -1,13 +1,15 @@
 //! Asks the host why a wait goes on. Whatever cannot be read is left out.
 
-use crate::words;
 use std::time::Duration;
 
 use futures::future::join_all;
 use kube::api::{ListParams, LogParams};
 
 use super::{ApiError, Host};
-use crate::observed::{Kind, Object, ObjectRef, Observed, Pod, PodError};
+use crate::{
+    observed::{Kind, Object, ObjectRef, Observed, Pod, PodError},
+    words,
+};
 
 pub async fn causes(host: &Host, seen: &Observed, objects: &[ObjectRef]) -> Vec<String> {
     let host = Host { api: host.api.with_timeout(Duration::from_secs(6)), ..host.clone() };

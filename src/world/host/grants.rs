@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{continue_token, plane_api::PlaneApi, with_labels};
+use super::{plane_api::PlaneApi, with_labels};
 use crate::{format::Grant, spec::HumanDuration};
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
@@ -109,22 +109,24 @@ impl PlaneApi {
 
     /// Empties each token Secret whose key is none of these. The controller manager then fills it again.
     pub async fn renew_tokens(&self, key_ids: &BTreeSet<String>) -> Result<()> {
-        let mut params = ListParams::default().fields("type=kubernetes.io/service-account-token").limit(100);
-        loop {
-            let page = match self.api.call(Request::new("/api/v1/secrets").list(&params)).await {
-                // With --allow-unreadable, a list of Secrets can fail for good.
-                Err(error) if error.to_string().contains("transform") => return Ok(()),
-                page => page?,
-            };
-            params.continue_token = continue_token(&page);
-            for secret in items(page).iter().filter(|secret| key_id(secret).is_some_and(|id| !key_ids.contains(&id))) {
-                let collection = Request::new(format!("/api/v1/namespaces/{}/secrets", text(secret, "namespace")));
-                self.merge(collection, text(secret, "name"), &json!({"data": {"token": null}})).await?;
-            }
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
+        let params = ListParams::default().fields("type=kubernetes.io/service-account-token");
+        let is_old = |id: &String| !key_ids.contains(id);
+        let place = |secret: &Value| {
+            key_id(secret).filter(is_old).map(|_| ["namespace", "name"].map(|field| text(secret, field).to_owned()))
+        };
+        let old = match self.collect("/api/v1/secrets", params, place).await {
+            // With --allow-unreadable, a list of Secrets can fail for good.
+            Err(error) if error.to_string().contains("transform") => return Ok(()),
+            old => old?,
+        };
+        for [namespace, name] in old {
+            let collection = Request::new(format!("/api/v1/namespaces/{namespace}/secrets"));
+            self.merge(collection, &name, &json!({"data": {"token": null}})).await?;
         }
+        for token in self.tokens().await?.iter().filter(|token| token.token_key.as_ref().is_some_and(is_old)) {
+            self.delete_token(&token.id).await?;
+        }
+        Ok(())
     }
 }
 

@@ -1,11 +1,10 @@
 //! Running a short-lived pod, and commands in it.
 
-use crate::{observed::Object, render::SELINUX};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kube::api::AttachParams;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -17,10 +16,10 @@ use super::{
 use crate::{
     failure::{Failure, Reason},
     format::names,
-    observed::{Kind, Manifest, ObjectRef, Observed, Pod, PodError},
+    observed::{Kind, Manifest, Object, ObjectRef, Observed, Pod, PodError},
     reconcile::DeleteMode,
+    render::SELINUX,
 };
-use serde_json::Value;
 
 pub struct Helper {
     pub(super) host: Host,

@@ -1,17 +1,17 @@
 //! Finds out what the checks before a change need. Nothing here stores anything.
 
-use super::nodes;
+use std::net::IpAddr;
+
 use futures::future::try_join_all;
 use kube::api::ListParams;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{ApiError, Host, Write, access::denied, unless_forbidden};
+use super::{ApiError, Host, Write, access::denied, nodes, unless_forbidden};
 use crate::{
     observed::{HostFacts, HostQuery, Kind, Object, Observed, StorageClass},
     render::RenderContext,
-    spec::Minor,
+    spec::{Minor, Route},
 };
-use std::net::IpAddr;
 
 impl Host {
     /// A host that emulates an older release has that release's gates.
@@ -24,6 +24,11 @@ impl Host {
 }
 
 pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<HostFacts, ApiError> {
+    let tls_route_version = if asked.tls_route_version { host.tls_route_version().await? } else { None };
+    let route_parent = match &asked.route {
+        Some(route) => route_parent(host, route).await?,
+        None => None,
+    };
     // Dry runs need a namespace that exists.
     let existing_namespace = if seen.namespace_is_absent { host.within("default") } else { host.clone() };
     let exists = async |(kind, name): &(Kind, String)| unless_forbidden(host.get(*kind, name).await);
@@ -53,6 +58,8 @@ pub async fn take(host: &Host, seen: &Observed, asked: &HostQuery) -> Result<Hos
         ids,
         node_address,
         service_address,
+        tls_route_version,
+        route_parent,
         nodes,
         classes,
         port_refusal: port.flatten(),
@@ -123,6 +130,16 @@ async fn ids(host: &Host, seen: &Observed) -> Result<Option<(u32, u32)>, ApiErro
         first("uid-range")
             .map_or(RenderContext::DEFAULT_IDS, |user| (user, first("supplemental-groups").unwrap_or(user))),
     ))
+}
+
+async fn route_parent(host: &Host, route: &Route) -> Result<Option<Option<Value>>, ApiError> {
+    let path = match route.gateway() {
+        Some((namespace, name)) => format!("/apis/gateway.networking.k8s.io/v1/namespaces/{namespace}/gateways/{name}"),
+        None => {
+            format!("/apis/networking.k8s.io/v1/ingressclasses/{}", route.ingress_class.as_deref().unwrap_or_default())
+        }
+    };
+    unless_forbidden(host.api.get(&path).await)
 }
 
 async fn node_address(host: &Host) -> Result<Option<String>, ApiError> {

@@ -32,9 +32,10 @@ pub async fn find(host: &Host) -> Result<Vec<Object>, ApiError> {
 /// `karmadactl addons` marks what it makes with no label of its own. They are only ever reported.
 pub async fn add_ons(host: &Host) -> Result<Vec<String>, ApiError> {
     let is_add_on = |object: &mut Object| {
-        ["descheduler", "search", "metrics-adapter", "scheduler-estimator"]
-            .iter()
-            .any(|name| object.name().starts_with(&format!("karmada-{name}")))
+        object.plane().is_none()
+            && ["descheduler", "search", "metrics-adapter", "scheduler-estimator"]
+                .iter()
+                .any(|name| object.name().starts_with(&format!("karmada-{name}")))
     };
     let (found, _) = host.list_where(Kind::Deployment, ListParams::default(), is_add_on).await?;
     Ok(found.iter().map(|object| object.name().to_owned()).collect())

@@ -54,7 +54,14 @@ impl Target {
         let answer =
             api.with_timeout(api.timeout.min(Duration::from_secs(30))).fetch(get("/version"), is_retryable).await;
         let version: Value = serde_json::from_slice(&answer.map_err(hint)?).unwrap_or_default();
-        Ok(Host { api, context, namespace: String::new(), version, jobs: Default::default() })
+        Ok(Host {
+            api,
+            context,
+            namespace: String::new(),
+            version,
+            jobs: Default::default(),
+            tls_route_version: Default::default(),
+        })
     }
 
     async fn config(&self) -> Result<(String, Config), Failure> {

@@ -9,16 +9,17 @@ mod helper;
 pub mod host_facts;
 pub mod inventory;
 pub mod job;
+mod joining;
 pub mod karmadactl;
 mod kubeconfig;
 mod lock;
 pub mod nodes;
 pub mod plane_api;
+mod setup;
 pub mod tunnel;
 mod watch_cache;
 mod write;
 
-use serde_json::json;
 use std::sync::Arc;
 
 use kube::{
@@ -26,7 +27,8 @@ use kube::{
     api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, ListParams},
     core::Request,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 
 pub use self::{
@@ -50,6 +52,7 @@ pub struct Host {
     /// What `/version` says.
     pub version: Value,
     jobs: job::Jobs,
+    tls_route_version: Arc<OnceCell<Option<&'static str>>>,
 }
 
 impl Host {
@@ -59,9 +62,28 @@ impl Host {
 
     fn collection(&self, kind: Kind) -> Request {
         let (group, plural) = kind.resource();
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", ""), plural);
+        let version =
+            self.tls_route_version.get().filter(|_| kind == Kind::TlsRoute).and_then(|found| *found).unwrap_or("v1");
+        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural);
         let namespace = Some(self.namespace.as_str()).filter(|name| kind.is_namespaced() && !name.is_empty());
         Request::new(DynamicObject::url_path(&resource, namespace))
+    }
+
+    /// The newest that the host serves. It must have been asked for before any request for that kind.
+    pub async fn tls_route_version(&self) -> Result<Option<&'static str>, ApiError> {
+        let (group, plural) = Kind::TlsRoute.resource();
+        let discover = async || {
+            for version in ["v1", "v1alpha3", "v1alpha2"] {
+                let listed = unless_forbidden(self.api.get(&format!("/apis/{group}/{version}")).await)?
+                    .flatten()
+                    .unwrap_or_default();
+                if listed["resources"].as_array().into_iter().flatten().any(|resource| resource["name"] == plural) {
+                    return Ok(Some(version));
+                }
+            }
+            Ok(None)
+        };
+        self.tls_route_version.get_or_try_init(discover).await.copied()
     }
 
     /// Every tunnel leads through the host, so the plane is blamed for its silence only while the host answers.

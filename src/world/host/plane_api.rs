@@ -2,15 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use anyhow::{Context, Result};
 use kube::{
-    Resource,
-    api::{
-        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ListParams, Patch, PatchParams,
-        PostParams,
-    },
+    api::{GetParams, ListParams, Patch, PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
     core::Request,
 };
@@ -20,6 +14,7 @@ use super::{
     Api, ApiError, Host,
     api::{Call, get},
     continue_token,
+    setup::{collection, name},
     tunnel::Gateway,
 };
 use crate::{
@@ -27,12 +22,10 @@ use crate::{
     format::{Authority, Keys, Phase, PlaneId, names},
     observed::{Damage, Leadership, Observed, PlaneApiStatus},
     pki::{Subject, certificates, kubeconfig},
-    reconcile::Setup,
-    render::{RenderContext, Renderer, crds::Crds},
-    spec::{HumanDuration, Profile, ReadinessCheck, Test},
+    render::{RenderContext, Renderer},
+    spec::{HumanDuration, Profile, ReadinessCheck, Spec, Test},
 };
 
-const CRD: &str = "CustomResourceDefinition";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 /// Aggregated servers learn from it whom to trust. API servers add their authorities to it, and remove none.
 const TRUST: &str = "extension-apiserver-authentication";
@@ -63,7 +56,7 @@ impl Expected {
             bundles.push((PROXY_TRUST, keys.trust(Authority::FrontProxy)?.to_owned()));
         }
         Ok(Some(Self {
-            objects: Renderer { spec, record, context: &context }.setup(keys.trust(Authority::Plane)?)?,
+            objects: Renderer { spec, record, context: &context }.setup(&keys)?,
             bundles,
             uses_rbac: arguments.get("authorization-mode").is_none_or(|modes| modes.contains("RBAC")),
             is_ready: record.phase == Phase::Ready,
@@ -73,17 +66,16 @@ impl Expected {
 
 pub struct PlaneApi {
     pub api: Api,
-    profile: Profile,
     pub gateway: Gateway,
 }
 
 impl PlaneApi {
     pub async fn connect(host: &Host, id: &PlaneId, profile: Profile, keys: &Keys) -> Result<Self> {
         let gateway = Gateway::start(host, id, profile.api_server()).await.context("listening on loopback")?;
-        Self::through(gateway, host, profile, keys).await
+        Self::through(gateway, host, keys).await
     }
 
-    pub async fn through(gateway: Gateway, host: &Host, profile: Profile, keys: &Keys) -> Result<Self> {
+    pub async fn through(gateway: Gateway, host: &Host, keys: &Keys) -> Result<Self> {
         // RBAC may not be set up yet. This certificate never leaves the process.
         let pair = keys.issue(
             Authority::Plane,
@@ -97,7 +89,7 @@ impl PlaneApi {
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         let api = Api::new(config, "the plane".into(), Duration::from_secs(10), host.api.events.clone())?;
-        Ok(Self { api, profile, gateway })
+        Ok(Self { api, gateway })
     }
 
     /// One attempt each: an error here is an answer, and the loop asks again.
@@ -113,18 +105,20 @@ impl PlaneApi {
         self.api.with_timeout(Duration::from_secs(1)).fetch(get(path), |_| false).await.is_ok()
     }
 
-    pub async fn observe(&self, expected: Option<&Expected>) -> Result<PlaneApiStatus, String> {
+    pub async fn observe(&self, spec: &Spec, expected: Option<&Expected>) -> Result<PlaneApiStatus, String> {
         let look = async {
-            let setup = self.ask(get(&format!("{CONFIG_MAPS}/ctl-setup"))).await?;
+            let setup = self.ask(get(&format!("{CONFIG_MAPS}/ctl-setup"))).await?.unwrap_or_default();
+            let text = |key: &str| setup["data"][key].as_str();
             let mut plane_api = PlaneApiStatus {
-                setup: setup.and_then(|found| found["data"]["digest"].as_str().map(str::to_owned)),
-                leases: self.leases().await?,
+                setup: text("digest").map(str::to_owned),
+                features: text("features").and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default(),
+                leases: self.leases(spec).await?,
                 ..PlaneApiStatus::default()
             };
             if let Some(expected) = expected.filter(|expected| expected.is_ready || plane_api.setup.is_some()) {
                 plane_api.damage = self.damage(expected).await?;
             }
-            for check in self.profile.readiness_checks() {
+            for check in spec.readiness_checks() {
                 plane_api.missing.extend(self.failure_of(check).await?.map(|answer| (check, answer)));
             }
             Ok::<PlaneApiStatus, ApiError>(plane_api)
@@ -191,20 +185,44 @@ impl PlaneApi {
 
     /// The objects of a collection, read a page at a time.
     pub async fn count(&self, path: &str) -> Result<u64, ApiError> {
-        let (mut params, mut count) = (ListParams::default().limit(250), 0);
+        let mut count = 0;
+        self.each(ListParams::default().limit(250), |params| Request::new(path).list_metadata(params), |_| count += 1)
+            .await?;
+        Ok(count)
+    }
+
+    /// What `read` makes of each object of a collection. Only one page is held at a time.
+    pub(super) async fn collect<T>(
+        &self,
+        path: &str,
+        params: ListParams,
+        read: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Vec<T>, ApiError> {
+        let mut found = Vec::new();
+        self.each(params.limit(50), |params| Request::new(path).list(params), |object| found.extend(read(object)))
+            .await?;
+        Ok(found)
+    }
+
+    async fn each(
+        &self,
+        mut params: ListParams,
+        list: impl Fn(&ListParams) -> Call,
+        mut take: impl FnMut(&Value),
+    ) -> Result<(), ApiError> {
         loop {
-            let page = self.api.call(Request::new(path).list_metadata(&params)).await?;
-            count += page["items"].as_array().map_or(0, Vec::len) as u64;
+            let page = self.api.call(list(&params)).await?;
+            page["items"].as_array().into_iter().flatten().for_each(&mut take);
             params.continue_token = continue_token(&page);
             if params.continue_token.is_none() {
-                return Ok(count);
+                return Ok(());
             }
         }
     }
 
-    async fn leases(&self) -> Result<BTreeMap<String, Leadership>, ApiError> {
+    async fn leases(&self, spec: &Spec) -> Result<BTreeMap<String, Leadership>, ApiError> {
         let mut held = BTreeMap::new();
-        for name in self.profile.deployments().filter_map(|component| component.lease) {
+        for name in spec.deployments().filter_map(|component| component.lease) {
             let lease = self.ask(get(&format!("{LEASES}/{name}"))).await?.unwrap_or_default();
             // A holder is its pod's name, an underscore and something random.
             let holder = lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
@@ -238,61 +256,4 @@ impl PlaneApi {
     pub(super) async fn merge(&self, collection: Request, name: &str, patch: &Value) -> Result<()> {
         Ok(self.api.call(collection.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)?)
     }
-
-    /// The digest goes in last, so that it stands for all of the rest.
-    pub async fn set_up(&self, setup: &Setup, namespace: &str, trust: &str) -> Result<()> {
-        let is = |kind: &'static str| move |object: &&Value| object["kind"] == kind;
-        try_join_all(setup.objects.iter().filter(is("Namespace")).map(|object| self.apply(object))).await?;
-        match &setup.crds {
-            Some(archive) => {
-                let crds = Crds::unpack(archive)?;
-                let bundle = BASE64_STANDARD.encode(trust);
-                let each =
-                    stream::iter(crds.objects(namespace, &bundle)?).map(async |crd| self.apply_whole(crd?).await);
-                each.buffer_unordered(3).try_collect::<()>().await?;
-            }
-            None => {
-                let patches = setup.objects.iter().filter(is(CRD));
-                try_join_all(patches.map(|patch| self.merge(collection(patch), name(patch), patch))).await?;
-            }
-        }
-        let rest = setup.objects.iter().filter(|object| !is("Namespace")(object) && !is(CRD)(object));
-        stream::iter(rest).map(|object| self.apply(object)).buffer_unordered(4).try_collect::<()>().await?;
-        let digest: &str = &setup.digest;
-        let metadata = json!({"name": "ctl-setup", "namespace": "kube-system"});
-        self.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"digest": digest}}))
-            .await
-    }
-
-    pub(super) async fn apply(&self, object: &Value) -> Result<()> {
-        let outcome = self.apply_whole(object.clone()).await;
-        // A binding's role cannot change, so one that someone made anew for another role has to go first.
-        if outcome.is_err() && object["roleRef"].is_object() {
-            let found = self.api.find(collection(object).get(name(object), &GetParams::default())).await?;
-            if found.is_some_and(|found| found["roleRef"] != object["roleRef"]) {
-                self.api.call(collection(object).delete(name(object), &DeleteParams::default())).await?;
-            }
-        }
-        outcome
-    }
-
-    /// The answer is not parsed, because a CRD's is large.
-    async fn apply_whole(&self, object: Value) -> Result<()> {
-        let (collection, name) = (collection(&object), name(&object).to_owned());
-        let call = collection.patch(&name, &PatchParams::apply(names::MANAGER).force(), &Patch::Apply(object));
-        let outcome = self.api.fetch(call, ApiError::is_retryable).await;
-        outcome.map(drop).map_err(|error| anyhow!("{}/{name}: {error}", collection.url_path))
-    }
-}
-
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-fn collection(object: &Value) -> Request {
-    let [version, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
-    let (group, version) = version.split_once('/').unwrap_or(("", version));
-    // Every kind that is set up has a regular plural.
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-    Request::new(DynamicObject::url_path(&resource, object["metadata"]["namespace"].as_str()))
 }

@@ -56,6 +56,9 @@ impl WatchCache {
 
     /// The copy holds this kind too from now on.
     pub async fn add(&self, kind: Kind) -> Result<(), ApiError> {
+        if kind == Kind::TlsRoute {
+            self.host.tls_route_version().await?;
+        }
         self.shared.list(&self.host, kind).await
     }
 

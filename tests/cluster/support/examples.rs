@@ -43,11 +43,15 @@ examples! {
     install_karmada: "docs/karmada.md", "init --profile";
     karmada_kubeconfig: "docs/karmada.md", "kubeconfig --file";
     masters_kubeconfig: "docs/karmada.md", "kubeconfig --user";
+    enable_add_ons: "docs/karmada.md", "upgrade --addons";
+    create_karmada_token: "docs/karmada.md", "token create";
     resume_controllers: "docs/karmada.md", "upgrade --resume-controllers";
     stop_karmadactl_install: "docs/karmada.md", "deinit";
     move_karmadactl_install: "docs/karmada.md", "init --from-backup";
     survive_a_zone: "docs/nodes.md", "upgrade --failure-tolerance";
     leave_a_lost_node: "docs/nodes.md", "upgrade --lost-node";
+    install_behind_ingress: "docs/routes.md", "init";
+    route_through_gateway: "docs/routes.md", "upgrade";
     encrypt_secrets: "docs/security.md", "upgrade --encrypt-secrets";
     take_keys_from_backup: "docs/security.md", "init";
     start_rotation: "docs/security.md", "rotate start";
@@ -68,4 +72,9 @@ examples! {
     install_from_snapshot: "docs/snapshots.md", "init";
     change_class: "docs/storage.md", "upgrade --storage-class";
     install_on_external_etcd: "docs/upgrades.md", "init --external-etcd-servers";
+    install_for_workers: "docs/workers.md", "init";
+    create_token: "docs/workers.md", "token create";
+    list_tokens: "docs/workers.md", "token list";
+    delete_token: "docs/workers.md", "token delete";
+    rejoin_workers: "docs/workers.md", "token create --rejoin";
 }

@@ -1,6 +1,7 @@
 pub mod examples;
 mod host;
 mod kill;
+mod machine;
 mod nodes;
 mod plane;
 pub mod proxy;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use self::{
     host::*,
     kill::{kill_after, kill_at},
+    machine::Machine,
     nodes::Nodes,
     plane::Plane,
     server::Server,

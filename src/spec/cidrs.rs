@@ -1,4 +1,4 @@
-//! `--service-cidr`.
+//! `--service-cidr` and `--pod-cidr`.
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
@@ -9,17 +9,18 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 /// One range, or for dual-stack an IPv4 and an IPv6 one with a comma between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String")]
-pub struct ServiceCidr {
+pub struct Cidrs {
     /// Service `kubernetes` gets its address from this one.
     pub primary: IpNet,
     pub secondary: Option<IpNet>,
 }
 
-impl ServiceCidr {
-    pub const IPV4: Self = Self::single(IpAddr::V4(std::net::Ipv4Addr::new(10, 96, 0, 0)), 12);
-    pub const IPV6: Self = Self::single(IpAddr::V6(std::net::Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, 0)), 112);
+impl Cidrs {
+    pub const SERVICES_IPV4: Self = Self::single(IpAddr::V4(std::net::Ipv4Addr::new(10, 96, 0, 0)), 12);
+    pub const SERVICES_IPV6: Self =
+        Self::single(IpAddr::V6(std::net::Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, 0)), 112);
 
-    const fn single(address: IpAddr, prefix: u8) -> Self {
+    pub const fn single(address: IpAddr, prefix: u8) -> Self {
         Self { primary: IpNet::new_assert(address, prefix), secondary: None }
     }
 
@@ -38,7 +39,7 @@ impl ServiceCidr {
     }
 }
 
-impl FromStr for ServiceCidr {
+impl FromStr for Cidrs {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -57,7 +58,7 @@ impl FromStr for ServiceCidr {
     }
 }
 
-impl fmt::Display for ServiceCidr {
+impl fmt::Display for Cidrs {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&Vec::from_iter(self.ranges().map(|range| range.to_string())).join(","))
     }
