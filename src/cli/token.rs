@@ -88,7 +88,7 @@ impl Command {
                 let (server, keys) =
                     (after.address().unwrap_or_default(), after.keys().map(Keys::from).unwrap_or_default());
                 let join = Join { server: &server, token: &token, bundle: keys.trust(Authority::Plane)? };
-                let text = if rejoin { join.script() } else { join.command(profile) };
+                let text = if rejoin { join.script() } else { join.command(profile, &after.scope.namespace) };
                 let fields =
                     json!({"id": id, "token": token, "server": server, "expires": expires, "command": text.trim_end()});
                 Ok(Outcome::Issued { text, fields })

@@ -171,8 +171,15 @@ impl Observed {
 
     /// The objects of a retained plane that this one has begun to take over, and has yet to label.
     pub fn left_by_predecessor(&self) -> impl Iterator<Item = &Object> {
-        let id = self.record.as_ref().and_then(|record| Some(record.predecessor.as_ref()?.id.clone()));
-        self.others.iter().filter(move |object| id.is_some() && object.plane() == id)
+        let is_predecessor = |id: PlaneId| match &self.record {
+            Some(record) if record.spec().is_some() => record.predecessor.as_ref().is_some_and(|old| old.id == id),
+            // Without the record, the copy of its keys names it.
+            record => {
+                record.iter().flat_map(|record| &record.predecessor).any(|old| old.id == id)
+                    || self.find(Kind::Secret, &format!("{}-{id}", names::KEYS)).is_some()
+            }
+        };
+        self.others.iter().filter(move |object| object.plane().is_some_and(is_predecessor))
     }
 
     /// With those as the plane's own. Their keys may be among its objects already, so a removal takes all or nothing.

@@ -206,7 +206,16 @@ pub(super) fn recover(named: Option<Ordinal>, context: &Context<'_>) -> Result<D
     record.spec().map_or(Ok(()), |spec| require_claims(spec, seen))?;
     let begun = record.restore().filter(|_| context.admission == Admission::Resume).map(|restore| restore.ordinal);
     let survivor = named.or(begun).map_or_else(|| choose_survivor(record, seen), Ok)?;
-    let mut draft = context.in_place(format!("Rebuild etcd from the data of {survivor}"))?;
+    let summary = format!("Rebuild etcd from the data of {survivor}");
+    let mut draft = match record.spec().filter(|_| seen.keys().is_none() && !seen.is_running()) {
+        // They went with the namespace, and without a quorum init cannot make new ones.
+        Some(spec) => {
+            let mut draft = Draft::serve(summary, record, spec.clone(), context.new_identity.keys.clone());
+            draft.preview.warnings.push(super::init::NEW_KEYS.into());
+            draft
+        }
+        None => context.in_place(summary)?,
+    };
     draft.preview.steps = steps("a copy of that data", &draft, seen);
     draft.preview.warnings.extend(what_may_be_lost(survivor, record, seen).into_iter().chain(without_record(seen)));
     if context.admission == Admission::Resume {

@@ -116,7 +116,8 @@ fn check_authority(old: &Keys, new: &Keys, asked: &Start) -> Result<Option<Strin
 pub(super) fn finish(only: &BTreeSet<KeyKind>, context: &Context<'_>) -> Result<Draft, Failure> {
     let (record, seen, mut draft) = (context.record()?, context.seen, context.in_place("")?);
     let mut kinds = draft.keys.rotating();
-    kinds.retain(|kind| only.is_empty() || only.contains(kind));
+    // The record of a finish is written before the keys are.
+    kinds.retain(|kind| (only.is_empty() || only.contains(kind)) && !record.retiring.contains(kind));
     if kinds.is_empty() && record.retiring.is_empty() {
         return Ok(Draft::nothing(record, seen));
     }

@@ -13,14 +13,19 @@ pub struct Join<'a> {
 }
 
 impl Join<'_> {
-    pub fn command(&self, profile: Profile) -> String {
-        let program = match profile {
-            Profile::Kubernetes => "kubeadm join",
-            Profile::Karmada => "karmadactl register",
+    pub fn command(&self, profile: Profile, namespace: &str) -> String {
+        let (program, flags) = match profile {
+            Profile::Kubernetes => ("kubeadm join", String::new()),
+            // The agent keeps its Lease in the plane, in a namespace that is named like its own.
+            Profile::Karmada => ("karmadactl register", format!(" --namespace {namespace}")),
         };
         let pin = |key: Vec<u8>| format!(" --discovery-token-ca-cert-hash sha256:{}", sha256(&key));
         let pins = String::from_iter(pki::public_keys(self.bundle).into_iter().map(pin));
-        format!("{program} {} --token {}{pins}\n", quoted(self.server.trim_start_matches("https://")), self.token)
+        format!(
+            "{program} {} --token {}{pins}{flags}\n",
+            quoted(self.server.trim_start_matches("https://")),
+            self.token
+        )
     }
 
     /// For a node that has joined before.

@@ -100,3 +100,19 @@ fn a_plane_minds_its_workers() {
     }
     assert_eq!((sim.connected_workers(), sim.oracle.violation), (1, None));
 }
+
+#[test]
+fn one_volume_is_enough_after_the_namespace_is_gone() {
+    let mut sim = Sim::default();
+    for what in [
+        "init --etcd-replicas=3 --storage-class=retained",
+        "delete the namespace",
+        "volumes recover",
+        "delete claim 0",
+        "delete claim 1",
+        "etcd recover --from-member 2",
+    ] {
+        sim.step(Step::plain(what)).unwrap();
+    }
+    assert_eq!((problems(&mut sim), sim.oracle.violation), ("[]".into(), None));
+}

@@ -1,5 +1,10 @@
 {% extends "common/deployment.yaml" %}
 {% block container %}
+{#- These hooks of karmada-search wait for its own API, which has no endpoint until a pod is ready. #}
+{%- set excluded = "" %}
+{%- if name == "karmada-search" %}
+{%- set excluded = "&exclude=poststarthook/start-karmada-informers&exclude=poststarthook/start-karmada-search-controller&exclude=poststarthook/start-karmada-proxy-controller&exclude=poststarthook/search-storage-cache-readiness" %}
+{%- endif %}
         command:
         - {{ ("/bin/" ~ name) | json }}
         - --kubeconfig=/pki/kubeconfig
@@ -25,17 +30,17 @@
         resources:
           requests: {cpu: 50m, memory: 64Mi}
         startupProbe:
-          httpGet: {scheme: HTTPS, port: main, path: "/livez?exclude=etcd"}
+          httpGet: {scheme: HTTPS, port: main, path: {{ ("/livez?exclude=etcd" ~ excluded) | json }} }
           periodSeconds: 1
           timeoutSeconds: 15
           failureThreshold: 300
         livenessProbe:
-          httpGet: {scheme: HTTPS, port: main, path: "/livez?exclude=etcd"}
+          httpGet: {scheme: HTTPS, port: main, path: {{ ("/livez?exclude=etcd" ~ excluded) | json }} }
           periodSeconds: 10
           timeoutSeconds: 15
           failureThreshold: 8
         readinessProbe:
-          httpGet: {scheme: HTTPS, port: main, path: /readyz}
+          httpGet: {scheme: HTTPS, port: main, path: {{ ("/readyz" ~ excluded) | replace(from="z&", to="z?") | json }} }
           periodSeconds: 1
           timeoutSeconds: 15
           failureThreshold: 10

@@ -71,8 +71,7 @@ fn the_printed_line_registers_a_member() {
     let name = &plane.namespace;
     plane.ctl(&format!("init --profile karmada --port auto {}", crds())).ok();
     let line = plane.ctl(&examples::create_karmada_token()).ok().stdout;
-    let flags =
-        format!("--cluster-name {name} --namespace {name}-join --kubeconfig {}", plane.host.kubeconfig.display());
+    let flags = format!("--cluster-name {name} --kubeconfig {}", plane.host.kubeconfig.display());
     karmadactl(&plane, &format!("{} {flags}", line.trim().strip_prefix("karmadactl ").unwrap())).ok();
     eventually("its Cluster", || plane.inside("get clusters").stdout.contains("Pull"));
     plane.inside(&format!("wait --for=condition=Ready cluster/{name} --timeout=120s")).ok();

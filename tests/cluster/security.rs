@@ -355,7 +355,8 @@ fn oidc_users_are_audited_and_changed_files_roll_their_component() {
     plane.without_writes("upgrade --yes").ok();
     plane.kubectl("patch configmap extra -p '{\"data\": {\"a\": \"2\"}}'");
     plane.ctl("upgrade --yes").ok().says("because ConfigMap extra has changed");
-    assert!(pods().keys().all(|pod| !before.contains_key(pod)) && audit_events(&plane).is_empty());
+    eventually("the old pod to go", || pods().keys().all(|pod| !before.contains_key(pod)));
+    assert!(audit_events(&plane).is_empty());
     plane.without_writes("upgrade --yes").ok();
 }
 

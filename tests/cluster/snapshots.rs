@@ -229,7 +229,7 @@ fn a_damaged_pack_fails_the_drill_and_stops_no_plane() {
     bytes[middle] ^= 1;
     fs::write(&pack, bytes).unwrap();
 
-    let pods = plane.uids("pods");
+    let pods = plane.uids("pods -l app.kubernetes.io/component!=helper");
     plane.ctl("verify --snapshot latest").exits(1).says("was not verified");
     plane.ctl("snapshots export latest plane.tar").exits(1).says("cannot be read");
     plane.ctl("restore --snapshot latest --yes").exits(3).says("nothing was stopped");

@@ -232,10 +232,9 @@ pub fn a_changed_mount_restarts_its_pods(
         let keeps_data = *component == crate::spec::ETCD && spec.storage() == Storage::EmptyDir && spec.members() == 1;
         if !keeps_data && input.seen.pods_of(component.name).any(|pod| !pod.terminating && pod.created < Some(written))
         {
-            draft
-                .preview
-                .steps
-                .push(format!("restart {}, because {kind} {name} has changed since it started", component.name));
+            let step = format!("restart {}, because {kind} {name} has changed since it started", component.name);
+            let steps = &mut draft.preview.steps;
+            steps.insert(steps.len().saturating_sub(1), step);
             draft.restart_before.insert(component.name, written);
         }
     }

@@ -51,7 +51,7 @@ fn failure(since: Timestamp, seen: &Observed) -> Option<String> {
     let of_pod = seen.pods_of(SNAPSHOT.name).filter(has_failed).max_by_key(|pod| pod.created).and_then(|pod| {
         pod.termination_message
             .as_deref()
-            .filter(|_| pod.ended)
+            .filter(|_| matches!(pod.error, Some(PodError::Crash { .. })))
             .map(|log| last_lines(log).join("\n  "))
             .or(pod.message())
     });
