@@ -59,6 +59,9 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
     let is_lone = ordinal == Ordinal(0)
         && record.spec().is_some_and(|spec| spec.members() == 1 && spec.storage() == Storage::Claims);
     let is_alone = record.members.len() == 1 && record.task.is_none() && seen.etcd.is_healthy(ordinal);
+    if is_lone && is_alone && record.applied.is_none() {
+        return Err(busy(record, seen));
+    }
     if is_lone && !has_failed && (is_alone || (record.migration.is_some() && seen.etcd.has_quorum())) {
         return Ok(replace_lone(draft, old, seen));
     }
@@ -124,7 +127,11 @@ fn replace_lone(mut draft: Draft, old: OldVolume, seen: &Observed) -> Draft {
 fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
     let still_votes = |leaving: &Ordinal| seen.etcd.peer(*leaving).is_some_and(|peer| !peer.learner);
     let leaving = record.in_state(MemberState::Leaving).filter(still_votes);
-    let voters: Vec<_> = record.in_state(MemberState::Voting).chain(leaving).collect();
+    let voters: Vec<_> = record
+        .in_state(MemberState::Voting)
+        .chain(record.in_state(MemberState::Bootstrapping))
+        .chain(leaving)
+        .collect();
     let healthy = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
     if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
         return Ok(());

@@ -184,6 +184,7 @@ fn can_serve(context: &Context<'_>) -> bool {
     let has_lost_quorum_to_nodes =
         !seen.etcd.has_quorum() && seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
     !has_lost_quorum_to_nodes
+        && seen.etcd.has_quorum() == seen.etcd.has_sound_quorum()
         && seen.installer() == Installer::Ctl
         && seen.keys().is_some()
         && context.record.is_some_and(is_ready_to)

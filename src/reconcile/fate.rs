@@ -78,7 +78,8 @@ pub fn decide(trigger: RetentionTrigger, flag: Option<Policy>, seen: &Observed) 
 pub fn fate(claim: &Claim, retention: Retention, seen: &Observed) -> Fate {
     match (retention, claim.foreign_owners().next()) {
         (Retention::Retain, _) => Fate::Keep,
-        (Retention::Delete, _) if is_protected(seen) => Fate::Protected,
+        // One that never had a volume holds nothing.
+        (Retention::Delete, _) if is_protected(seen) && claim.volume.is_some() => Fate::Protected,
         (Retention::Delete, Some(owner)) => Fate::Shared(format!("{} {}", owner.kind, owner.name)),
         (Retention::Delete, None) => Fate::Delete,
     }

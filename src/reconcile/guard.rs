@@ -147,6 +147,12 @@ impl Guard<'_> {
             || confirmed.migration.as_ref().is_some_and(|migration| migration.may_delete(uid, claim))
     }
 
+    /// A migration names a claim in the record only when its turn has come.
+    fn is_going(&self, claim: &Claim) -> bool {
+        let (uid, entry) = ClaimToDelete::entry(claim);
+        self.intent.is_to_delete(claim) || (self.record.is_to_delete(claim) && self.is_confirmed(&uid, &entry))
+    }
+
     fn save(&self, record: &Record) -> Check {
         let confirmed = &self.intent.initial_record;
         let is_named = |(uid, entry): (&Uid, &ClaimToDelete)| {
@@ -159,7 +165,7 @@ impl Guard<'_> {
     fn policy(&self, policy: Policy, replicas: u32) -> Check {
         let is_protected = self.record.spec().is_some_and(|spec| spec.protect);
         require(!is_protected || policy == Policy::RETAIN, "the plane is protected")?;
-        let takes_kept = deleted_by_scale_down(self.seen, replicas).any(|claim| !self.intent.is_to_delete(claim));
+        let takes_kept = deleted_by_scale_down(self.seen, replicas).any(|claim| !self.is_going(claim));
         require(policy.when_scaled == Retention::Retain || !takes_kept, "that would delete a claim that is to stay")
     }
 
@@ -241,8 +247,7 @@ impl Guard<'_> {
                 "that could take a claim with it that is to stay",
             ),
             Kind::Pod => {
-                let mut kept =
-                    seen.claims.iter().filter(|claim| !intent.is_to_delete(claim)).chain(&seen.foreign_claims);
+                let mut kept = seen.claims.iter().filter(|claim| !self.is_going(claim)).chain(&seen.foreign_claims);
                 require(!kept.any(|claim| claim.is_owned_by(&target.uid)), "it owns a claim that is to stay")?;
                 Ordinal::from_name(&target.name).map_or(Ok(()), |ordinal| self.take_down(ordinal))
             }

@@ -463,23 +463,24 @@ impl Sim {
             let is_from_backup = |loaded: &usize| {
                 self.etcd.clusters[*loaded].committed.snapshot != self.etcd.clusters[cluster].committed.snapshot
             };
-            self.oracle
-                .loaded
-                .range(cluster + 1..)
-                .any(|loaded| !self.oracle.served.contains(loaded) && is_from_backup(loaded))
+            // Nor does any command go back from a recovery whose survivor is lost in its turn.
+            let mut later =
+                self.oracle.loaded.range(cluster + 1..).filter(|loaded| !self.oracle.served.contains(loaded));
+            later.any(|loaded| is_from_backup(loaded) || !self.has_quorum_on_disk(*loaded))
         };
         self.oracle
             .served
             .last()
             .filter(|cluster| self.oracle.untraceable != self.oracle.plane && !is_replaced(**cluster))
             .filter(|cluster| self.has_keys_for(**cluster))
-            .is_some_and(|cluster| {
-                let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
-                let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());
-                let kept = self
-                    .voters(*cluster)
-                    .filter(|voter| folders().any(|(id, data)| id == voter && data.cluster == *cluster));
-                kept.count() * 2 > self.voters(*cluster).count()
-            })
+            .is_some_and(|cluster| self.has_quorum_on_disk(*cluster))
+    }
+
+    fn has_quorum_on_disk(&self, cluster: usize) -> bool {
+        let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
+        let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());
+        let kept =
+            self.voters(cluster).filter(|voter| folders().any(|(id, data)| id == voter && data.cluster == cluster));
+        kept.count() * 2 > self.voters(cluster).count()
     }
 }

@@ -15,6 +15,7 @@ mod invariants;
 mod keys;
 mod kubelet;
 mod nodes;
+mod regressions;
 mod snapshots;
 mod tests;
 mod workers;

@@ -1,0 +1,42 @@
+//! Histories that the long runs have found, and that the short ones would miss.
+
+use super::history::{History, STARTS, Step};
+
+/// Each with the index of its plane, and its steps as a failure prints them.
+const HISTORIES: &[(usize, &[&str])] = &[
+    (5, &["rotate start", "rotate finish, killed at write 1"]),
+    (2, &["upgrade --etcd-pvc-size=2Gi, killed at write 9", "delete the namespace", "volumes recover"]),
+    (7, &["deinit --etcd-pvc-delete-policy=Retain", "init --from-backup=FILE, killed at write 3", "delete the record"]),
+    (0, &["delete the keys", "change the encryption key", "restore FILE"]),
+    (
+        4,
+        &[
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "init --discard-data",
+            "upgrade --protect",
+            "upgrade --storage-class=broken, killed at write 14",
+        ],
+    ),
+    (0, &["deinit --etcd-pvc-delete-policy=Retain", "init --discard-data, killed at write 15", "etcd replace 0"]),
+    (2, &["upgrade --storage-class=broken, killed at write 24", "upgrade --etcd-pvc-size=2Gi, lagging by seed 7346"]),
+    (4, &["wipe volume 2", "corrupt member 1", "delete claim 1"]),
+];
+
+fn step(text: &&'static str) -> Step {
+    let after = |words: &str| text.split(", ").find_map(|part| part.strip_prefix(words));
+    Step {
+        what: text.split(", ").next().unwrap(),
+        kill_at: after("killed at write ").map(|number| number.parse().unwrap()),
+        seed: after("lagging by seed ").map(|number| number.parse().unwrap()),
+    }
+}
+
+#[test]
+fn what_was_found_stays_fixed() {
+    let histories = HISTORIES
+        .iter()
+        .map(|(start, steps)| History { start: STARTS[*start], steps: steps.iter().map(step).collect() });
+    let failing = histories.filter(|history| history.play(history.start.install()).oracle.violation.is_some());
+    let failures = Vec::from_iter(failing.map(History::explain));
+    assert!(failures.is_empty(), "\n{}", failures.join("\n\n"));
+}
