@@ -4,11 +4,14 @@ use super::{Claim, Object};
 use crate::{
     failure::Failure,
     format::{
-        EncryptionState, Installer, Member, MemberState, Ordinal, Phase, PlaneId, Record, VolumeMetadata, Writer,
-        names, stored,
+        DataGeneration, EncryptionState, Installer, Member, MemberState, Ordinal, Phase, PlaneId, Record,
+        VolumeMetadata, Writer, names, stored,
     },
     spec::{ETCD, Spec},
 };
+
+/// A member that was still joining has a folder that no claim names, and its number must not be used again.
+const UNANNOTATED: u32 = 100;
 
 impl VolumeMetadata {
     pub fn read(object: &Object) -> Result<Option<Self>, Failure> {
@@ -96,16 +99,14 @@ impl VolumeMetadata {
             spec.encryption = Some(Default::default());
             Writer { key: key.clone(), resources: spec.encrypted_resources() }
         });
+        let newest_folder = annotated().flat_map(|(_, metadata)| metadata.generations.iter().copied()).max();
         Some(Record {
             encryption: writer.is_some().then_some(EncryptionState { writer, in_use, verified: false }),
             phase: Phase::Retained,
             applied: Some(spec),
             last_run: newest.last_run,
             cluster_id: newest.cluster_id.clone(),
-            last_generation: annotated()
-                .flat_map(|(_, metadata)| metadata.generations.iter().copied())
-                .max()
-                .unwrap_or_default(),
+            last_generation: DataGeneration(newest_folder.unwrap_or_default().0 + UNANNOTATED),
             members: Ordinal::first(newest.members).map(member).collect(),
             ..Record::new(id.clone())
         })

@@ -131,7 +131,6 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
     let (needs_own, needs_record) = match asked {
         Operation::Init(init) => (init.retained != Some(Retained::Discard) || seen.is_running(), false),
         Operation::Upgrade(_)
-        | Operation::Amend(_)
         | Operation::Renew(_)
         | Operation::StartRotation(_)
         | Operation::FinishRotation(_)
@@ -140,7 +139,7 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
         | Operation::Snapshot
         | Operation::Replace(..) => (true, true),
         // Without a quorum, `init` cannot make the record again.
-        Operation::Restore(_) | Operation::Recover(_) => {
+        Operation::Restore(_) | Operation::Recover(_) | Operation::Amend(_) => {
             (true, seen.best_record().is_none_or(|record| record.spec().is_none()))
         }
         Operation::InitFromBackup(_)

@@ -145,8 +145,13 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, context.admission);
 
+    // The claims do not say whether their present folder is from an earlier try, so the one before it stays too.
+    let present = record.members.get(&Ordinal(0)).filter(|_| seen.spec().is_none());
+    if let Some((restore, member)) = draft.initial_record.history.last_restore.as_mut().zip(present) {
+        restore.first = member.generation;
+    }
     // Without the keys etcd cannot be asked, and a ready pod has served a read that needs a quorum.
-    let has_quorum = seen.etcd.has_quorum()
+    let has_quorum = seen.etcd.has_sound_quorum()
         || (seen.keys().is_none() && seen.pods.iter().any(|pod| pod.ordinal.is_some() && pod.ready));
     let serves = has_quorum || (record.is_retained() && seen.lost_members(record).is_empty());
     let is_sound =
@@ -157,7 +162,8 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
         let mut before = record.clone();
         // One that has lost its data already would keep a rollback from finishing.
         let crashing = seen.pods.iter().filter(|pod| pod.is_crashing(seen.now)).filter_map(|pod| pod.ordinal);
-        for ordinal in crashing.chain(seen.lost_members(record)).filter(|_| has_quorum) {
+        let corrupt = record.members.keys().copied().filter(|ordinal| seen.etcd.is_corrupt(*ordinal));
+        for ordinal in crashing.chain(corrupt).chain(seen.lost_members(record)).filter(|_| has_quorum) {
             before.set_state(ordinal, MemberState::Leaving);
         }
         let members = Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run };

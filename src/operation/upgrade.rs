@@ -22,7 +22,15 @@ fn changed_paths(from: &Spec, to: &Spec) -> Vec<String> {
 }
 
 pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, Failure> {
-    let Some((record, current)) = seen.record.as_ref().zip(seen.spec()) else { return Ok(false) };
+    let Some((record, current)) = seen.record.as_ref().zip(seen.spec()) else {
+        // The claims remember protection, and it may have to be lifted from data that nothing can serve.
+        let Some(rebuilt) = seen.best_record().filter(|_| !seen.is_running()).and_then(|record| record.applied) else {
+            return Ok(false);
+        };
+        return Ok(
+            rebuilt.protect && changed_paths(&rebuilt, &settings.request.resolve(Some(&rebuilt))?) == ["protect"]
+        );
+    };
     let changed = changed_paths(current, &settings.request.resolve(Some(current))?);
     // The same command again finishes an upgrade that was cut off.
     let resumes = record.phase == Phase::Changing && record.task.is_none() && changed.is_empty();
@@ -38,8 +46,9 @@ pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, 
 
 pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft, Failure> {
     let seen = context.seen;
-    let spec = settings.request.resolve(seen.spec())?;
-    let initial_record = seen.record.as_ref().unwrap_or(context.record()?).with(|record| {
+    let record = seen.record.as_ref().filter(|record| record.spec().is_some()).unwrap_or(context.record()?);
+    let spec = settings.request.resolve(record.spec())?;
+    let initial_record = record.with(|record| {
         // The next command that brings the plane up changes the workloads.
         if record.phase == Phase::Ready
             && record.spec().is_some_and(|own| own.failure_tolerance != spec.failure_tolerance)

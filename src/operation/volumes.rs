@@ -161,7 +161,10 @@ pub(super) fn recover(left: Option<&(PlaneId, Vec<Volume>)>, context: &Context<'
         (None, _) => {
             let message = format!("no such plane has left a released volume in {}", seen.scope.namespace);
             let list = seen.scope.within("").command("volumes list");
-            return Err(Failure::new(Reason::NotFound, message).hint(format!("see what is there: {list}")));
+            let failure = Failure::new(Reason::NotFound, message).hint(format!("see what is there: {list}"));
+            let restore = format!("or use a backup: {}", seen.scope.command("restore FILE"));
+            let has_lost_data = context.record.is_some_and(|record| health::require_quorum(record, seen).is_err());
+            return Err(if has_lost_data { failure.and_hint(restore) } else { failure });
         }
     };
     let returned = context.record.map(|record| seen.returned_members(record)).unwrap_or_default();

@@ -20,6 +20,22 @@ const HISTORIES: &[(usize, &[&str])] = &[
     (0, &["deinit --etcd-pvc-delete-policy=Retain", "init --discard-data, killed at write 15", "etcd replace 0"]),
     (2, &["upgrade --storage-class=broken, killed at write 24", "upgrade --etcd-pvc-size=2Gi, lagging by seed 7346"]),
     (4, &["wipe volume 2", "corrupt member 1", "delete claim 1"]),
+    (
+        6,
+        &[
+            "corrupt member 1",
+            "upgrade --etcd-quota=3Gi --etcd-pvc-size=8Gi",
+            "upgrade --storage-class=broken",
+            "upgrade --etcd-pvc-delete-policy=Retain",
+            "stop node 0",
+            "deinit --lost-node=DOWN",
+        ],
+    ),
+    (5, &["restore FILE, killed at write 15", "delete the record", "restore FILE"]),
+    (2, &["upgrade --encrypt-secrets", "upgrade --protect", "delete the namespace", "volumes recover"]),
+    (6, &["corrupt member 1", "change the encryption key", "restore FILE --lost-node=DOWN"]),
+    (7, &["etcd replace 1 --keep-pvc, killed at write 18", "delete the record"]),
+    (2, &["restore the namespace", "delete claim 0"]),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -29,7 +29,11 @@ pub fn retain_set_by_hand_stays(draft: &mut Draft, input: &RuleInput) -> Result<
 }
 
 fn protected(what: &str, seen: &Observed) -> Failure {
-    let lift = if seen.spec().is_some() { "upgrade --no-protect" } else { "init --reuse-data --no-protect" };
+    let lift = if seen.spec().is_some() || !seen.is_running() {
+        "upgrade --no-protect"
+    } else {
+        "init --reuse-data --no-protect"
+    };
     Failure::new(Reason::Protected, format!("the plane is protected, and {what}"))
         .hint(format!("lift the protection first: {}", seen.scope.command(lift)))
 }

@@ -241,6 +241,23 @@ pub fn the_spread_can_be_met(draft: &mut Draft, input: &RuleInput, host_facts: &
         let failure = Failure::refused(format!("the plane cannot survive the loss of a {kind}, because {why}"));
         return Err(failure.hint(format!("move that member first, with its node cordoned: {replace}")));
     }
+    // One that has yet to migrate starts on its old volume first.
+    let is_due =
+        |claim: &Claim| draft.initial_record.migrates(claim).is_some() && !draft.initial_record.is_to_delete(claim);
+    let mut waiting = Vec::new();
+    for (ordinal, _, volume) in
+        node_bound(draft, seen).filter(|(at, claim, _)| is_due(claim) && seen.member_pod(*at).is_none())
+    {
+        let domain =
+            reach(volume, nodes).0.into_iter().find(|node| node.ready).and_then(|node| node.label(spread.topology_key));
+        if let Some(beside) = domain
+            .map(|domain| taken.entry(domain).or_default())
+            .filter(|beside| beside.len() < spread.max_skew as usize)
+        {
+            beside.push(ordinal);
+            waiting.push(ordinal);
+        }
+    }
     let placed = BTreeSet::from_iter(taken.values().flatten().copied());
     for ordinal in Ordinal::first(spec.members()).filter(|ordinal| !placed.contains(ordinal)) {
         let stays = |node: &&Node| node.ready && (!restarts_members(draft) || node.obstacle(settings).is_none());
@@ -268,7 +285,9 @@ pub fn the_spread_can_be_met(draft: &mut Draft, input: &RuleInput, host_facts: &
     let has_no_pod =
         |at: &Ordinal| stops_all(draft) || seen.member_pod(*at).is_none_or(|pod| pod.node.is_none() || pod.unreachable);
     let is_new = |at: &Ordinal| {
-        placed.iter().any(has_no_pod) && seen.claim(*at).is_none_or(|claim| !claim.bound || draft.replaces(claim))
+        placed.iter().any(has_no_pod)
+            && !waiting.contains(at)
+            && seen.claim(*at).is_none_or(|claim| !claim.bound || draft.replaces(claim))
     };
     let new = Vec::from_iter(Ordinal::first(spec.members()).filter(is_new));
     let room = |domain: &str| {

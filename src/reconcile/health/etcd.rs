@@ -218,10 +218,11 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
             format!("etcd has no quorum; {unless}, {survivor} has data to rebuild from"),
             format!("etcd recover --from-member {}", survivor.0),
         ),
-        None if !lost.is_empty() => (
-            "etcd has no quorum; unless volumes recover finds its released volumes, use a backup".into(),
-            restore(seen).into(),
-        ),
+        None if !lost.is_empty() => {
+            let message =
+                format!("etcd has no quorum; look for its released volumes, and without any use {}", restore(seen));
+            return problem(message, Some("volumes recover"), seen);
+        }
         None if down.is_empty() => {
             ("etcd has no quorum; if it does not come back, use a backup".into(), restore(seen).into())
         }
