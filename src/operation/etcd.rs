@@ -54,7 +54,7 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
                 seen.etcd.peer(ordinal).is_some_and(|peer| peer.started)
             }
             Some(PodError::Unschedulable(_)) => seen.node_bound_volume(ordinal).is_some(),
-            _ => pod.unreachable,
+            _ => pod.unreachable || seen.etcd.is_corrupt(ordinal),
         });
     let is_lone = ordinal == Ordinal(0)
         && record.spec().is_some_and(|spec| spec.members() == 1 && spec.storage() == Storage::Claims);

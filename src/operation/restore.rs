@@ -236,7 +236,10 @@ pub(super) fn recover(named: Option<Ordinal>, context: &Context<'_>) -> Result<D
     let member = member.ok_or_else(|| {
         Failure::refused(format!("{survivor} has no data to rebuild from")).hint(seen.scope.see_status())
     })?;
-    if seen.etcd.has_sound_quorum() {
+    // A record that was made from the claims can count a learner, and then init sees no quorum where etcd has one.
+    if seen.etcd.has_sound_quorum()
+        && !(seen.etcd.leader() == Some(survivor) && health::require_quorum(record, seen).is_err())
+    {
         let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
         let failure = Failure::refused("etcd has a quorum, and rebuilding it from one member could lose writes");
         return Err(failure.hint(format!("run: {}", remedy.unwrap_or_else(|| seen.scope.command("status")))));

@@ -211,10 +211,12 @@ fn moves(record: &Record, left: &[Volume], seen: &Observed) -> Result<Vec<Volume
             |volume: &&Volume| volume.metadata.as_ref().is_some_and(|metadata| record.matches(ordinal, metadata));
         Some(Ok(VolumeMove::new(left.iter().find(is_its)?, ordinal.claim())))
     });
-    let detached = health::stranded(seen).filter(|claim| claim.ordinal.is_none());
-    let detached =
-        detached.filter_map(|claim| Some(Ok(VolumeMove::new(seen.volume_of(claim)?, claim.name().to_owned()))));
-    terminating.chain(gone).chain(detached).collect()
+    let mut moves = terminating.chain(gone).collect::<Result<Vec<_>, Failure>>()?;
+    // A rescue waits for every member, so it binds their volumes too.
+    let is_rescue = !moves.is_empty() || !record.volume_moves.is_empty();
+    let stranded = health::stranded(seen).filter(|claim| claim.ordinal.is_none() || is_rescue);
+    moves.extend(stranded.filter_map(|claim| Some(VolumeMove::new(seen.volume_of(claim)?, claim.name().to_owned()))));
+    Ok(moves)
 }
 
 /// A deleted claim cannot be taken back, so its volume gets a new one. A plane that cannot be served is stopped.

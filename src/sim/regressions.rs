@@ -36,6 +36,10 @@ const HISTORIES: &[(usize, &[&str])] = &[
     (6, &["corrupt member 1", "change the encryption key", "restore FILE --lost-node=DOWN"]),
     (7, &["etcd replace 1 --keep-pvc, killed at write 18", "delete the record"]),
     (2, &["restore the namespace", "delete claim 0"]),
+    (4, &["restore FILE --lost-node=DOWN, killed at write 31", "delete the record"]),
+    (0, &["etcd replace 1, killed at write 15", "corrupt member 1"]),
+    (1, &["restore the namespace", "delete claim 0", "delete claim 1", "volumes recover", "delete claim 0"]),
+    (6, &["delete claim 0", "stop node 0", "restore the namespace", "snapshots create"]),
 ];
 
 fn step(text: &&'static str) -> Step {

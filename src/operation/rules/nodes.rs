@@ -239,7 +239,10 @@ pub fn the_spread_can_be_met(draft: &mut Draft, input: &RuleInput, host_facts: &
         };
         let replace = seen.scope.command(&format!("etcd replace {}", ordinal.0));
         let failure = Failure::refused(format!("the plane cannot survive the loss of a {kind}, because {why}"));
-        return Err(failure.hint(format!("move that member first, with its node cordoned: {replace}")));
+        return Err(failure.hint(format!(
+            "move that member first, with its node cordoned: {replace}\nor ask for less: {}",
+            seen.scope.command("upgrade --failure-tolerance none")
+        )));
     }
     // One that has yet to migrate starts on its old volume first.
     let is_due =
