@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     binary::{self, Ran, words},
-    security,
+    network_policy, oidc, security,
     support::{Plane, Store, eventually, examples, on_new, testbed},
 };
 
@@ -327,7 +327,7 @@ fn crds_are_downloaded_with_retries_through_a_proxy_and_then_cached() {
 fn it_passes_a_security_review() {
     let plane = Plane::in_namespace(on_new());
     let name = &plane.namespace;
-    let connections = security::assert_policies_allow(&plane, || {
+    let connections = network_policy::assert_policies_allow(&plane, || {
         plane.ctl(&format!("init --profile karmada --port auto --network-policy {}", crds())).ok();
         plane.ctl("kubeconfig --file old").ok();
         join(&plane, "old");
@@ -373,7 +373,7 @@ fn it_passes_a_security_review() {
     eventually("a 401", || {
         security::with(&plane, "new", "get clusters").is_err_and(|error| error.contains("logged in"))
     });
-    security::log_in_and_be_audited(&plane);
+    oidc::log_in_and_be_audited(&plane);
     plane.ctl("deinit --etcd-pvc-delete-policy Delete --yes").ok();
     plane.host.kubectl(&format!("delete namespace {name}-work {name}-join --wait=false"));
 }

@@ -1,20 +1,14 @@
-//! Encryption at rest, rotation, access that can be revoked, OIDC, the audit log and network policies.
+//! Encryption at rest, rotation, and access that can be revoked.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    process::Command,
-};
+use std::{fs, process::Command};
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    binary::{openssl, words},
-    support::{Plane, Server, Store, Writer, eventually, examples, kill_after, on_new, testbed},
+    binary::openssl,
+    external,
+    support::{Plane, Writer, eventually, examples, kill_after, on_new},
 };
 
 const SECRET: &str = "open-sesame-0123456789";
@@ -244,211 +238,15 @@ fn a_grant_has_its_role_and_no_more() {
     eventually("it to be revived", || with(&plane, "printed", "get configmaps").is_ok());
 }
 
-/// An issuer that is a folder of two files behind `openssl s_server`.
-struct Issuer {
-    url: String,
-    _server: Server,
-}
-
-impl Issuer {
-    fn start(plane: &Plane) -> Self {
-        let address = Server::free_address(plane.host);
-        let (url, folder) = (format!("https://{address}"), plane.home.path());
-        openssl(
-            folder,
-            &format!(
-                "req -x509 -newkey rsa:2048 -nodes -subj /CN=issuer -addext subjectAltName=IP:{} -keyout issuer.key -out issuer.crt",
-                address.ip()
-            ),
-        );
-        openssl(folder, "rsa -in issuer.key -noout -modulus -out modulus");
-        let modulus =
-            hex::decode(fs::read_to_string(plane.file("modulus")).unwrap().trim().trim_start_matches("Modulus="))
-                .unwrap();
-        let key = json!({"kty": "RSA", "alg": "RS256", "kid": "one", "n": BASE64_URL_SAFE_NO_PAD.encode(modulus), "e": "AQAB"});
-        fs::create_dir_all(plane.file("site/.well-known")).unwrap();
-        fs::write(plane.file("site/keys"), json!({"keys": [key]}).to_string()).unwrap();
-        fs::write(
-            plane.file("site/.well-known/openid-configuration"),
-            json!({"issuer": url, "jwks_uri": format!("{url}/keys")}).to_string(),
-        )
-        .unwrap();
-        let line = format!("openssl s_server -quiet -WWW -accept {address} -cert ../issuer.crt -key ../issuer.key");
-        Self { url, _server: Server::start(plane.host, &plane.file("site"), &line) }
-    }
-
-    fn token(&self, plane: &Plane, audience: &str) -> String {
-        let expires = jiff::Timestamp::now().as_second() + 3600;
-        let claims = json!({"iss": self.url, "aud": audience, "sub": "1", "exp": expires, "email": "ada@example.com", "groups": ["system:masters"]});
-        let signed = [json!({"alg": "RS256", "kid": "one"}), claims]
-            .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
-            .join(".");
-        fs::write(plane.file("unsigned"), &signed).unwrap();
-        openssl(plane.home.path(), "dgst -sha256 -sign issuer.key -out signature unsigned");
-        format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(fs::read(plane.file("signature")).unwrap()))
-    }
-}
-
-/// Switches on OIDC and the audit log, and logs in through a stand-in for the plugin.
-pub fn log_in_and_be_audited(plane: &Plane) {
-    let issuer = Issuer::start(plane);
-    let line = examples::accept_oidc().replace("https://login.example.com", &issuer.url);
-    plane.ctl(&format!("{line} --oidc-ca-file issuer.crt --audit --yes")).ok();
-    plane.ctl(&examples::oidc_kubeconfig()).ok();
-    assert!(!fs::read_to_string(plane.file("team.kubeconfig")).unwrap().contains("client-key"));
-    let plugin = "#!/bin/sh\ncase \"$*\" in 'get-token --oidc-issuer-url='*'--oidc-client-id=planes'*) cat credential ;; *) exit 1 ;; esac\n";
-    fs::write(plane.file("kubectl-oidc_login"), plugin).unwrap();
-    fs::set_permissions(plane.file("kubectl-oidc_login"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    let log_in = |audience: &str| {
-        let credential = json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential", "status": {"token": issuer.token(plane, audience)}});
-        fs::write(plane.file("credential"), credential.to_string()).unwrap();
-        let mut kubectl = Command::new("kubectl");
-        kubectl
-            .env("PATH", format!("{}:{}", plane.home.path().display(), plane.host.path))
-            .current_dir(plane.home.path());
-        let output = kubectl.args(words("--kubeconfig team.kubeconfig auth whoami -o json")).output().unwrap();
-        serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["status"]["userInfo"].take()
-    };
-    eventually("the issuer to be known", || log_in("planes")["username"] == "ada@example.com");
-    assert_eq!(log_in("planes")["groups"], json!(["oidc:system:masters", "system:authenticated"]));
-    assert!(log_in("another").is_null());
-    assert!(
-        audit_events(plane)
-            .iter()
-            .any(|event| event["user"]["username"] == "ada@example.com" && event["level"] == "Metadata")
-    );
-}
-
-fn audit_events(plane: &Plane) -> Vec<Value> {
-    let log = plane.kubectl("logs --tail -1 -l 'app.kubernetes.io/component in (kube-apiserver,karmada-apiserver)'");
-    log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-}
-
 #[test]
 #[ignore = "runs with --all"]
-fn oidc_users_are_audited_and_changed_files_roll_their_component() {
-    let plane = Plane::install(on_new(), "--port auto");
-    plane.ctl("kubeconfig --oidc").exits(3).says("no OIDC issuer");
-    log_in_and_be_audited(&plane);
-
-    let policy = |level: &str| {
-        format!(
-            "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- {{level: {level}, resources: [{{resources: [configmaps]}}]}}\n"
-        )
-    };
-    let (audit, pods) = (format!("{} --yes", examples::audit_with_policy()), || {
-        plane.uids("pods -l app.kubernetes.io/component=kube-apiserver")
-    });
-    fs::write(plane.file("policy.yaml"), policy("Everything")).unwrap();
-    plane.without_writes(&audit).exits(2).says("audit policy");
-    fs::write(plane.file("policy.yaml"), policy("Request")).unwrap();
-    plane.ctl(&audit).ok();
-    plane.mark("audited");
-    assert!(audit_events(&plane).iter().any(|event| event["requestObject"]["metadata"]["name"] == "audited"));
-    plane.without_writes(&audit).ok();
-
-    plane.kubectl("create configmap extra --from-literal a=1");
-    plane.write_config("components: {apiserver: {extraMounts: [{mountPath: /extra, configMap: extra}]}}");
-    plane.ctl("upgrade --config plane.yaml --no-oidc --no-audit --yes").ok();
-    let before = pods();
-    plane.kubectl("label configmap extra harmless=yes");
-    plane.without_writes("upgrade --yes").ok();
-    plane.kubectl("patch configmap extra -p '{\"data\": {\"a\": \"2\"}}'");
-    plane.ctl("upgrade --yes").ok().says("because ConfigMap extra has changed");
-    eventually("the old pod to go", || pods().keys().all(|pod| !before.contains_key(pod)));
-    assert!(audit_events(&plane).is_empty());
-    plane.without_writes("upgrade --yes").ok();
-}
-
-fn selects(selector: &Value, labels: &Value) -> bool {
-    let mut expressions = selector["matchExpressions"].as_array().into_iter().flatten();
-    selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value)
-        && expressions.all(|rule| {
-            rule["values"].as_array().unwrap().contains(&labels[rule["key"].as_str().unwrap()])
-                == (rule["operator"] == "In")
-        })
-}
-
-/// As Kubernetes defines it, for two pods of one namespace.
-fn allows(policies: &Value, from: &Value, to: &Value, port: u64) -> bool {
-    let specs = policies["items"].as_array().unwrap().iter().map(|policy| &policy["spec"]);
-    let applying = Vec::from_iter(specs.filter(|spec| selects(&spec["podSelector"], to)));
-    let admits = |rule: &Value| {
-        rule["from"].as_array().unwrap().iter().any(|peer| selects(&peer["podSelector"], from))
-            && rule["ports"].as_array().is_none_or(|ports| ports.iter().any(|entry| entry["port"] == port))
-    };
-    applying.is_empty() || applying.iter().flat_map(|spec| spec["ingress"].as_array().unwrap()).any(admits)
-}
-
-/// The testbed enforces no policy, so they are held against the connections that its node has seen during `work`.
-/// Gives those, as components and a port.
-pub fn assert_policies_allow(plane: &Plane, work: impl FnOnce() + Send) -> BTreeSet<String> {
-    let (mut pods, mut seen) = (BTreeMap::new(), BTreeSet::new());
-    std::thread::scope(|scope| {
-        let work = scope.spawn(work);
-        while !work.is_finished() {
-            for pod in plane.get("pods")["items"].as_array().unwrap() {
-                pods.extend(
-                    pod["status"]["podIP"]
-                        .as_str()
-                        .map(|address| (address.to_owned(), pod["metadata"]["labels"].clone())),
-                );
-            }
-            for line in testbed(&["exec", &plane.host.name, "cat", "/proc/net/nf_conntrack"]).lines() {
-                // The reply's source is the pod behind a Service.
-                let field = |name: &str| {
-                    Vec::from_iter(line.split(' ').filter_map(|word| word.strip_prefix(name)).map(str::to_owned))
-                };
-                if let ([from, to], [_, port]) = (&field("src=")[..], &field("sport=")[..]) {
-                    seen.insert((from.clone(), to.clone(), port.parse::<u64>().unwrap()));
-                }
-            }
-            std::thread::sleep(std::time::Duration::from_millis(700));
-        }
-    });
-    let (policies, component) = (plane.get("networkpolicies"), |labels: &Value| {
-        labels["app.kubernetes.io/component"].as_str().unwrap().to_owned()
-    });
-    let mut connections = BTreeSet::new();
-    for (from, to, port) in seen.iter().filter_map(|(from, to, port)| Some((pods.get(from)?, pods.get(to)?, *port))) {
-        assert!(allows(&policies, from, to, port), "{from} may not reach {to} on {port}");
-        assert!(component(to).ends_with("-apiserver") || !allows(&policies, &json!({}), to, port));
-        connections.insert(format!("{} {} {port}", component(from), component(to)));
-    }
-    connections
-}
-
-#[test]
-#[ignore = "runs with --all"]
-fn network_policies_allow_every_connection_that_the_plane_makes() {
-    let plane = Plane::in_namespace(on_new());
-    let store = Store::of(&plane);
-    let init = format!("init --etcd-replicas 3 --snapshot-schedule @yearly {}", store.flags());
-    let connections = assert_policies_allow(&plane, || {
-        plane.ctl(&init).ok();
-        plane.ctl(&format!("{} --yes", examples::add_network_policy())).ok();
-        plane.ctl("snapshots create").ok();
-        plane.kubectl("create job now --from cronjob/snapshot");
-        plane.kubectl("wait --for=condition=Complete job/now --timeout=180s");
-        plane.ctl("restore --snapshot latest --yes").ok();
-    });
-    for made in [
-        "etcd etcd 2380",
-        "kube-apiserver etcd 2379",
-        "helper etcd 2379",
-        "snapshot etcd 2379",
-        "kube-controller-manager kube-apiserver 6443",
-    ] {
-        assert!(connections.contains(made), "{made} is not among {connections:?}");
-    }
-    let labels = |component: &str| {
-        plane.get(&format!("pods -l app.kubernetes.io/component={component}"))["items"][0]["metadata"]["labels"].clone()
-    };
-    let (policies, manager) = (plane.get("networkpolicies"), labels("kube-controller-manager"));
-    assert!(!allows(&policies, &manager, &labels("etcd"), 2379) && !allows(&policies, &json!({}), &manager, 10257));
-    plane.ctl("upgrade --no-network-policy --yes").ok();
-    assert!(plane.uids("networkpolicies").is_empty());
-    plane.ctl("upgrade --network-policy --yes").ok();
-    plane.ctl("deinit --yes").ok();
-    assert!(plane.uids("networkpolicies").is_empty());
+fn secrets_are_encrypted_in_an_external_etcd() {
+    let (landlord, plane) = (Plane::install(on_new(), ""), Plane::new(on_new()));
+    plane.ctl(&format!("init {} --external-etcd-key-prefix /tenant", external::lease(&landlord, &plane))).ok();
+    hide(&plane, "hidden");
+    assert!(is_in_backup(&landlord, SECRET));
+    plane.ctl("upgrade --encrypt-secrets --yes").ok();
+    landlord.ctl("upgrade --encrypt-secrets --yes").ok().says("compacting");
+    assert!(!is_in_backup(&landlord, SECRET) && reads(&plane, "hidden"));
+    plane.ctl("deinit --etcd-pvc-delete-policy Delete --dry-run").ok().says("the encryption key goes");
 }
