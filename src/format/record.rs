@@ -396,13 +396,19 @@ impl Record {
 
     /// The last two data folders, and the one from before the last restore's first run.
     pub fn generations_to_keep(&self, metadata: &VolumeMetadata) -> Vec<DataGeneration> {
-        let restored = self.history.last_restore.as_ref().map(|restore| restore.first);
-        let replaced = metadata.generations.iter().filter(|generation| Some(**generation) < restored).max();
+        let restore = self.history.last_restore.as_ref();
+        let earlier = metadata
+            .generations
+            .iter()
+            .rev()
+            .filter(|generation| restore.is_some_and(|restore| **generation < restore.first));
+        let replaced =
+            Vec::from_iter(earlier.take(if restore.is_some_and(|restore| restore.keeps_all) { usize::MAX } else { 1 }));
         let last_two = &metadata.generations[metadata.generations.len().saturating_sub(2)..];
         metadata
             .generations
             .iter()
-            .filter(|generation| last_two.contains(generation) || Some(*generation) == replaced)
+            .filter(|generation| last_two.contains(generation) || replaced.contains(generation))
             .copied()
             .collect()
     }

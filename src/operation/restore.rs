@@ -55,9 +55,10 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
     let (generation, bump) = (record.next_generation(), record.revision_floor - revision);
     // A repeat, or a second try after one that never served, replaces the same data as the first did.
     let earlier = record.history.last_restore.take().filter(|last| last.source == source || !last.verified);
+    let keeps_all = earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
     let (first, replaced) = earlier.map_or((generation, None), |earlier| (earlier.first, earlier.replaced));
     let verified = matches!(source, Source::Folder(_));
-    record.history.last_restore = Some(LastRestore { source: source.clone(), first, verified, replaced });
+    record.history.last_restore = Some(LastRestore { source: source.clone(), first, keeps_all, verified, replaced });
     record.task = Some(Task::Restore(RestoreTask { source, ordinal, generation, bump, last_run, loaded: false }));
     record.to_delete.clear();
 }
@@ -145,11 +146,8 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, context.admission);
 
-    // The claims do not say whether their present folder is from an earlier try, so the one before it stays too.
-    let present = record.members.get(&Ordinal(0)).filter(|_| seen.spec().is_none());
-    if let Some((restore, member)) = draft.initial_record.history.last_restore.as_mut().zip(present) {
-        restore.first = member.generation;
-    }
+    draft.initial_record.history.last_restore.iter_mut().for_each(|restore| restore.keeps_all |= seen.spec().is_none());
+
     // Without the keys etcd cannot be asked, and a ready pod has served a read that needs a quorum.
     let has_quorum = seen.etcd.has_sound_quorum()
         || (seen.keys().is_none() && seen.pods.iter().any(|pod| pod.ordinal.is_some() && pod.ready));

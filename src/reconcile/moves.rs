@@ -64,7 +64,11 @@ pub fn retain_volumes(record: &Record, seen: &Observed) -> Stage {
 pub fn bind(moving: &VolumeMove, seen: &Observed) -> Stage {
     let volume = volume(moving, seen)?;
     let Some(claim) = new_claim(moving, seen) else { return Ok(()) };
-    let is_old = volume.claim.as_ref() == Some(&moving.from);
+    // Someone may have deleted a new claim too.
+    let is_old = volume
+        .claim
+        .as_ref()
+        .is_some_and(|holder| *holder == moving.from || (volume.released && holder != claim.uid()));
     perform(is_old.then(|| Action::bind(volume, claim, &seen.scope.namespace)))?;
     perform(claims::requeue(claim, seen).filter(|_| !claim.bound))?;
     until(claim.bound && volume.claim.as_ref() == Some(claim.uid()), || {

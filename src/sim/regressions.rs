@@ -40,6 +40,10 @@ const HISTORIES: &[(usize, &[&str])] = &[
     (0, &["etcd replace 1, killed at write 15", "corrupt member 1"]),
     (1, &["restore the namespace", "delete claim 0", "delete claim 1", "volumes recover", "delete claim 0"]),
     (6, &["delete claim 0", "stop node 0", "restore the namespace", "snapshots create"]),
+    (2, &["etcd replace 0, killed at write 19", "rotate start"]),
+    (2, &["delete the namespace", "volumes recover", "restore FILE", "restore FILE"]),
+    (3, &["restore the namespace", "upgrade --protect", "stop node 0"]),
+    (4, &["delete claim 0", "delete claim 1", "volumes recover, killed at write 8", "delete claim 0"]),
 ];
 
 fn step(text: &&'static str) -> Step {

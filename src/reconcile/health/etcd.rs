@@ -24,7 +24,9 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     };
     if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve) {
         let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
-        return vec![problem(message, Some("volumes recover"), seen)];
+        // Only init brings up members whose node is down.
+        let is_down = !seen.etcd.has_quorum() && seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
+        return vec![problem(message, Some(if is_down { "init" } else { "volumes recover" }), seen)];
     }
     let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
     let lost = seen.lost_members(record);

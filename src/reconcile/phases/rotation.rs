@@ -36,6 +36,16 @@ impl Plane<'_> {
 
     /// Every server accepts all of the keys here.
     pub fn use_new_keys(&self) -> Stage {
+        // Members do not restart while there are two, or while a volume moves. They have once the later phases are done.
+        let is_trusting =
+            self.record.rotation.as_ref().is_some_and(|rotation| rotation.stage == RotationStage::Trusting);
+        if is_trusting && self.renderer().runs_etcd() {
+            let wanted = self.stateful_set()?;
+            let mut pods = self.record.members.keys().filter_map(|ordinal| self.seen.member_pod(*ordinal));
+            if pods.any(|pod| pod.revision.as_deref() != wanted.pod_revision()) {
+                return Ok(());
+            }
+        }
         save(self.record, |record| {
             record.rotation.iter_mut().for_each(|rotation| rotation.stage = rotation.stage.max(RotationStage::Signing));
             if let Some(state) = record.encryption.as_mut().filter(|state| state.writer != self.wanted_writer()) {
