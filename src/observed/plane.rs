@@ -387,7 +387,14 @@ impl Observed {
             !self.etcd.has_quorum()
                 && self.member_pod(*ordinal).is_some_and(|pod| pod.unreachable || pod.node.is_none())
         });
-        record.in_state(MemberState::Voting).chain(leaving).collect()
+        record.in_state(MemberState::Voting).chain(self.promoted_members(record)).chain(leaving).collect()
+    }
+
+    /// Those that vote already, although the record has yet to say so.
+    pub fn promoted_members(&self, record: &Record) -> impl Iterator<Item = Ordinal> {
+        record
+            .in_state(MemberState::Joining)
+            .filter(|ordinal| self.etcd.peer(*ordinal).is_some_and(|peer| !peer.learner))
     }
 
     /// Voters whose data is gone.

@@ -130,6 +130,7 @@ fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<
     let voters: Vec<_> = record
         .in_state(MemberState::Voting)
         .chain(record.in_state(MemberState::Bootstrapping))
+        .chain(seen.promoted_members(record))
         .chain(leaving)
         .collect();
     let healthy = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();

@@ -158,6 +158,11 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
         draft.initial_record.history.last_restore.as_mut().filter(|restore| is_sound && !restore.verified)
     {
         let mut before = record.clone();
+        // Once a claim names the restored data, nothing shows any more that it had come back.
+        for ordinal in seen.returned_members(record).into_iter().filter(|ordinal| seen.is_in_cluster(*ordinal, record))
+        {
+            before.admit(ordinal, seen.storage_uid(ordinal, Storage::Claims).cloned());
+        }
         // One that has lost its data already would keep a rollback from finishing.
         let crashing = seen.pods.iter().filter(|pod| pod.is_crashing(seen.now)).filter_map(|pod| pod.ordinal);
         let corrupt = record.members.keys().copied().filter(|ordinal| seen.etcd.is_corrupt(*ordinal));

@@ -213,8 +213,9 @@ fn moves(record: &Record, left: &[Volume], seen: &Observed) -> Result<Vec<Volume
     });
     let mut moves = terminating.chain(gone).collect::<Result<Vec<_>, Failure>>()?;
     // A rescue waits for every member, so it binds their volumes too.
-    let is_rescue = !moves.is_empty() || !record.volume_moves.is_empty();
-    let stranded = health::stranded(seen).filter(|claim| claim.ordinal.is_none() || is_rescue);
+    let is_unused = |claim: &Claim| claim.ordinal.is_none_or(|ordinal| !record.members.contains_key(&ordinal));
+    let is_rescue = !moves.is_empty() || !record.volume_moves.is_empty() || health::stranded(seen).any(is_unused);
+    let stranded = health::stranded(seen).filter(|_| is_rescue);
     moves.extend(stranded.filter_map(|claim| Some(VolumeMove::new(seen.volume_of(claim)?, claim.name().to_owned()))));
     Ok(moves)
 }

@@ -8,7 +8,7 @@ use super::{
     commands::Line,
     controllers::ordinal,
     etcd::{Data, Disk, Folder},
-    kubelet::{API_SERVER, CONTROLLER_MANAGER},
+    kubelet::{API_SERVER, CONTROLLER_MANAGER, Process},
     nodes,
     workers::SCHEDULER,
 };
@@ -297,10 +297,12 @@ impl Sim {
     /// Guarantee 7, and the rules of skew, as an API server meets its data.
     pub fn check_opening(&mut self, cluster: usize, version: Version) {
         let newest = self.etcd.clusters[cluster].committed.kubernetes;
-        // During a rollout, the old server goes on until the new one is ready.
-        let is_rolling = self.pods_of(API_SERVER).any(|pod| {
-            super::kubelet::version(pod).line == version.line && self.process(pod).is_some_and(|process| process.ready)
-        });
+        // During a rollout, the old server goes on until the new one is ready. In one that someone began by hand, its
+        // node may also restart it.
+        let goes_on = |process: &Process| process.ready || (process.restarts > 0 && self.oracle.is_upgraded_by_hand);
+        let is_rolling = self
+            .pods_of(API_SERVER)
+            .any(|pod| super::kubelet::version(pod).line == version.line && self.process(pod).is_some_and(goes_on));
         if let Some(newest) = newest.filter(|newest| *newest != version.line && !is_rolling) {
             self.check(newest < version.line || self.oracle.has_lost_the_only_trace, || {
                 format!("Kubernetes {version} opened data of {newest}")

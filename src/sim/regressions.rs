@@ -44,6 +44,25 @@ const HISTORIES: &[(usize, &[&str])] = &[
     (2, &["delete the namespace", "volumes recover", "restore FILE", "restore FILE"]),
     (3, &["restore the namespace", "upgrade --protect", "stop node 0"]),
     (4, &["delete claim 0", "delete claim 1", "volumes recover, killed at write 8", "delete claim 0"]),
+    (
+        3,
+        &[
+            "set a newer image by hand",
+            "deinit --lost-node=DOWN, killed at write 8, lagging by seed 8720",
+            "stop node 0",
+        ],
+    ),
+    (3, &["change the encryption key", "restore the namespace", "restore FILE --lost-node=DOWN"]),
+    (2, &["upgrade --protect", "upgrade --etcd-pvc-size=2Gi", "restore the namespace"]),
+    (7, &["upgrade --encrypt-secrets", "wipe volume 2", "delete the keys"]),
+    (
+        0,
+        &[
+            "upgrade --storage-class=local, killed at write 18",
+            "upgrade --failure-tolerance=zone, killed at write 24, lagging by seed 8475",
+            "stop and evict node 1",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use super::{Problem, problem};
 use crate::{
     failure::Failure,
-    format::{Authority, Installer, Keys, MemberState, Ordinal, Record, names},
+    format::{Authority, Installer, Keys, MemberState, Ordinal, Phase, Record, names},
     observed::{Alarm, Kind, Object, Observed, Pod, PodError, is_quorum},
     pki::{self, Credentials},
     reconcile::LostNodes,
-    spec::{FailureTolerance, Storage},
+    spec::{ETCD, FailureTolerance, Storage},
     words::listed,
 };
 
@@ -103,7 +103,12 @@ fn under_another_authority(seen: &Observed) -> Option<&Object> {
     let keys = seen.keys().filter(|_| seen.installer() == Installer::Ctl).map(Keys::from)?;
     let mut issued =
         seen.of(Kind::Secret).filter(|secret| secret.name() == names::certificates_secret(secret.component()));
-    issued.find(|secret| Authority::ALL.into_iter().any(|each| Credentials::has_other_authority(secret, &keys, each)))
+    // A plane that is starting issues its clients' only once etcd serves.
+    let is_starting = seen.record.as_ref().is_some_and(|record| record.phase == Phase::Installing);
+    issued.find(|secret| {
+        (!is_starting || secret.component() == ETCD.name)
+            && Authority::ALL.into_iter().any(|each| Credentials::has_other_authority(secret, &keys, each))
+    })
 }
 
 /// For a voter that does not serve. Its remedy needs a quorum.
