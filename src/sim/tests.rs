@@ -187,7 +187,7 @@ fn the_same_command_finishes_after_a_kill_at_any_write() {
 
 #[test]
 fn a_sample_of_commands_after_an_unfinished_one() {
-    pairs("a sample of pairs", &[STARTS[0], STARTS[5]], 300);
+    pairs("a sample of pairs", &[STARTS[0], STARTS[5]], 600);
 }
 
 #[test]

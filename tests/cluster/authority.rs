@@ -17,6 +17,7 @@ fn issue(plane: &Plane, name: &str, options: &str) {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn an_intermediate_of_ones_own_signs_for_the_plane() {
     let plane = Plane::new(on_new());
     let authority = "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign";

@@ -166,6 +166,7 @@ fn delete_deletes_after_the_host_has_passed_1_27() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn delete_deletes_or_names_the_holder() {
     let (plane, neighbour) =
         (Plane::install(on_old(), "--etcd-pvc-delete-policy=Delete --protect"), Plane::install(on_old(), ""));

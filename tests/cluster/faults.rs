@@ -45,6 +45,7 @@ fn flaky(plane: &Plane) -> (Proxy, Arc<AtomicUsize>) {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn install_and_removal_succeed_on_a_flaky_host() {
     let plane = Plane::new(on_new());
     let (proxy, faults) = flaky(&plane);

@@ -66,6 +66,7 @@ fn a_plane_is_locked_down_and_a_second_init_changes_nothing() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_stall_names_its_cause_and_corrected_settings_finish_the_install() {
     let plane = Plane::in_namespace(on_new());
     let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": plane.namespace}, "provisioner": "example.com/nobody"});

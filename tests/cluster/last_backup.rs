@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::support::{Plane, eventually, kill_after, on_new, on_old};
 
 #[test]
+#[ignore = "runs with --all"]
 fn an_old_file_does_not_pass_for_the_backup_of_a_stopped_plane() {
     let plane = Plane::install(on_old(), "");
     plane.ctl("backup old.tar").ok();

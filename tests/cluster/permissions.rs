@@ -46,6 +46,7 @@ fn run_as(plane: &Plane, user: &str, line: &str) -> Ran {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn the_documented_roles_are_enough() {
     let plane = Plane::in_namespace(on_new());
     let [reader, connector, changer, mender, remover] = [

@@ -118,6 +118,7 @@ fn authority(plane: &Plane, file: &str) -> String {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn a_copy_with_new_keys_trusts_only_those() {
     let plane = Plane::install(on_new(), "");
     plane.ctl("deinit --backup plane.tar --etcd-pvc-delete-policy Delete --yes").ok();

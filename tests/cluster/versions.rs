@@ -53,6 +53,7 @@ fn a_recovery_after_a_killed_restore_goes_on_from_the_datas_versions() {
 }
 
 #[test]
+#[ignore = "runs with --all"]
 fn the_rules_hold_however_a_version_is_named() {
     let plane = Plane::install(on_new(), "--kubernetes-version 1.33.4");
     let versions = "kubernetesVersion: 1.33.4\netcd: {version: 3.5.16}";
