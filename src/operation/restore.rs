@@ -54,7 +54,9 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
     record.revision_floor = record.revision_floor.max(revision) + REVISION_LEAP;
     let (generation, bump) = (record.next_generation(), record.revision_floor - revision);
     // A repeat, or a second try after one that never served, replaces the same data as the first did.
-    let earlier = record.history.last_restore.take().filter(|last| last.source == source || !last.verified);
+    // The load that installed the plane replaced nothing.
+    let is_repeat = |last: &LastRestore| last.source == source && !(record.origin.is_some() && last.first.0 == 1);
+    let earlier = record.history.last_restore.take().filter(|last| is_repeat(last) || !last.verified);
     let keeps_all = earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
     let (first, replaced) = earlier.map_or((generation, None), |earlier| (earlier.first, earlier.replaced));
     let verified = matches!(source, Source::Folder(_));

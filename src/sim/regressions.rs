@@ -4,6 +4,7 @@ use super::history::{History, STARTS, Step};
 
 /// Each with the index of its plane, and its steps as a failure prints them.
 const HISTORIES: &[(usize, &[&str])] = &[
+    (1, &["deinit --etcd-pvc-delete-policy=Retain", "init --from-backup=FILE", "restore FILE", "restore FILE"]),
     (5, &["rotate start", "rotate finish, killed at write 1"]),
     (2, &["upgrade --etcd-pvc-size=2Gi, killed at write 9", "delete the namespace", "volumes recover"]),
     (7, &["deinit --etcd-pvc-delete-policy=Retain", "init --from-backup=FILE, killed at write 3", "delete the record"]),

@@ -70,6 +70,8 @@ fn the_gateway_api_accepts_the_route() {
     plane.without_writes(&upgrade).exits(3).says("does not serve TLSRoutes");
     plane.host.kubectl(&format!("create -f {crds}"));
     plane.host.kubectl(&format!("wait --for=condition=Established -f {crds}"));
+    // kubectl may remember another version from an earlier run.
+    plane.host.kubectl("api-resources");
 
     plane.ctl(&upgrade).ok().says("there is no Gateway edge/planes");
     let route = plane.get("tlsroute kube-apiserver");
