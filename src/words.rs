@@ -25,6 +25,12 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
+/// The first few, and then how many others there are.
+pub fn at_most(limit: usize, items: &[String]) -> impl Iterator<Item = String> {
+    let more = (items.len() > limit).then(|| count(items.len() - limit, "other"));
+    items.iter().take(limit).cloned().chain(more)
+}
+
 /// The end of a log, as far as it helps.
 pub fn last_lines(log: &str) -> Vec<String> {
     const LINES: usize = 5;

@@ -397,6 +397,11 @@ impl Observed {
             .filter(|ordinal| self.etcd.peer(*ordinal).is_some_and(|peer| !peer.learner))
     }
 
+    /// Whether a member's pod is on a node that is down.
+    pub fn has_unreachable_member(&self) -> bool {
+        self.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some())
+    }
+
     /// Voters whose data is gone.
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
         let returned = self.returned_members(record);

@@ -114,7 +114,7 @@ fn require_health(record: &Record, from: &Spec, to: &Spec, seen: &Observed) -> R
                 .contains(&path.as_str())
     };
     // The rules on nodes know the ways on for a member whose node is down.
-    let has_node_down = seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
+    let has_node_down = seen.has_unreachable_member();
     if record.phase == Phase::Changing
         || has_node_down
         || (changed.iter().any(is_repair) && !changed.iter().any(is_risky))

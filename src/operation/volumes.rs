@@ -28,6 +28,10 @@ fn is_old(since: Option<Timestamp>, older_than: Option<HumanDuration>, now: Time
     })
 }
 
+fn is_unused(claim: &Claim, record: &Record) -> bool {
+    claim.ordinal.is_none_or(|ordinal| !record.members.contains_key(&ordinal))
+}
+
 /// Whether `volumes prune` might find something in this plane.
 pub fn has_unused(older_than: Option<HumanDuration>, seen: &Observed) -> bool {
     seen.best_record().is_some_and(|record| {
@@ -39,7 +43,6 @@ pub(super) fn prune(older_than: Option<HumanDuration>, record: &Record, seen: &O
     let may_go = |claim: &Claim| {
         fate::fate(claim, Retention::Delete, seen) == Fate::Delete && is_old(claim.unused_since, older_than, seen.now)
     };
-    let is_unused = |claim: &Claim| claim.ordinal.is_none_or(|ordinal| !record.members.contains_key(&ordinal));
     let is_external = match record.spec() {
         Some(spec) => spec.storage() == Storage::External,
         None => seen.keys().is_some_and(|keys| keys.body["data"].get(crate::format::Keys::EXTERNAL_TRUST).is_some()),
@@ -48,7 +51,7 @@ pub(super) fn prune(older_than: Option<HumanDuration>, record: &Record, seen: &O
     // The keys stay with data that is in an external etcd.
     let lives_on = phase == Some(Phase::Ready) || (phase == Some(Phase::Retained) && is_external);
     if let Some(stored) = seen.record.as_ref().filter(|_| lives_on) {
-        let spare = seen.claims.iter().filter(|claim| is_unused(claim) && may_go(claim));
+        let spare = seen.claims.iter().filter(|claim| is_unused(claim, record) && may_go(claim));
         let initial_record = stored.with(|record| record.to_delete = spare.map(ClaimToDelete::entry).collect());
         if !initial_record.to_delete.is_empty() {
             return Ok(Draft::new(Purpose::Prune, "Delete the claims that the plane no longer uses", initial_record));
@@ -184,8 +187,7 @@ fn can_serve(context: &Context<'_>) -> bool {
             && record.restore().is_none_or(|restore| restore.loaded)
             && health::require_quorum(record, seen).is_ok()
     };
-    let has_lost_quorum_to_nodes =
-        !seen.etcd.has_quorum() && seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
+    let has_lost_quorum_to_nodes = !seen.etcd.has_quorum() && seen.has_unreachable_member();
     !has_lost_quorum_to_nodes
         && seen.etcd.has_quorum() == seen.etcd.has_sound_quorum()
         && seen.installer() == Installer::Ctl
@@ -213,8 +215,9 @@ fn moves(record: &Record, left: &[Volume], seen: &Observed) -> Result<Vec<Volume
     });
     let mut moves = terminating.chain(gone).collect::<Result<Vec<_>, Failure>>()?;
     // A rescue waits for every member, so it binds their volumes too.
-    let is_unused = |claim: &Claim| claim.ordinal.is_none_or(|ordinal| !record.members.contains_key(&ordinal));
-    let is_rescue = !moves.is_empty() || !record.volume_moves.is_empty() || health::stranded(seen).any(is_unused);
+    let is_rescue = !moves.is_empty()
+        || !record.volume_moves.is_empty()
+        || health::stranded(seen).any(|claim| is_unused(claim, record));
     let stranded = health::stranded(seen).filter(|_| is_rescue);
     moves.extend(stranded.filter_map(|claim| Some(VolumeMove::new(seen.volume_of(claim)?, claim.name().to_owned()))));
     Ok(moves)

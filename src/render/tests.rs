@@ -86,7 +86,7 @@ fn a_member_that_has_served_never_founds_a_cluster_and_its_file_suits_its_versio
 fn karmada_gets_each_of_its_hooks_at_its_path() {
     let spec = Spec::defaults(Profile::Karmada);
     let setup = Renderer { spec: &spec, record: &record(&spec), context: &context(true) }
-        .setup(&crate::format::Keys::generate(jiff::Timestamp::now()).unwrap())
+        .setup(&crate::format::Keys::generate(jiff::Timestamp::UNIX_EPOCH).unwrap())
         .unwrap();
     let hooks = |kind: &str| {
         let all = setup

@@ -6,7 +6,7 @@ use crate::{
     observed::HostFacts,
     operation::draft::Draft,
     spec::{Minor, Release, Spec, Version},
-    words::{count, listed},
+    words::{at_most, listed},
 };
 
 fn has_new_modes(spec: &Spec) -> bool {
@@ -37,9 +37,7 @@ pub fn the_data_suits_the_new_crds(
     match host_facts.old_purge_modes.as_deref() {
         Some([]) => Ok(()),
         Some(objects) => {
-            let more = objects.len().checked_sub(20).filter(|more| *more > 0).map(|more| count(more, "other"));
-            let lines =
-                String::from_iter(objects.iter().take(20).cloned().chain(more).map(|object| format!("\n- {object}")));
+            let lines = String::from_iter(at_most(20, objects).map(|object| format!("\n- {object}")));
             Err(Failure::refused(format!("{what}, and these have them:{lines}"))
                 .hint("write Directly for Immediately, and Gracefully for Graciously; a binding follows its policy"))
         }

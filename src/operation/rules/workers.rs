@@ -10,7 +10,7 @@ use crate::{
         draft::{Draft, Purpose},
     },
     spec::{Minor, Release, Spec},
-    words::{count, listed},
+    words::{at_most, listed},
 };
 
 const REJOIN: &str = "token create --rejoin";
@@ -45,8 +45,7 @@ pub fn old_data_keeps_its_pod_range(draft: &mut Draft, input: &RuleInput) -> Res
 /// Up to ten of them. `None` if none is chosen.
 fn named(workers: &[Worker], is_chosen: impl Fn(&Worker) -> bool) -> Option<String> {
     let chosen = Vec::from_iter(workers.iter().filter(|worker| is_chosen(worker)).map(|worker| worker.name.clone()));
-    let more = chosen.len().checked_sub(10).filter(|more| *more > 0).map(|more| count(more, "other"));
-    (!chosen.is_empty()).then(|| listed(chosen.into_iter().take(10).chain(more)))
+    (!chosen.is_empty()).then(|| listed(at_most(10, &chosen)))
 }
 
 /// A kubelet is never newer than its API server, and at most three minors older, or two before 1.28.

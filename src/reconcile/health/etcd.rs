@@ -25,7 +25,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve) {
         let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
         // Only init brings up members whose node is down.
-        let is_down = !seen.etcd.has_quorum() && seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some());
+        let is_down = !seen.etcd.has_quorum() && seen.has_unreachable_member();
         return vec![problem(message, Some(if is_down { "init" } else { "volumes recover" }), seen)];
     }
     let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
@@ -216,9 +216,7 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
     let (message, words) = match best_survivor(record, seen).filter(runs) {
         _ if stopped && lost.is_empty() => ("etcd's StatefulSet was deleted or scaled down".into(), "init".into()),
         _ if !on_claims => return problem("etcd has no quorum", None, seen),
-        _ if seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some())
-            && is_quorum(needed.iter().filter(can_start).count(), needed.len()) =>
-        {
+        _ if seen.has_unreachable_member() && is_quorum(needed.iter().filter(can_start).count(), needed.len()) => {
             (format!("etcd has no quorum; {unless}, the volumes can move to other nodes"), "init".into())
         }
         Some(survivor) => (
