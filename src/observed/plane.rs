@@ -164,7 +164,7 @@ impl Observed {
             claims: Vec::new(),
             pods: Vec::new(),
             foreign_claims: members_claims.chain(&self.foreign_claims).cloned().collect(),
-            volumes: self.volumes.as_ref().map(|_| Vec::new()),
+
             ..self.clone()
         }
     }
@@ -180,6 +180,14 @@ impl Observed {
             }
         };
         self.others.iter().filter(move |object| object.plane().is_some_and(is_predecessor))
+    }
+
+    /// The names of the volumes to read: those of its claims, of a predecessor's, and those that the record names.
+    pub fn named_volumes(&self) -> impl Iterator<Item = String> {
+        let inherited = self.left_by_predecessor().filter(|object| object.kind == Kind::Claim).map(Claim::from);
+        let deleted = self.record.iter().flat_map(|record| record.to_delete.values()).map(|claim| claim.volume.clone());
+        let moving = self.record.iter().flat_map(Record::moves).map(|moving| moving.volume.clone());
+        self.claims.iter().cloned().chain(inherited).map(|claim| claim.volume).chain(deleted).flatten().chain(moving)
     }
 
     /// With those as the plane's own. Their keys may be among its objects already, so a removal takes all or nothing.

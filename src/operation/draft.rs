@@ -182,9 +182,13 @@ impl Draft {
             .target()
             .filter(|spec| spec.storage() == Storage::Claims && self.purge.is_none())
             .map_or(0, Spec::members);
+        self.claims(seen).filter(move |claim| claim.ordinal.is_some_and(|ordinal| ordinal < Ordinal(members)))
+    }
+
+    /// The plane's own, and those that it inherits.
+    pub fn claims<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
         let is_inherited = |claim: &&Claim| self.inherited(seen).any(|object| object.uid() == *claim.uid());
-        let claims = seen.claims.iter().chain(seen.foreign_claims.iter().filter(is_inherited));
-        claims.filter(move |claim| claim.ordinal.is_some_and(|ordinal| ordinal < Ordinal(members)))
+        seen.claims.iter().chain(seen.foreign_claims.iter().filter(is_inherited))
     }
 
     pub fn growing<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {

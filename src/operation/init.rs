@@ -168,7 +168,8 @@ fn without_settings(settings: &Settings, record: &Record, context: Context<'_>) 
             command("init --external-etcd-servers URL --external-etcd-key-prefix PREFIX")
         ),
         None if seen.claims.iter().any(|claim| claim.bound) => format!(
-            "put ConfigMap {} back from a backup of the host\nor stop what runs, and bring a backup up beside the claims: {}",
+            "look for released volumes: {}\nor put ConfigMap {} back from a backup of the host\nor stop what runs, and bring a backup up beside the claims: {}",
+            command("volumes recover"),
             names::RECORD,
             command("init --from-backup FILE")
         ),

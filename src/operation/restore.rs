@@ -4,8 +4,8 @@ use super::{Consent, Context, Settings, admit::Admission, draft::Draft, etcd::re
 use crate::{
     failure::{Failure, Reason},
     format::{
-        Authority, Backup, Contents, Keys, LastRestore, MemberState, Membership, Ordinal, Origin, Phase, PlaneId,
-        Record, RestoreTask, Source, Task, names,
+        Authority, Backup, Contents, DataGeneration, Keys, LastRestore, MemberState, Membership, Ordinal, Origin,
+        Phase, PlaneId, Record, RestoreTask, Source, Task, names,
     },
     observed::{Kind, Observed},
     reconcile::health,
@@ -58,16 +58,23 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
     let is_repeat = |last: &LastRestore| last.source == source && !(record.origin.is_some() && last.first.0 == 1);
     let earlier = record.history.last_restore.take().filter(|last| is_repeat(last) || !last.verified);
     let keeps_all = earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
-    let (first, replaced) = earlier.map_or((generation, None), |earlier| (earlier.first, earlier.replaced));
+    let (first, replaced) = earlier.map_or((generation, None), |earlier| {
+        // After a repeat that never served, another backup replaces the data that served last.
+        let served = earlier.replaced.iter().flat_map(|before| before.members.values()).map(|member| member.generation);
+        let after = served.max().filter(|_| earlier.source != source).map(|last| DataGeneration(last.0 + 1));
+        (after.unwrap_or(earlier.first), earlier.replaced)
+    });
     let verified = matches!(source, Source::Folder(_));
     record.history.last_restore = Some(LastRestore { source: source.clone(), first, keeps_all, verified, replaced });
     record.task = Some(Task::Restore(RestoreTask { source, ordinal, generation, bump, last_run, loaded: false }));
     record.to_delete.clear();
 }
 
-fn load(draft: &mut Draft, backup: &Backup, unreadable: Unreadable, admission: Admission) {
+fn load(draft: &mut Draft, backup: &Backup, unreadable: Unreadable, (admission, seen): (Admission, &Observed)) {
     let contents = &backup.contents;
-    if admission != Admission::Resume {
+    let record = &draft.initial_record;
+    let is_lost = record.restore().is_some_and(|begun| begun.loaded) && health::require_quorum(record, seen).is_err();
+    if admission != Admission::Resume || is_lost {
         begin(draft, Source::Snapshot(backup.snapshot.clone()), Ordinal(0), contents.revision, contents.last_run);
     }
     if let Some(restore) =
@@ -146,7 +153,7 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     spec.take_versions(&contents.spec, contents.last_run);
     let keys = seen.keys().map_or_else(|| contents.keys.clone(), Keys::from).with_missing_files_from(&contents.keys);
     let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
-    load(&mut draft, &asked.backup, asked.unreadable, context.admission);
+    load(&mut draft, &asked.backup, asked.unreadable, (context.admission, seen));
 
     draft.initial_record.history.last_restore.iter_mut().for_each(|restore| restore.keeps_all |= seen.spec().is_none());
 
@@ -320,7 +327,7 @@ pub(super) fn from_backup(asked: &FromBackup, context: Context<'_>) -> Result<Dr
         Record { origin: Some(origin), predecessor: predecessor.map(Box::new), ..Record::new(context.new_identity.id) };
     let summary = format!("Bring up {} of {:.0} as a new plane", asked.backup.name(), contents.taken);
     let mut draft = Draft::serve(summary, begun.unwrap_or(&new), spec, keys);
-    load(&mut draft, &asked.backup, asked.unreadable, context.admission);
+    load(&mut draft, &asked.backup, asked.unreadable, (context.admission, seen));
 
     draft.preview.steps = steps(&asked.backup.name(), &draft, &Observed::default());
     draft.preview.warnings.extend((asked.authorities == Authorities::New).then(|| init::NEW_KEYS.to_owned()));

@@ -33,7 +33,9 @@ pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, 
     };
     let changed = changed_paths(current, &settings.request.resolve(Some(current))?);
     // The same command again finishes an upgrade that was cut off.
-    let resumes = record.phase == Phase::Changing && record.task.is_none() && changed.is_empty();
+    // But it must be able to lift the protection from a plane whose etcd has failed since.
+    let is_blocked = record.is_protected() && !current.protect && !health::of_etcd(record, seen).is_empty();
+    let resumes = record.phase == Phase::Changing && record.task.is_none() && changed.is_empty() && !is_blocked;
     // A member can be replaced only where the spread leaves it a place.
     let asks_less = settings.request.resolve(Some(current))?.failure_tolerance < current.failure_tolerance
         && (record.task.is_some() || !health::of_etcd(record, seen).is_empty());

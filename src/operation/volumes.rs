@@ -218,7 +218,8 @@ fn moves(record: &Record, left: &[Volume], seen: &Observed) -> Result<Vec<Volume
     let is_rescue = !moves.is_empty()
         || !record.volume_moves.is_empty()
         || health::stranded(seen).any(|claim| is_unused(claim, record));
-    let stranded = health::stranded(seen).filter(|_| is_rescue);
+    let taken = Vec::from_iter(moves.iter().chain(&record.volume_moves).map(|moving| moving.to.clone()));
+    let stranded = health::stranded(seen).filter(|claim| is_rescue && taken.iter().all(|name| name != claim.name()));
     moves.extend(stranded.filter_map(|claim| Some(VolumeMove::new(seen.volume_of(claim)?, claim.name().to_owned()))));
     Ok(moves)
 }

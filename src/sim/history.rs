@@ -162,6 +162,7 @@ impl Sim {
                 && self.api.of(Kind::Claim).any(|claim| claim.body["spec"]["storageClassName"] == "broken")
             {
                 self.api.mends_the_broken_class = true;
+                hinted.insert(0, line.clone());
             }
             for at in 0..3 {
                 if says(&format!("etcd-{at} is in the way, and is for another volume; delete it"))

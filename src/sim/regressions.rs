@@ -64,6 +64,52 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "stop and evict node 1",
         ],
     ),
+    (6, &["delete claim 0", "restore the namespace", "upgrade --etcd-version=3.5.33", "corrupt member 1"]),
+    (3, &["upgrade --etcd-replicas=3", "corrupt member 1", "delete claim 0", "restore the namespace"]),
+    (6, &["wipe volume 2", "corrupt member 1", "restore the namespace"]),
+    (2, &["restore the namespace", "restore FILE", "upgrade --encrypt-secrets", "delete the keys"]),
+    (2, &["delete claim 0", "restore the namespace", "delete the record"]),
+    (1, &["delete claim 0", "restore the namespace", "token create", "restore the namespace"]),
+    (6, &["deinit --etcd-pvc-delete-policy=Retain", "init --from-backup=FILE, killed at write 4", "delete claim 1"]),
+    (7, &["stop node 2", "deinit --lost-node=DOWN", "init --from-backup=FILE"]),
+    (
+        1,
+        &[
+            "upgrade --storage-class=broken, killed at write 2",
+            "upgrade --kubernetes-version=1.34.99, killed at write 4",
+            "delete the keys",
+        ],
+    ),
+    (4, &["restore FILE", "restore FILE, killed at write 43", "backup FILE"]),
+    (
+        7,
+        &[
+            "upgrade --etcd-replicas=1 --no-failure-tolerance",
+            "etcd replace 0",
+            "upgrade --protect",
+            "upgrade --no-protect, killed at write 2",
+            "stop node 0",
+        ],
+    ),
+    (
+        4,
+        &[
+            "stop node 0",
+            "stop node 2",
+            "etcd recover --lost-node=DOWN, killed at write 15",
+            "delete the keys",
+            "wipe volume 1",
+        ],
+    ),
+    (
+        2,
+        &[
+            "restore FILE --lost-node=DOWN",
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "restore FILE --lost-node=DOWN, killed at write 3",
+            "delete claim 0",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

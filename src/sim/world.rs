@@ -128,12 +128,7 @@ impl Sim {
         let is_foreign =
             |claim: &&Arc<Object>| ordinal(claim.name()).is_some() && (seen.id.is_none() || claim.plane() != seen.id);
         seen.foreign_claims = api.of(Kind::Claim).filter(is_foreign).map(|claim| Claim::from(&**claim)).collect();
-        let deleted =
-            seen.record.iter().flat_map(|record| record.to_delete.values()).filter_map(|claim| claim.volume.clone());
-        let moving = seen.record.iter().flat_map(|record| record.moves()).map(|moving| moving.volume.clone());
-        self.session
-            .volumes
-            .extend(seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(deleted).chain(moving));
+        self.session.volumes.extend(seen.named_volumes());
         let volumes = self.session.volumes.iter().filter_map(|name| api.get(Kind::Volume, name));
         seen.set_volumes(Some(volumes.map(|volume| Volume::from(&*volume)).collect()))?;
         seen.set_nodes(Some(self.nodes()));

@@ -255,16 +255,8 @@ impl Observer {
     }
 
     async fn read_volumes(&mut self, seen: &Observed) -> Result<(), ApiError> {
-        let to_delete = seen
-            .record
-            .iter()
-            .flat_map(|record| record.to_delete.values())
-            .filter_map(|to_delete| to_delete.volume.clone());
-        let moving = seen.record.iter().flat_map(Record::moves).map(|moving| moving.volume.clone());
-        let to_delete = to_delete.chain(moving).chain(self.named_volumes.iter().cloned());
         let known = self.volumes.iter().flatten().map(|volume| volume.object_ref.name.clone());
-        let names: BTreeSet<String> =
-            seen.claims.iter().filter_map(|claim| claim.volume.clone()).chain(to_delete).chain(known).collect();
+        let names = BTreeSet::from_iter(seen.named_volumes().chain(self.named_volumes.iter().cloned()).chain(known));
         if self.volumes.is_some() && !names.is_subset(&self.asked_volumes) {
             let found =
                 unless_forbidden(try_join_all(names.iter().map(|name| self.host.get(Kind::Volume, name))).await)?;

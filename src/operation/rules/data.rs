@@ -4,7 +4,7 @@ use super::{Consent, Draft, Operation, Purpose, RuleInput};
 use crate::{
     failure::{Failure, Reason},
     format::{Record, Source, Task},
-    observed::{HostFacts, Observed},
+    observed::{Claim, HostFacts, Observed},
     operation::diff::restarts_etcd,
     reconcile::{fate, health, prefix::Expect},
     spec::{Spec, Storage, skew},
@@ -104,6 +104,17 @@ pub fn terminating_claims_keep_their_pods(draft: &mut Draft, input: &RuleInput) 
     let is_way_out = matches!(input.operation, Some(Operation::Replace(..)));
     match health::at_risk(&draft.initial_record, &input.seen).next().filter(|_| stops_pods && !is_way_out) {
         Some(claim) => Err(health::terminating(claim, &draft.initial_record, &input.seen).into()),
+        None => Ok(()),
+    }
+}
+
+/// A member on a claim that cannot bind would be waited for until the timeout, perhaps with all else stopped.
+pub fn members_claims_can_bind(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let is_way_out = matches!(input.operation, None | Some(Operation::RecoverVolumes(_) | Operation::Replace(..)));
+    let is_needed =
+        |claim: &&Claim| !draft.replaces(claim) && draft.members_claims(&input.seen).any(|own| own == *claim);
+    match health::stranded(&input.seen).find(is_needed).filter(|_| !is_way_out) {
+        Some(claim) => Err(health::cannot_bind(claim, &input.seen).into()),
         None => Ok(()),
     }
 }

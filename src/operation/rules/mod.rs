@@ -34,6 +34,7 @@ const RULES: &[Rule] = &[
     data::retain_set_by_hand_stays,
     data::protection_holds,
     data::terminating_claims_keep_their_pods,
+    data::members_claims_can_bind,
     nodes::no_pod_on_a_dead_node_is_awaited,
     data::the_data_suits_the_settings,
     migration::only_upgrade_changes_the_storage,

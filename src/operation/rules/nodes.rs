@@ -71,7 +71,7 @@ pub fn no_pod_on_a_dead_node_is_awaited(draft: &mut Draft, input: &RuleInput) ->
 fn node_bound<'a>(draft: &'a Draft, seen: &'a Observed) -> impl Iterator<Item = (Ordinal, &'a Claim, &'a Volume)> {
     let members = draft.target().filter(|_| draft.purge.is_none()).map_or(0, Spec::members);
     let surge = draft.initial_record.migration.as_ref().is_some_and(|migration| migration.surge.is_some());
-    seen.claims.iter().filter_map(move |claim| {
+    draft.claims(seen).filter_map(move |claim| {
         let ordinal = claim.ordinal?;
         let is_source = draft.initial_record.restore().is_some_and(|restore| restore.ordinal == ordinal);
         // A voter serves from its claim until its turn has come, even if that is to be replaced.
@@ -82,7 +82,7 @@ fn node_bound<'a>(draft: &'a Draft, seen: &'a Observed) -> impl Iterator<Item = 
         (members > 0 && !is_moving && (votes || is_wanted)).then_some((
             ordinal,
             claim,
-            seen.node_bound_volume(ordinal)?,
+            seen.volume_of(claim).filter(|volume| volume.node_affinity.is_some())?,
         ))
     })
 }
@@ -290,7 +290,10 @@ pub fn the_spread_can_be_met(draft: &mut Draft, input: &RuleInput, host_facts: &
     let is_new = |at: &Ordinal| {
         placed.iter().any(has_no_pod)
             && !waiting.contains(at)
-            && seen.claim(*at).is_none_or(|claim| !claim.bound || draft.replaces(claim))
+            && draft
+                .claims(seen)
+                .find(|claim| claim.ordinal == Some(*at))
+                .is_none_or(|claim| !claim.bound || draft.replaces(claim))
     };
     let new = Vec::from_iter(Ordinal::first(spec.members()).filter(is_new));
     let room = |domain: &str| {

@@ -22,7 +22,9 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         !seen.etcd.is_corrupt(*ordinal)
             && seen.member_pod(*ordinal).is_none_or(|pod| pod.restarts < 3 || !pod.is_crashing(seen.now))
     };
-    if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve) {
+    // Where the quorum needs a corrupt member, nothing can confirm a claim.
+    let can_confirm = seen.etcd.has_quorum() == seen.etcd.has_sound_quorum();
+    if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve).filter(|_| can_confirm) {
         let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
         // Only init brings up members whose node is down.
         let is_down = !seen.etcd.has_quorum() && seen.has_unreachable_member();
@@ -41,8 +43,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         record.members.values().any(|member| matches!(member.state, MemberState::Leaving | MemberState::Joining));
     let has_quorum = voters.is_empty()
         || (is_changing && seen.etcd.has_sound_quorum())
-        || (is_quorum(voters.len() - unhealthy.len(), voters.len())
-            && seen.etcd.has_quorum() == seen.etcd.has_sound_quorum());
+        || (is_quorum(voters.len() - unhealthy.len(), voters.len()) && can_confirm);
     // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
     let is_out_of_reach = voters.iter().any(|ordinal| {
         seen.etcd.errors.contains_key(ordinal)
@@ -106,7 +107,7 @@ fn under_another_authority(seen: &Observed) -> Option<&Object> {
     // A plane that is starting issues its clients' only once etcd serves.
     let is_starting = seen.record.as_ref().is_some_and(|record| record.phase == Phase::Installing);
     issued.find(|secret| {
-        (!is_starting || secret.component() == ETCD.name)
+        (secret.component() == ETCD.name || (!is_starting && seen.find(Kind::Deployment, secret.component()).is_some()))
             && Authority::ALL.into_iter().any(|each| Credentials::has_other_authority(secret, &keys, each))
     })
 }

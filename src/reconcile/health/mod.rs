@@ -42,10 +42,11 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
     let mut found: Vec<_> = deleted.collect();
     // Every other remedy would be refused until then.
     let is_first = found.is_empty();
-    found.extend(stranded(seen).map(|claim| {
-        let message = format!("claim {} cannot bind, because its volume is still released", claim.name());
-        problem(message, Some("volumes recover").filter(|_| is_first), seen)
-    }));
+    found.extend(
+        stranded(seen)
+            .map(|claim| cannot_bind(claim, seen))
+            .map(|unbound| Problem { remedy: unbound.remedy.filter(|_| is_first), ..unbound }),
+    );
     found.extend(terminating_namespace(seen).map(|message| problem(message, None, seen)));
     found.extend(others(seen).into_iter().map(|other| Problem { remedy: other.remedy.filter(|_| is_first), ..other }));
     found
@@ -59,6 +60,11 @@ pub fn stranded(seen: &Observed) -> impl Iterator<Item = &Claim> {
             && seen.volume_of(claim).is_some_and(|volume| volume.released)
             && !moves.any(|moving| claim.volume.as_ref() == Some(&moving.volume))
     })
+}
+
+pub fn cannot_bind(claim: &Claim, seen: &Observed) -> Problem {
+    let message = format!("claim {} cannot bind, because its volume is still released", claim.name());
+    problem(message, Some("volumes recover"), seen)
 }
 
 /// The terminating claims whose rescue has not begun.
