@@ -16,6 +16,8 @@ pub enum Event {
         done: u64,
         total: u64,
     },
+    /// From the plane in this namespace, where a command works on many.
+    Of(String, Box<Event>),
     /// Nothing is under way any more.
     Idle,
 }

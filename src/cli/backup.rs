@@ -46,7 +46,7 @@ impl Arguments {
             return Err(Failure::refused("the plane uses an external etcd").hint("back that up with its own tools"));
         }
         if seen.etcd.reports.is_empty() || seen.record.is_none() {
-            return Err(Failure::refused("no etcd member of the plane answers").hint(seen.scope.see_status()));
+            return Err(super::connect::unreachable("no etcd member answers", &seen));
         }
         if seen.etcd.member_list.is_none() {
             session.warn("etcd has no quorum, so the backup is of one member, and may lack the last writes");

@@ -1,7 +1,12 @@
 use clap::Subcommand;
+use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Session, change::Change, options::Confirmation};
+use super::{
+    Session,
+    fleet::{self, Fleet, Rollout, Selection},
+    options::Confirmation,
+};
 use crate::{
     failure::Failure,
     observed::Depth,
@@ -22,6 +27,8 @@ pub enum Command {
         /// Exit with 6 if one ends within this time
         #[arg(long, value_name = "DURATION")]
         expires_within: Option<HumanDuration>,
+        #[command(flatten)]
+        selection: Selection,
     },
     /// Issue new ones under the same authorities, also after they have expired
     #[command(after_help = "Examples:\n  ctl certs renew --yes")]
@@ -30,6 +37,8 @@ pub enum Command {
         #[arg(long, value_name = "DURATION")]
         cert_validity_period: Option<HumanDuration>,
         #[command(flatten)]
+        rollout: Rollout,
+        #[command(flatten)]
         confirmation: Confirmation,
     },
 }
@@ -37,17 +46,44 @@ pub enum Command {
 impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         match self {
-            Self::List { expires_within } => list(session, expires_within).await,
-            Self::Renew { cert_validity_period, confirmation } => {
+            Self::List { expires_within, selection } => match selection.fleet(session).await? {
+                Some(fleet) => Ok(list_many(&fleet, session, expires_within).await),
+                None => list(session, expires_within).await,
+            },
+            Self::Renew { cert_validity_period, rollout, confirmation } => {
                 let mut request = Request::default();
                 request.flags.set("certificates.validity", cert_validity_period);
                 request.check()?;
-                let change = Change::of_plane(session, "certs renew", confirmation).await?;
-                let done = "Every component has new certificates. Kubeconfigs from before still work.";
-                change.serve(&Operation::Renew(cert_validity_period), SuccessReason::Renewed, done).await
+                let request = fleet::Request::new(
+                    "certs renew",
+                    Operation::Renew(cert_validity_period),
+                    SuccessReason::Renewed,
+                    confirmation,
+                );
+                rollout
+                    .run(session, request, "Every component has new certificates. Kubeconfigs from before still work.")
+                    .await
             }
         }
     }
+}
+
+fn reason<'a>(
+    mut all: impl Iterator<Item = &'a pki::Expiry>,
+    within: Option<HumanDuration>,
+    now: Timestamp,
+) -> SuccessReason {
+    if all.any(|entry| entry.ends_within(within, now)) { SuccessReason::Expiring } else { SuccessReason::Listed }
+}
+
+async fn list_many(fleet: &Fleet, session: &Session, within: Option<HumanDuration>) -> Outcome {
+    let (all, now) = (fleet.read(session, Depth::Host, pki::expiries).await, Timestamp::now());
+    let firsts =
+        || all.iter().filter_map(|(namespace, found)| Some((namespace.as_str(), found.as_ref().ok()?.first()?)));
+    let (page, whole) =
+        (pages::fleet::certificates(firsts(), now), reason(firsts().map(|(_, first)| first), within, now));
+    let ending = |found: Vec<pki::Expiry>| (reason(found.iter(), within, now), json!({"certificates": found}));
+    fleet::outcome(all.into_iter().map(|(namespace, found)| (namespace, found.map(ending))).collect(), whole, page)
 }
 
 async fn list(session: &Session, within: Option<HumanDuration>) -> Result<Outcome, Failure> {
@@ -58,6 +94,6 @@ async fn list(session: &Session, within: Option<HumanDuration>) -> Result<Outcom
     if due.iter().any(|entry| entry.renewable) {
         page = page.command(&format!("{} of them need renewing", due.len()), seen.scope.command("certs renew"));
     }
-    let reason = if due.is_empty() { SuccessReason::Listed } else { SuccessReason::Expiring };
+    let reason = reason(all.iter(), within, seen.now);
     Ok(Outcome::report(reason, json!({"namespace": seen.scope.namespace, "certificates": all}), page))
 }

@@ -29,6 +29,14 @@ pub struct Change<'a> {
     pub shown: bool,
 }
 
+pub fn new_identity() -> Result<NewIdentity, Failure> {
+    Ok(NewIdentity {
+        id: PlaneId(crate::world::host::random_name()?),
+        keys: Keys::generate(jiff::Timestamp::now())?,
+        encryption_key: EncryptionKey::generate(jiff::Timestamp::now())?,
+    })
+}
+
 impl<'a> Change<'a> {
     pub async fn begin(
         session: &'a Session,
@@ -41,6 +49,16 @@ impl<'a> Change<'a> {
         if !confirmation.dry_run && depth != Depth::Volumes {
             world.abandoned = Lock::wait_for_holder(world.host()).await?;
         }
+        Self::observe(session, confirmation, world, depth).await
+    }
+
+    /// For a `world` that has waited for the lock's holder already.
+    pub async fn observe(
+        session: &'a Session,
+        confirmation: Confirmation,
+        mut world: Cluster,
+        depth: Depth,
+    ) -> Result<Self, Failure> {
         match engine::observe_for_a_plan(&mut world, depth, session.timeout()).await {
             Ok(seen) => Ok(Self { session, confirmation, world, seen, shown: false }),
             Err(failure) if failure.reason != Reason::Failed => Err(failure),
@@ -67,13 +85,8 @@ impl<'a> Change<'a> {
     }
 
     pub async fn propose(&mut self, operation: &Operation) -> Result<Proposal, Failure> {
-        let new_identity = NewIdentity {
-            id: PlaneId(crate::world::host::random_name()?),
-            keys: Keys::generate(jiff::Timestamp::now())?,
-            encryption_key: EncryptionKey::generate(jiff::Timestamp::now())?,
-        };
         let lost_nodes = LostNodes(self.confirmation.lost_node.iter().cloned().collect());
-        engine::propose(&mut self.world, operation, &self.seen, new_identity, &lost_nodes).await
+        engine::propose(&mut self.world, operation, &self.seen, new_identity()?, &lost_nodes).await
     }
 
     pub async fn execute(&mut self, proposal: &Proposal) -> Result<Observed, Failure> {
@@ -103,12 +116,22 @@ impl<'a> Change<'a> {
     pub async fn agree(&mut self, proposal: &Proposal, if_nothing: Page) -> Result<Option<Outcome>, Failure> {
         if proposal.intents().is_empty() {
             proposal.preview.warnings.iter().for_each(|warning| self.session.ui.tell(Event::Warning(warning.clone())));
-            return self.unchanged(if_nothing).await.map(Some);
+            return match self.confirmation.verdict(proposal.has_drifted(), SuccessReason::Unchanged) {
+                SuccessReason::Unchanged => self.unchanged(if_nothing).await.map(Some),
+                drifted => {
+                    Ok(Some(self.outcome(drifted, Some(&proposal.preview), json!({}), Page::new(pages::DRY_RUN))))
+                }
+            };
         }
         let page = pages::preview(&proposal.preview, self.host());
         if self.confirmation.dry_run {
             let page = page.gap().line(pages::DRY_RUN);
-            return Ok(Some(self.outcome(SuccessReason::Planned, Some(&proposal.preview), json!({}), page)));
+            return Ok(Some(self.outcome(
+                self.confirmation.verdict(true, SuccessReason::Planned),
+                Some(&proposal.preview),
+                json!({}),
+                page,
+            )));
         }
         let question = match &proposal.consent {
             _ if self.confirmation.yes => None,
@@ -131,8 +154,9 @@ impl<'a> Change<'a> {
         self.finish(&proposal, reason, done).await
     }
 
-    pub async fn finish(mut self, proposal: &Proposal, reason: SuccessReason, done: &str) -> Result<Outcome, Failure> {
-        let as_asked = Page::new(format!("The plane in {} is as asked; nothing to do.", self.host().namespace));
+    pub async fn finish(&mut self, proposal: &Proposal, reason: SuccessReason, done: &str) -> Result<Outcome, Failure> {
+        let state = if self.seen.is_paused() { "paused" } else { "as asked" };
+        let as_asked = Page::new(format!("The plane in {} is {state}; nothing to do.", self.host().namespace));
         if let Some(outcome) = self.agree(proposal, as_asked).await? {
             return Ok(outcome);
         }
@@ -158,6 +182,9 @@ impl<'a> Change<'a> {
         }
         if matches!(reason, SuccessReason::RotationStarted | SuccessReason::Rotated) {
             page = page.then(pages::rotation(&status));
+        }
+        if reason == SuccessReason::Paused {
+            page = page.command("Start it again", after.start_command());
         }
         if status.controllers_held {
             let resume = after.scope.command("upgrade --resume-controllers");

@@ -51,7 +51,7 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let host = match self.force && session.namespace().is_none() {
-            true => session.host().await?.within(Profile::Karmada.default_namespace()),
+            true => session.named_or(Profile::Karmada.default_namespace()).await?,
             false => session.locate(None).await?,
         };
         let confirmation = Confirmation { yes: self.confirmation.yes || self.force, ..self.confirmation };

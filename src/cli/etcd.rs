@@ -1,15 +1,25 @@
+use anyhow::Context;
 use clap::Subcommand;
 
-use super::{Session, change::Change, options::Confirmation};
+use super::{
+    Session,
+    change::Change,
+    connect::{self, Connection, Program},
+    options::Confirmation,
+};
 use crate::{
     failure::Failure,
-    format::Ordinal,
+    format::{Authority, Installer, Keys, Ordinal, names},
+    observed::Depth,
     operation::{Operation, etcd::OldVolume},
+    pki::Subject,
     report::SuccessReason,
+    spec::{ETCD, HumanDuration},
     ui::Outcome,
+    world::host::tunnel::Gateway,
 };
 
-/// Replace a member, recover a lost quorum, or reclaim space
+/// Replace a member, recover a quorum, defragment, or connect
 #[derive(Subcommand)]
 #[command(after_help = "Examples:\n  ctl etcd replace 0")]
 pub enum Command {
@@ -35,6 +45,18 @@ pub enum Command {
         from_member: Option<Ordinal>,
         #[command(flatten)]
         confirmation: Confirmation,
+    },
+    /// Run etcdctl, or a shell, against the plane's etcd
+    ///
+    /// ETCDCTL_ENDPOINTS leads through the host's API to each member that runs, and the other ETCDCTL_ variables name a
+    /// certificate with full access. It exits as connect does.
+    #[command(after_help = "Examples:\n  ctl etcd connect -- etcdctl endpoint status -w table")]
+    Connect {
+        /// Only this member
+        #[arg(long, value_name = "N", value_parser = member)]
+        member: Option<Ordinal>,
+        #[command(flatten)]
+        program: Program,
     },
     /// Reclaim space, member by member, and clear the space alarm
     #[command(after_help = "Examples:\n  ctl etcd defrag --yes")]
@@ -69,6 +91,7 @@ impl Command {
                     .finish(&proposal, SuccessReason::Recovered, &format!("etcd has a quorum again{whose}."))
                     .await;
             }
+            Self::Connect { member, program } => return program.run(session, open(session, member)).await,
             Self::Defrag { confirmation } => {
                 let done = "Every member is defragmented, and etcd has no space alarm.".into();
                 ("etcd defrag", confirmation, Operation::Defrag, SuccessReason::Defragmented, done)
@@ -76,4 +99,41 @@ impl Command {
         };
         Change::of_plane(session, name, confirmation).await?.serve(&operation, reason, &done).await
     }
+}
+
+async fn open(session: &Session, only: Option<Ordinal>) -> Result<Connection, Failure> {
+    let (observer, seen) = session.plane(Depth::Host).await?;
+    let down = |why: &str| connect::unreachable(why, &seen);
+    if seen.installer() == Installer::Karmadactl || seen.spec().is_some_and(|spec| spec.members() == 0) {
+        return Err(
+            Failure::refused("the plane's etcd is not one that ctl runs").hint("reach it with its own certificates")
+        );
+    }
+    let (id, keys) = seen.id.as_ref().zip(seen.keys()).ok_or_else(|| down("its keys are missing"))?;
+    let mut gateways = Vec::new();
+    for (ordinal, _) in seen.running_members().filter(|(ordinal, _)| only.is_none_or(|only| only == *ordinal)) {
+        let selector = format!("{}={id},statefulset.kubernetes.io/pod-name={ordinal}", names::PLANE_ID);
+        gateways.push(Gateway::to(&observer.host, selector, ETCD.port).await.context("listening on loopback")?);
+    }
+    if gateways.is_empty() {
+        return Err(down(
+            &only.map_or_else(|| "no member of etcd runs".into(), |ordinal| format!("{ordinal} does not run")),
+        ));
+    }
+    let keys = Keys::from(keys);
+    let signing = keys.signing(seen.record.as_ref().and_then(|record| record.rotation.as_ref()));
+    let pair =
+        signing.issue(Authority::Etcd, &Subject::client(names::ADMIN, None), seen.now, HumanDuration::days(1))?;
+    let endpoints = Vec::from_iter(gateways.iter().map(|gateway| format!("https://127.0.0.1:{}", gateway.port)));
+    let (mut variables, mut files) = (vec![("ETCDCTL_ENDPOINTS", endpoints.join(",").into())], Vec::new());
+    for (name, text) in [
+        ("ETCDCTL_CACERT", keys.trust(Authority::Etcd)?),
+        ("ETCDCTL_CERT", &pair.certificate),
+        ("ETCDCTL_KEY", &pair.key),
+    ] {
+        let file = connect::temporary("ctl-etcd-", text)?;
+        variables.push((name, file.path().into()));
+        files.push(file);
+    }
+    Ok(Connection { variables, greeting: "etcdctl reaches the plane's etcd", _kept: Box::new((gateways, files)) })
 }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Session, karmadactl, settings::Settings};
+use super::{Session, karmadactl, options, settings::Settings};
 use crate::{
     failure::Failure,
     format::{Authority, Keys},
@@ -64,6 +64,15 @@ impl Settings {
                     }
                 })
                 .map_err(unusable)?;
+        }
+        if let Some(text) = request.file.take_text("metadata.namespace") {
+            let namespace =
+                options::namespace(&text).map_err(|why| Failure::invalid(format!("metadata.namespace: {why}")))?;
+            let named = session.options.borrow_mut().namespace.get_or_insert(namespace.clone()).clone();
+            if named != namespace {
+                return Err(Failure::invalid(format!("the file is for namespace {namespace}, and -n names {named}"))
+                    .hint("leave one of them out"));
+            }
         }
         let beside_file = self.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let supplied = supplied(&mut request, beside_file)?;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use clap::{Command, builder::StyledStr};
 
 pub const GROUPS: [(&str, &[&str]); 4] = [
-    ("Planes", &["init", "upgrade", "deinit", "status", "list"]),
+    ("Planes", &["init", "upgrade", "deinit", "pause", "resume", "status", "list", "logs"]),
     ("Access", &["connect", "kubeconfig", "access", "token", "certs", "rotate"]),
     ("Data", &["backup", "restore", "snapshots", "verify", "volumes", "etcd"]),
     ("Files", &["config", "render", "images", "completion"]),

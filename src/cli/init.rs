@@ -82,11 +82,9 @@ impl Arguments {
         };
         let contents = archive.as_ref().map(|archive| &archive.backup.contents).or(keys_from.as_ref());
         let profile = settings.request.profile().or(contents.map(|contents| contents.spec.profile));
-        let namespace = session
-            .namespace()
-            .unwrap_or_else(|| profile.unwrap_or(Profile::Kubernetes).default_namespace().to_owned());
+        let host = session.named_or(profile.unwrap_or(Profile::Kubernetes).default_namespace()).await?;
+        let namespace = host.namespace.clone();
         (settings.backups, settings.as_upgrade) = ((&self.backup).into(), as_upgrade(session, &namespace));
-        let host = session.host().await?.within(&namespace);
         let backup = match &self.from_snapshot {
             Some(name) => {
                 let mut runner =
@@ -146,7 +144,7 @@ pub fn as_upgrade(session: &Session, namespace: &str) -> String {
         !["--reuse-data", "--discard-data", "--new-keys", "--allow-unreadable"].contains(word)
             && !word.split_once('=').is_some_and(|(flag, _)| WITH_VALUES.contains(&flag))
     });
-    words.iter_mut().filter(|word| **word == "init").take(1).for_each(|word| *word = "upgrade");
+    words.iter_mut().filter(|word| ["init", "install"].contains(word)).take(1).for_each(|word| *word = "upgrade");
     words.extend(session.namespace().is_none().then_some(["-n", namespace]).into_iter().flatten());
     session.command_line(words)
 }

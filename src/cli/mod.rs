@@ -8,14 +8,17 @@ mod config;
 mod connect;
 mod deinit;
 mod etcd;
+mod fleet;
 mod gather;
 mod help;
 mod init;
 mod karmadactl;
 mod kubeconfig;
 mod list;
+mod logs;
 mod manual;
 mod options;
+mod pause;
 mod render;
 mod repository;
 mod restore;
@@ -38,7 +41,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::{options::Options, session::Session};
 use crate::{
     failure::Failure,
-    ui::{Outcome, Ui, Verbosity},
+    ui::{Format, Outcome, Ui, Verbosity},
 };
 
 /// Runs control planes in a cluster, with etcd's volumes handled as you ask
@@ -63,11 +66,16 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(alias = "install")]
     Init(Box<init::Arguments>),
     Upgrade(Box<upgrade::Arguments>),
+    #[command(alias = "uninstall")]
     Deinit(deinit::Arguments),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
     Status(status::Arguments),
     List(list::Arguments),
+    Logs(logs::Arguments),
     Connect(connect::Arguments),
     Kubeconfig(kubeconfig::Arguments),
     #[command(subcommand)]
@@ -94,13 +102,19 @@ enum Command {
     Completion(manual::Completion),
     #[command(hide = true)]
     Man(manual::Man),
+    /// Print the version, as --version does
+    #[command(hide = true)]
+    Version,
 }
 
 impl Command {
     async fn run_watched(self, session: &Session) -> Result<Outcome, Failure> {
+        if session.options.borrow().output == Format::Prometheus && !matches!(self, Self::Status(_)) {
+            return Err(Failure::invalid("only status has -o prometheus; use text, json or yaml"));
+        }
         match self {
             // The user's own program decides when it ends.
-            Self::Connect(_) => self.run(session).await,
+            Self::Connect(_) | Self::Etcd(etcd::Command::Connect { .. }) => self.run(session).await,
             _ => session.unless_silent(self.run(session)).await,
         }
     }
@@ -129,6 +143,16 @@ impl Command {
             Self::Images(command) => command.run(session),
             Self::Completion(command) => Ok(command.run()),
             Self::Man(command) => command.run(),
+            Self::Pause(command) => command.run(session).await,
+            Self::Resume(command) => command.run(session).await,
+            Self::Logs(command) => command.run(session).await,
+            Self::Version => {
+                let version = env!("CARGO_PKG_VERSION");
+                Ok(Outcome::Document {
+                    text: format!("ctl {version}\n"),
+                    fields: serde_json::json!({"version": version}),
+                })
+            }
         }
     }
 }
@@ -153,13 +177,14 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
     };
     // Every command's flags would otherwise stay in memory for the whole run.
     drop(root);
-    let session = Session::new(cli.options, program, words);
+    let (session, is_logs) = (Session::new(cli.options, program, words), matches!(cli.command, Command::Logs(_)));
     let ending = tokio::select! {
-        biased;
-        failure = session.interruption() => Err(failure),
-        ending = Box::pin(cli.command.run_watched(&session)) => ending,
-    };
-    session.release_lock(ending.as_ref().err().map(|failure| failure.reason)).await;
+            biased;
+            // That is how a user stops following a log.
+    failure = session.interruption() => if is_logs { Ok(Outcome::Exit(failure.reason.exit_code())) } else { Err(failure) },
+            ending = Box::pin(cli.command.run_watched(&session)) => ending,
+        };
+    session.release_locks(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.remove_jobs(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.ui.finish(ending)
 }

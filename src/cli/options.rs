@@ -6,6 +6,7 @@ use clap::{ArgAction, Args, ValueEnum};
 
 use crate::{
     operation::Backups,
+    report::SuccessReason,
     spec::{HumanDuration, validate},
     ui::{Format, Verbosity},
     world::files,
@@ -30,6 +31,8 @@ pub struct Options {
     #[arg(long, global = true, value_name = "DURATION", hide_short_help = true, value_parser = timeout)]
     pub timeout: Option<HumanDuration>,
     /// text, json or yaml
+    ///
+    /// status also takes prometheus.
     #[arg(
         short,
         long,
@@ -61,6 +64,9 @@ pub struct Confirmation {
     /// Show the plan, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// With --dry-run, exit with 7 if the plane is not as asked
+    #[arg(long, requires = "dry_run", hide_short_help = true)]
+    pub exit_code: bool,
     /// Confirm without asking
     ///
     /// It takes the default of a choice, and switches off no safety check.
@@ -72,6 +78,13 @@ pub struct Confirmation {
     /// that is Ready is refused.
     #[arg(long, value_name = "NODE", value_delimiter = ',', hide_short_help = true, value_parser = node)]
     pub lost_node: Vec<String>,
+}
+
+impl Confirmation {
+    /// What a dry run ends with, where it would end with `usual` without `--exit-code`.
+    pub fn verdict(&self, has_drifted: bool, usual: SuccessReason) -> SuccessReason {
+        if self.exit_code && has_drifted { SuccessReason::Drifted } else { usual }
+    }
 }
 
 fn node(text: &str) -> Result<String, String> {

@@ -37,7 +37,10 @@ pub struct Session {
     pub options: RefCell<Options>,
     /// The command line, without the program.
     pub words: Vec<String>,
-    lock: LockSlot,
+    /// One for each plane that it may change.
+    locks: RefCell<Vec<LockSlot>>,
+    has_released_one: Cell<bool>,
+    has_looked_at_the_context: Cell<bool>,
     /// A program that was started for the user, and that decides itself what a signal means.
     pub child: Cell<Option<Pid>>,
     program: &'static str,
@@ -52,7 +55,9 @@ impl Session {
             ui,
             options: RefCell::new(options),
             words: words.into_iter().skip(1).collect(),
-            lock: LockSlot::default(),
+            locks: RefCell::default(),
+            has_released_one: Cell::default(),
+            has_looked_at_the_context: Cell::default(),
             child: Cell::default(),
             program,
             host: SetOnce::new(),
@@ -125,8 +130,8 @@ impl Session {
             .collect::<Vec<&Host>>()
             .as_slice()
         {
-            [] => Ok(host.within(profile.unwrap_or(Profile::Kubernetes).default_namespace())),
-            [only] => Ok((*only).clone()),
+            [] => self.named_or(profile.unwrap_or(Profile::Kubernetes).default_namespace()).await,
+            [only] => self.named_or(&only.namespace).await,
             [first, second, ..] => {
                 Err(Failure::refused(format!("both {} and {} hold a plane", first.namespace, second.namespace))
                     .hint("name one with -n"))
@@ -134,9 +139,27 @@ impl Session {
         }
     }
 
+    /// The namespace that was named, or else `usual`. Unlike kubectl, it does not go by the context's, and says so.
+    pub async fn named_or(&self, usual: &str) -> Result<Host, Failure> {
+        let (host, named) = (self.host().await?, self.namespace());
+        let other = &host.context_namespace;
+        if named.is_none()
+            && other != usual
+            && !self.has_looked_at_the_context.replace(true)
+            && inventory::holds_plane(&host.within(other)).await.unwrap_or_default()
+        {
+            self.warn(format!(
+                "this is about namespace {usual}; for the plane in {other}, which the context names, add -n {other}"
+            ));
+        }
+        Ok(host.within(named.as_deref().unwrap_or(usual)))
+    }
+
     pub fn world(&self, host: Host, command: &'static str) -> Cluster {
         let scope = self.scope(&host.namespace);
-        Cluster::new(host, scope, command, self.lock.clone())
+        let lock = LockSlot::default();
+        self.locks.borrow_mut().push(lock.clone());
+        Cluster::new(host, scope, command, lock)
     }
 
     /// For the commands that only read a plane.
@@ -156,7 +179,7 @@ impl Session {
         if let Some(going) = health::terminating_namespace(&Observed { namespace, ..Observed::default() }) {
             return Failure::new(Reason::NotFound, format!("{message}\n{going}"));
         }
-        let others: Vec<_> = inventory::planes(&host.within(""), &Scope::default())
+        let others: Vec<_> = inventory::planes(&host.within(""), &Scope::default(), None)
             .await
             .unwrap_or_default()
             .into_iter()
@@ -192,12 +215,20 @@ impl Session {
         }
     }
 
-    pub async fn release_lock(&self, after: Option<Reason>) {
+    pub async fn release_locks(&self, after: Option<Reason>) {
+        let locks = self.locks.borrow().clone();
+        futures::future::join_all(locks.iter().map(|lock| self.release(lock, after))).await;
+    }
+
+    pub async fn release(&self, slot: &LockSlot, after: Option<Reason>) {
         let timeout = self.time_to_clean_up(after);
-        let Some(lock) = self.lock.take() else { return };
+        // It stays in its slot until it is freed, so that a signal meanwhile does not leave it behind.
+        let Some(lock) = slot.borrow().clone() else { return };
+        self.has_released_one.set(true);
         if let Err(error) = lock.release(timeout).await {
             self.warn(format!("the lock could not be freed, and lapses by itself within 15s: {error}"));
         }
+        slot.take();
     }
 
     /// Returns when a signal has asked this run to stop.
@@ -215,7 +246,11 @@ impl Session {
                 // A terminal has sent Ctrl-C to the child already.
                 Some(_) if reason == Reason::Interrupted && self.ui.can_ask() => {}
                 Some(child) => drop(kill_process(child, sent)),
-                None if self.lock.borrow().is_none() => return Failure::new(reason, "stopped; nothing was changed"),
+                None if !self.has_released_one.get()
+                    && self.locks.borrow().iter().all(|lock| lock.borrow().is_none()) =>
+                {
+                    return Failure::new(reason, "stopped; nothing was changed");
+                }
                 None => {
                     return Failure::new(reason, "stopped before the work was finished")
                         .hint("run the same command again to finish it");

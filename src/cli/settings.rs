@@ -1,6 +1,6 @@
 //! The flags for the settings of `init`, `upgrade`, `render` and `images`.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf};
 
 use clap::Args;
 use serde_json::{Value, json};
@@ -82,8 +82,14 @@ pub struct Settings {
     /// Any setting, from a file
     ///
     /// Flags win over it. `ctl config schema` describes it, and `-` is stdin.
-    #[arg(long, value_name = "FILE", help_heading = PLANE)]
+    #[arg(short = 'f', long, value_name = "FILE", help_heading = PLANE)]
     pub(super) config: Option<PathBuf>,
+    /// A label for -l to select the plane by; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label, help_heading = PLANE, hide_short_help = true)]
+    label: Vec<(String, String)>,
+    /// Take that label off
+    #[arg(long, value_name = "KEY", value_delimiter = ',', help_heading = PLANE, hide_short_help = true)]
+    no_label: Vec<String>,
 
     /// A node port, or auto
     ///
@@ -256,6 +262,11 @@ fn address(text: &str) -> Result<String, String> {
         .ok_or_else(|| "that is not an IP address; give names to --cert-external-dns".to_owned())
 }
 
+fn label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write it like team=shop")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
 impl Settings {
     pub(super) fn flags(&self) -> Layer {
         let list = |values: &Option<Vec<String>>| -> Option<Vec<String>> {
@@ -267,6 +278,9 @@ impl Settings {
         };
         let off = |is_given: bool| is_given.then_some(Value::Null);
         let mut layer = Layer::default();
+        let removed = self.no_label.iter().map(|key| (key, Value::Null));
+        let labels = BTreeMap::from_iter(removed.chain(self.label.iter().map(|(key, value)| (key, json!(value)))));
+        layer.set("metadata.labels", (!labels.is_empty()).then_some(labels));
         layer.set("profile", self.profile);
         layer.set("protect", (self.protect || self.no_protect).then_some(self.protect));
         layer.set("kubernetesVersion", self.kubernetes_version);

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Session, backup,
-    change::Change,
+    fleet::{Request, Rollout},
     options::Confirmation,
     repository::{ImageFlags, JobRunner, RepositoryFlags},
 };
@@ -26,6 +26,8 @@ pub enum Command {
     /// Save one now, and forget old ones
     #[command(after_help = "Examples:\n  ctl snapshots create")]
     Create {
+        #[command(flatten)]
+        rollout: Rollout,
         #[command(flatten)]
         confirmation: Confirmation,
     },
@@ -61,9 +63,10 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
         let runner = async |asked| JobRunner::observe(session, session.locate(None).await?, asked).await;
         match self {
-            Self::Create { confirmation } => {
-                let change = Change::of_plane(session, "snapshots create", confirmation).await?;
-                change.serve(&Operation::Snapshot, SuccessReason::BackedUp, "The snapshot is saved.").await
+            Self::Create { rollout, confirmation } => {
+                let request =
+                    Request::new("snapshots create", Operation::Snapshot, SuccessReason::BackedUp, confirmation);
+                rollout.run(session, request, "The snapshot is saved.").await
             }
             Self::List { repository, images } => {
                 let mut runner = runner(repository.request(&images)?).await?;

@@ -97,7 +97,8 @@ fn every_command_in_the_manual_parses() {
         text.lines().map(|line| line.trim().trim_start_matches("$ ")).filter(|line| line.starts_with("ctl ")).collect();
     assert!(lines.len() > 40);
     for line in lines {
-        let words = shlex::split(line).unwrap().into_iter().take_while(|word| !["|", ">"].contains(&word.as_str()));
+        let words =
+            shlex::split(line).unwrap().into_iter().take_while(|word| !["|", "||", ">"].contains(&word.as_str()));
         let error = Cli::command().try_get_matches_from(words).err();
         assert!(error.is_none_or(|error| error.kind() == clap::error::ErrorKind::DisplayHelp), "{line}");
     }

@@ -3,6 +3,7 @@ use clap::{Arg, Args};
 use super::{
     Session,
     change::Change,
+    fleet::{Request, Rollout},
     gather::Gathered,
     init,
     options::{BackupFirst, Confirmation},
@@ -22,6 +23,8 @@ const UPGRADE: &str = "Upgrade";
     mut_arg("profile", |flag| flag.hide_short_help(true)),
     mut_arg("storage_class", |flag| flag.hide_short_help(true)),
     mut_arg("etcd_version", |flag| flag.hide_short_help(false)),
+    mut_arg("all_namespaces", |flag| flag.hide_short_help(true)),
+    mut_arg("selector", |flag| flag.hide_short_help(true)),
     mut_args(without_default)
 )]
 #[command(after_help = "Examples:
@@ -31,13 +34,17 @@ pub struct Arguments {
     #[command(flatten)]
     settings: Settings,
     /// Install the plane if it is missing or stopped
-    #[arg(long, help_heading = UPGRADE, hide_short_help = true)]
+    #[arg(long, conflicts_with = "Selection", help_heading = UPGRADE, hide_short_help = true)]
     install: bool,
     /// Take the file and the flags as the whole truth, and put all else back to its default
+    ///
+    /// Versions stay unless they are named. What was added to the pods by hand is removed.
     #[arg(long, help_heading = UPGRADE, hide_short_help = true)]
     reset: bool,
     #[command(flatten)]
     backup: BackupFirst,
+    #[command(flatten)]
+    rollout: Rollout,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -52,11 +59,23 @@ fn without_default(flag: Arg) -> Arg {
 
 impl Arguments {
     pub async fn run(self, session: &Session) -> Result<Outcome, Failure> {
+        let named = session.namespace();
         let Gathered { mut settings, crds } = self.settings.gather(session)?;
         settings.request.unnamed = if self.reset { Unnamed::Defaults } else { Unnamed::AsRecorded };
         settings.backups = (&self.backup).into();
+        if self.rollout.selection.is_given() {
+            if let Some(namespace) = session.namespace().filter(|_| named.is_none()) {
+                return Err(Failure::invalid(format!("the file is for the one plane in {namespace}"))
+                    .hint("leave out -A and -l, or the file's namespace"));
+            }
+            settings.as_upgrade = session.command_line(session.words.iter().map(String::as_str));
+            let mut request =
+                Request::new("upgrade", Operation::Upgrade(settings), SuccessReason::Upgraded, self.confirmation);
+            request.crds = crds;
+            return self.rollout.run(session, request, "").await;
+        }
         let host = match settings.request.profile().filter(|_| self.install && session.namespace().is_none()) {
-            Some(profile) => session.host().await?.within(profile.default_namespace()),
+            Some(profile) => session.named_or(profile.default_namespace()).await?,
             None => session.locate(None).await?,
         };
         settings.as_upgrade = init::as_upgrade(session, &host.namespace);

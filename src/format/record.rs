@@ -91,6 +91,9 @@ pub enum Phase {
     Retaining,
     Retained,
     Purging,
+    /// Both are format 2.
+    Pausing,
+    Paused,
 }
 
 /// Who laid the data out. `ctl` can remove and back up what karmadactl made, but not serve it in place.
@@ -203,7 +206,8 @@ impl Record {
             && self.optional_kinds.is_empty()
             && self.encryption.is_none()
             && self.rotation.is_none()
-            && self.retiring.is_empty();
+            && self.retiring.is_empty()
+            && !self.is_paused();
         let own = if is_plain { 1 } else { 2 };
         let specs = self.applied.iter().chain(&self.target).map(Spec::oldest_format);
         specs.chain(self.predecessor.iter().map(|old| old.oldest_format())).fold(own, u64::max)
@@ -214,13 +218,20 @@ impl Record {
         if self.history != History::default() {
             data[HISTORY_KEY] = json!(format!("{:#}\n", json!(self.history)));
         }
-        let metadata = json!({"name": names::RECORD, "labels": self.id.labels("record")});
+        let mut labels = json!(self.labels());
+        json_patch::merge(&mut labels, &self.id.labels("record"));
+        let metadata = json!({"name": names::RECORD, "labels": labels});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     }
 
     /// The spec that the plane has, or is on its way to.
     pub fn spec(&self) -> Option<&Spec> {
         self.target.as_ref().or(self.applied.as_ref())
+    }
+
+    /// The user's own. The record's ConfigMap carries them, so that the host can select by them.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.spec().map(|spec| spec.metadata.labels.clone()).unwrap_or_default()
     }
 
     /// The spec that last served, or before any has the first one.
@@ -377,6 +388,11 @@ impl Record {
     /// Whether the plane was stopped on purpose, with its data kept.
     pub fn is_retained(&self) -> bool {
         matches!(self.phase, Phase::Retaining | Phase::Retained)
+    }
+
+    /// Also while its pods have yet to stop.
+    pub fn is_paused(&self) -> bool {
+        matches!(self.phase, Phase::Pausing | Phase::Paused)
     }
 
     /// Those of `volume_moves`, and that of `etcd replace --keep-pvc`.

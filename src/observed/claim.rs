@@ -117,11 +117,12 @@ impl Volume {
 impl From<&Object> for Volume {
     fn from(object: &Object) -> Self {
         let deletes = object.text("/spec/persistentVolumeReclaimPolicy") == Some("Delete");
+        let metadata = VolumeMetadata::read(object);
         let failed = object.text("/status/phase") == Some("Failed");
         Self {
             object_ref: object.object_ref(),
             reclaim: if deletes { Reclaim::Delete } else { Reclaim::Retain },
-            metadata: VolumeMetadata::read(object).ok().flatten(),
+            metadata: metadata.clone().ok().flatten(),
             unused_since: unused_since(object),
             claim: object.part("/spec/claimRef/uid"),
             phase_since: object.part("/status/lastPhaseTransitionTime"),
@@ -131,7 +132,7 @@ impl From<&Object> for Volume {
             failure: failed.then(|| object.part("/status/message")),
             node_affinity: object.part("/spec/nodeAffinity/required"),
             plane: object.plane(),
-            unreadable: VolumeMetadata::read(object).err(),
+            unreadable: metadata.err(),
         }
     }
 }

@@ -19,6 +19,6 @@ pub use self::{
     node::{LostAddress, Node},
     object::{Kind, Manifest, Object, ObjectRef, digest, sha256},
     plane::{CompletedStep, Depth, Observed},
-    pod::{Pod, PodError},
+    pod::{Pod, PodError, own_containers},
     stored::secret_files,
 };

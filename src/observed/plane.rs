@@ -287,6 +287,30 @@ impl Observed {
         self.objects.iter().any(|object| matches!(object.kind, Kind::Deployment | Kind::StatefulSet | Kind::Pod))
     }
 
+    /// Whether `pause` has stopped the plane, or has begun to.
+    pub fn is_paused(&self) -> bool {
+        self.record.as_ref().is_some_and(Record::is_paused)
+    }
+
+    /// Whether someone has scaled every workload to zero, and the data is still whole.
+    pub fn is_scaled_to_zero(&self) -> bool {
+        let workloads = Vec::from_iter(self.of(Kind::Deployment).chain(self.set()));
+        let is_whole = |record: &Record| {
+            record.phase == Phase::Ready
+                && self.lost_members(record).is_empty()
+                && self.terminating_claims(record).next().is_none()
+        };
+        self.installer() == Installer::Ctl
+            && !workloads.is_empty()
+            && workloads.iter().all(|workload| workload.count("/spec/replicas") == 0)
+            && self.record.as_ref().is_some_and(is_whole)
+    }
+
+    /// The command that starts a plane which was stopped.
+    pub fn start_command(&self) -> String {
+        self.scope.command(if self.is_paused() { "resume" } else { "init" })
+    }
+
     /// The optional kinds to look for. Without a record, it can be any.
     pub fn optional_kinds(&self) -> BTreeSet<OptionalKind> {
         match &self.record {

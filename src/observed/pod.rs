@@ -72,7 +72,7 @@ pub enum Pull {
 }
 
 /// The names of the containers that `ctl` or karmadactl gave a pod, in the order in which they run.
-fn own_containers(pod: &Object) -> Vec<&str> {
+pub fn own_containers(pod: &Object) -> Vec<&str> {
     let all = Vec::from_iter(pod.items("/spec/containers").iter().filter_map(|container| container["name"].as_str()));
     match pod.annotation(names::CONTAINERS) {
         Some(listed) => listed.split(',').collect(),
@@ -210,6 +210,11 @@ impl Pod {
     /// The snapshot that it has saved.
     pub fn snapshot(&self) -> Option<LastSnapshot> {
         serde_json::from_str(self.termination_message.as_ref().filter(|_| self.succeeded)?).ok()
+    }
+
+    /// Whether its kubelet has said that none of its containers will run again. The object lasts a moment longer.
+    pub fn has_stopped(&self) -> bool {
+        self.ended && self.terminating && !self.running && !self.unreachable
     }
 
     /// Its node, if that is down.

@@ -29,12 +29,15 @@ enum Unfinished<'a> {
     /// Also one that has finished: the plane stays stopped until something starts it.
     RetainingDeinit,
     DeletingDeinit,
+    /// Also one that has finished.
+    Pause,
 }
 
 impl<'a> Unfinished<'a> {
     fn of(record: &'a Record) -> Option<Self> {
         Some(match (record.phase, &record.task) {
             (Phase::Purging, _) => Self::DeletingDeinit,
+            (Phase::Pausing | Phase::Paused, _) => Self::Pause,
             (Phase::Retaining | Phase::Retained, _) | (_, Some(Task::Backup { .. })) => Self::RetainingDeinit,
             (Phase::Changing, Some(Task::Replace { ordinal, .. }))
                 if record.in_state(MemberState::Voting).any(|voter| voter == *ordinal) =>
@@ -53,7 +56,7 @@ impl<'a> Unfinished<'a> {
 /// `None` refuses. No arm is a catch-all, so a new operation or a new task does not compile without its cells.
 fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
     use Admission::{Resume, Start, Supersede};
-    use Unfinished::{DeletingDeinit, Install, Replace, Replaced, Restore, RetainingDeinit, Upgrade};
+    use Unfinished::{DeletingDeinit, Install, Pause, Replace, Replaced, Restore, RetainingDeinit, Upgrade};
     let resumes_if = |same: bool| Some(if same { Resume } else { Supersede });
     let is_from =
         |restore: &RestoreTask, snapshot: &str| matches!(&restore.source, Source::Snapshot(own) if own == snapshot);
@@ -62,12 +65,15 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
             Install | Upgrade | Replace(_) | Replaced(_) => Some(Resume),
             Restore(restore) => restore.loaded.then_some(Resume),
             RetainingDeinit => Some(Supersede),
+            Pause => Some(Start),
             DeletingDeinit => (init.retained == Some(Retained::Discard)).then_some(Supersede),
         },
         Operation::InitFromBackup(asked) => match unfinished {
             Restore(restore) if is_from(restore, &asked.backup.snapshot) => Some(Resume),
             // It looks for itself whether the namespace is free.
-            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | DeletingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | DeletingDeinit | Pause => {
+                Some(Start)
+            }
         },
         Operation::Upgrade(_)
         | Operation::Renew(_)
@@ -77,51 +83,61 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
             Upgrade => Some(Start),
             // What keeps it from finishing may be a setting.
             Replaced(_) => Some(Supersede),
-            Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+            Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit | Pause => None,
         },
         Operation::Snapshot => match unfinished {
             Upgrade | Replace(_) | Replaced(_) => Some(Start),
-            Install | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+            Install | Restore(_) | RetainingDeinit | DeletingDeinit | Pause => None,
         },
         // A revocation must not have to wait for anything else. It needs an API server that answers.
         Operation::Access(_) => match unfinished {
             Install | Upgrade | Replace(_) | Replaced(_) => Some(Start),
             Restore(restore) => restore.loaded.then_some(Start),
-            RetainingDeinit | DeletingDeinit => None,
+            RetainingDeinit | DeletingDeinit | Pause => None,
+        },
+        Operation::Pause => match unfinished {
+            Pause => Some(Resume),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
+        },
+        // What it leaves unfinished is a start, or for a plane that was scaled to zero a change.
+        Operation::Resume => match unfinished {
+            Pause => Some(Supersede),
+            Install | Upgrade => Some(Resume),
+            Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | DeletingDeinit => None,
         },
         Operation::Amend(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | Pause => Some(Start),
             DeletingDeinit => None,
         },
         Operation::Replace(ordinal, _) => match unfinished {
             Install | Upgrade => Some(Start),
             Replace(begun) | Replaced(begun) => resumes_if(begun == *ordinal),
             Restore(restore) => restore.loaded.then_some(Supersede),
-            RetainingDeinit | DeletingDeinit => None,
+            RetainingDeinit | DeletingDeinit | Pause => None,
         },
         Operation::Restore(asked) => match unfinished {
             Restore(restore) => resumes_if(is_from(restore, &asked.backup.snapshot)),
-            Install | Upgrade | Replace(_) | Replaced(_) | RetainingDeinit => Some(Supersede),
+            Install | Upgrade | Replace(_) | Replaced(_) | RetainingDeinit | Pause => Some(Supersede),
             DeletingDeinit => None,
         },
         Operation::Recover(survivor) => match unfinished {
             Restore(restore) => resumes_if(
                 matches!(restore.source, Source::Folder(_)) && survivor.is_none_or(|named| named == restore.ordinal),
             ),
-            Install | Upgrade | Replace(_) | Replaced(_) | RetainingDeinit => Some(Supersede),
+            Install | Upgrade | Replace(_) | Replaced(_) | RetainingDeinit | Pause => Some(Supersede),
             DeletingDeinit => None,
         },
         Operation::Deinit(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) => Some(Supersede),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | Pause => Some(Supersede),
             RetainingDeinit | DeletingDeinit => Some(Resume),
         },
         Operation::RecoverVolumes(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | Pause => Some(Start),
             DeletingDeinit => None,
         },
         // They pass over what is in use.
         Operation::Prune(_) | Operation::PruneVolumes(_) => match unfinished {
-            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit => Some(Start),
+            Install | Upgrade | Replace(_) | Replaced(_) | Restore(_) | RetainingDeinit | Pause => Some(Start),
             DeletingDeinit => Some(Resume),
         },
     }
@@ -137,6 +153,8 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
         | Operation::Access(_)
         | Operation::Defrag
         | Operation::Snapshot
+        | Operation::Pause
+        | Operation::Resume
         | Operation::Replace(..) => (true, true),
         // Without a quorum, `init` cannot make the record again.
         Operation::Restore(_) | Operation::Recover(_) | Operation::Amend(_) => {

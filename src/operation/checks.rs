@@ -92,6 +92,7 @@ fn permissions(draft: &Draft, seen: &Observed) -> Vec<Permission> {
             [to_remove(), Permission::on(Kind::Namespace, None, &["delete"])].concat()
         }
         Purpose::Remove(_) | Purpose::Prune => to_remove(),
+        Purpose::Pause => [to_remove(), Permission::on(Kind::Service, None, &["patch"])].concat(),
         Purpose::Snapshot => [
             to_hold_the_lock(),
             Permission::on(Kind::Pod, None, &["create", "delete"]),
@@ -101,7 +102,7 @@ fn permissions(draft: &Draft, seen: &Observed) -> Vec<Permission> {
         Purpose::Inside(_) => to_hold_the_lock(),
         Purpose::Nothing | Purpose::DeleteVolumes(_) | Purpose::Vanish => Vec::new(),
     };
-    let moves = draft.target().is_some() || matches!(draft.purpose, Purpose::Remove(_));
+    let moves = draft.target().is_some() || matches!(draft.purpose, Purpose::Remove(_) | Purpose::Pause);
     let binding =
         ((moves && draft.initial_record.moves().next().is_some()) || !draft.rebind.is_empty()).then(to_bind_volumes);
     let removing = (draft.purge.is_some() || (moves && !draft.initial_record.volume_moves.is_empty())).then(to_remove);

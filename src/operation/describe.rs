@@ -1,7 +1,5 @@
 //! What a draft would change on the host, for its plan.
 
-use std::collections::BTreeSet;
-
 use super::{
     ClaimPlan, Deleter, Verb, diff,
     draft::{Draft, Purpose},
@@ -14,7 +12,7 @@ use crate::{
         Removal,
         fate::{self, RetentionTrigger},
     },
-    render::{EVICTION_POLICY, RenderContext, Renderer},
+    render::{RenderContext, Renderer},
     spec::{Minor, Policy, Release, Retention, Spec, Storage, validate},
 };
 
@@ -33,6 +31,9 @@ impl Draft {
                 self.describe_controllers(seen);
             }
             (Purpose::Remove(removal), _) => self.describe_removal(&removal, seen, host_facts),
+            (Purpose::Pause, _) => {
+                self.preview.claims = seen.claims.iter().map(|claim| ClaimPlan::of(claim, Verb::Keep, seen)).collect();
+            }
             (Purpose::Prune, _) => {
                 self.preview.claims =
                     self.destroyed(seen).map(|claim| ClaimPlan::of(claim, Verb::Delete, seen)).collect();
@@ -108,41 +109,15 @@ impl Draft {
         }));
     }
 
-    fn manifests(&self, spec: &Spec, record: &Record, context: &RenderContext) -> anyhow::Result<Vec<Manifest>> {
+    pub(super) fn manifests(
+        &self,
+        spec: &Spec,
+        record: &Record,
+        context: &RenderContext,
+    ) -> anyhow::Result<Vec<Manifest>> {
         Renderer { spec, record, context }.everything(|component| {
             Credentials::new(component, spec, record, &context.namespace, &self.keys).revision().to_owned()
         })
-    }
-
-    pub(super) fn hand_edits(
-        &mut self,
-        context: &RenderContext,
-        seen: &Observed,
-    ) -> anyhow::Result<BTreeSet<(Kind, String)>> {
-        let Some((record, spec)) =
-            seen.record.as_ref().zip(seen.spec()).filter(|_| self.purge.is_none() && self.target().is_some())
-        else {
-            return Ok(BTreeSet::new());
-        };
-        let keeps_policy =
-            self.target().is_some_and(|target| target.etcd.pvc_delete_policy == spec.etcd.pvc_delete_policy);
-        let mut edited = BTreeSet::new();
-        for manifest in self.manifests(spec, record, context)? {
-            let mut fields = seen
-                .find(manifest.kind, &manifest.name)
-                .map(|live| diff::hand_edits(&manifest, live))
-                .unwrap_or_default();
-            fields.retain(|field| {
-                (!field.contains("RetentionPolicy") || keeps_policy) && !field.contains(EVICTION_POLICY)
-            });
-            if !fields.is_empty() {
-                self.preview
-                    .warnings
-                    .push(format!("{manifest} was edited by hand, and this overwrites {}", fields.join(", ")));
-                edited.insert((manifest.kind, manifest.name));
-            }
-        }
-        Ok(edited)
     }
 
     fn describe_changes(&mut self, spec: &Spec, context: &RenderContext, seen: &Observed) -> anyhow::Result<()> {
@@ -159,7 +134,7 @@ impl Draft {
             self.preview.warnings.extend(spec.ended_releases(seen.now));
         }
         if spec.members() == 1 && spec.storage() == Storage::Claims && is_new(|spec| vec![spec.members()]) {
-            self.preview.notes.push("etcd has one member, so a drain of its node pauses the plane: until the pod has moved, or with a local volume until the node is back.".into());
+            self.preview.notes.push("etcd has one member, so a drain of its node interrupts the plane: until the pod has moved, or with a local volume until the node is back.".into());
         }
         let Some(before) = before else { return Ok(()) };
         self.preview.settings = diff::settings(before, spec);

@@ -1,7 +1,7 @@
 //! What differs: between two specs, between their manifests, and between a manifest and the host.
 
 use serde_json::{Value, json};
-use similar::TextDiff;
+use similar::{ChangeTag, TextDiff};
 
 use crate::{
     format::names,
@@ -23,15 +23,18 @@ fn is_secret(name: &str) -> bool {
         .iter()
         .any(|end| name.ends_with(end));
     !refers
-        && name != "key"
-        && name != "secret"
+        && !["key", "keys", "secret"].contains(&name.as_str())
         && ["token", "secret", "password", "key", "credential"].iter().any(|word| name.contains(word))
 }
 
 fn mask(name: &str, value: &mut Value) {
     match value {
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| mask(name, value)),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask("", item)),
+        Value::Object(fields) => {
+            // A variable's value goes by the variable's name.
+            let variable = fields.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
+            fields.iter_mut().for_each(|(name, value)| mask(if name == "value" { &variable } else { name }, value))
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| mask(name, item)),
         Value::String(text) => match text.strip_prefix("--").and_then(|flag| flag.split_once('=')) {
             _ if is_secret(name) => *text = MASK.into(),
             Some((flag, value)) if is_secret(flag) && !["true", "false"].contains(&value) => {
@@ -81,20 +84,33 @@ pub fn manifests(from: &[Manifest], to: &[Manifest]) -> String {
             shown += &format!("+ {manifest}\n");
             continue;
         };
-        let hunks = TextDiff::from_lines(&before, text(manifest)).unified_diff().context_radius(0).to_string();
-        if !hunks.is_empty() {
-            shown += &format!("~ {manifest}\n");
-            shown.extend(
-                hunks
-                    .lines()
-                    .filter(|line| !line.starts_with("@@"))
-                    .map(|line| format!("  {} {}\n", &line[..1], line[1..].trim_start())),
-            );
+        let lines = changed_lines(&before, &text(manifest));
+        if !lines.is_empty() {
+            shown += &format!("~ {manifest}\n{lines}");
         }
     }
     shown.extend(
         from.iter().filter(|manifest| counterpart(manifest, to).is_none()).map(|manifest| format!("- {manifest}\n")),
     );
+    shown
+}
+
+/// Each line that differs, under the lines that it is nested in.
+fn changed_lines(before: &str, after: &str) -> String {
+    // The items of a list are as far in as its key.
+    let depth = |line: &str| line.len() - line.trim_start().len() + usize::from(line.trim_start().starts_with("- "));
+    let (mut shown, mut unshown) = (String::new(), Vec::<&str>::new());
+    for change in TextDiff::from_lines(before, after).iter_all_changes() {
+        let line = change.value_ref();
+        unshown.retain(|outer| depth(outer) < depth(line));
+        match change.tag() {
+            ChangeTag::Equal => unshown.push(line),
+            tag => {
+                shown.extend(unshown.drain(..).map(|outer| format!("    {outer}")));
+                shown += &format!("  {tag} {line}");
+            }
+        }
+    }
     shown
 }
 
@@ -107,7 +123,7 @@ pub fn restarts_etcd(from: &Spec, to: &Spec) -> bool {
     pods(from) != pods(to)
 }
 
-/// The fields of an applied manifest that someone has changed since. What they only added is left alone.
+/// The fields of an applied manifest that someone has changed since.
 pub fn hand_edits(manifest: &Manifest, live: &Object) -> Vec<String> {
     let mut found = Vec::new();
     for part in ["spec", "data"].into_iter().filter(|_| manifest.is_applied_to(live)) {
@@ -146,4 +162,34 @@ fn differing_fields(path: &str, wanted: &Value, live: &Value, found: &mut Vec<St
         _ => wanted == live,
     };
     found.extend((!same).then(|| path.to_owned()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_diff_shows_where_a_line_is_and_hides_secrets() {
+        let deployment = |command: Value, env: Value| {
+            let spec = json!({"containers": [{"command": command, "env": env, "image": "same"}], "volumes": []});
+            [Manifest::new(json!({"kind": "Deployment", "metadata": {"name": "server"}, "spec": spec})).unwrap()]
+        };
+        let before = deployment(json!(["server", "--a=1"]), json!([{"name": "A", "value": "1"}]));
+        let after = deployment(
+            json!(["server", "--a=2"]),
+            json!([{"name": "A", "value": "1"}, {"name": "DB_PASSWORD", "value": "hush"}]),
+        );
+        let expected = "\
+~ Deployment server
+    spec:
+      containers:
+      - command:
+  -     - --a=1
+  +     - --a=2
+        env:
+  +     - name: DB_PASSWORD
+  +       value: (hidden)
+";
+        assert_eq!(manifests(&before, &after), expected);
+    }
 }

@@ -53,6 +53,7 @@ pub enum Purpose {
     Serve,
     Amend,
     Defragment,
+    Pause,
     Snapshot,
     Inside(PlaneApiChange),
     Remove(Removal),

@@ -39,15 +39,20 @@ pub(super) fn object(mount: &Mount) -> Option<(Kind, String)> {
 
 /// What the API server mounts.
 pub fn mounts(spec: &Spec) -> Vec<(Kind, String)> {
-    spec.components.of(spec.profile.api_server()).extra_mounts.iter().filter_map(object).collect()
+    spec.all_mounts_of(spec.profile.api_server()).filter_map(|mount| object(&mount)).collect()
 }
 
 /// The drill goes on without these, and so shows what cannot be read without them.
 pub fn leave_out(missing: &[(Kind, String)], spec: &mut Spec) {
     let settings = spec.components.edit(spec.profile.api_server());
-    for mount in
-        settings.extra_mounts.extract_if(.., |mount| object(mount).is_some_and(|object| missing.contains(&object)))
-    {
-        settings.extra_args.retain(|_, value| !value.starts_with(&mount.mount_path));
+    let is_missing = |mount: &Mount| object(mount).is_some_and(|object| missing.contains(&object));
+    let volumes = Vec::from_iter(
+        settings.extra_volume_mounts().filter(|mount| is_missing(mount) && !mount.mount_path.is_empty()),
+    );
+    settings
+        .extra_volumes
+        .retain(|extra| volumes.iter().all(|mount| Some(&mount.mount_path) != extra.mount_path.as_ref()));
+    for mount in settings.extra_mounts.extract_if(.., |mount| is_missing(mount)).chain(volumes) {
+        settings.extra_args.retain(|_, values| !values.0.iter().any(|value| value.starts_with(&mount.mount_path)));
     }
 }

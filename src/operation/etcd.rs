@@ -167,7 +167,7 @@ pub(super) fn defragment(context: &Context<'_>) -> Result<Draft, Failure> {
         "rewrite each member's database in turn, the leader's last".into(),
         "clear the space alarm, if there is one".into(),
     ];
-    let pauses = (record.members.len() == 1).then(|| "etcd has one member, so the plane pauses meanwhile".to_owned());
-    draft.preview.warnings.extend(pauses);
+    let is_down = (record.members.len() == 1).then(|| "etcd has one member, so the plane is down meanwhile".to_owned());
+    draft.preview.warnings.extend(is_down);
     Ok(Draft { purpose: Purpose::Defragment, initial_record: record.clone(), ..draft })
 }

@@ -47,8 +47,11 @@ pub(super) fn draft(asked: &Init, context: Context<'_>) -> Result<Draft, Failure
         _ if record.spec().is_none() => without_settings(settings, record, context),
         _ if seen.spec().is_none() => from_the_claims(settings, record, context),
         Phase::Ready | Phase::Changing => installed(settings, record, &context),
+        Phase::Pausing | Phase::Paused if asked.keys_from.is_none() => installed(settings, record, &context),
         Phase::Installing if !record.has_served() && record.origin.is_none() => resume(settings, record, context),
-        Phase::Installing | Phase::Retaining | Phase::Retained | Phase::Purging => restart(settings, record, context),
+        Phase::Installing | Phase::Retaining | Phase::Retained | Phase::Purging | Phase::Pausing | Phase::Paused => {
+            restart(settings, record, context)
+        }
     }
 }
 
@@ -196,7 +199,7 @@ fn from_the_claims(settings: &Settings, rebuilt: &Record, context: Context<'_>) 
     Ok(draft)
 }
 
-fn restart(settings: &Settings, record: &Record, context: Context<'_>) -> Result<Draft, Failure> {
+pub(super) fn restart(settings: &Settings, record: &Record, context: Context<'_>) -> Result<Draft, Failure> {
     let (seen, spec) = (context.seen, settings.request.resolve(record.spec())?);
     let summary = match record.phase {
         Phase::Installing => "Finish starting the plane",
@@ -243,6 +246,13 @@ fn installed(settings: &Settings, record: &Record, context: &Context<'_>) -> Res
         return Err(Failure::refused(message).hint(format!("to change them, run: {}", settings.as_upgrade)));
     }
     let problems = health::problems(seen);
+    // Only resume starts it.
+    if record.is_paused() {
+        return problems
+            .into_iter()
+            .next()
+            .map_or_else(|| Ok(Draft::nothing(record, seen)), |problem| Err(problem.into()));
+    }
     if problems.is_empty() && !(record.controllers_paused && settings.resume_controllers) {
         return Ok(Draft::nothing(record, seen));
     }

@@ -13,9 +13,11 @@ pub mod deinit;
 mod describe;
 mod diff;
 mod draft;
+mod drift;
 pub mod drill;
 pub mod etcd;
 pub mod init;
+mod pause;
 mod preflight;
 mod preview;
 pub mod restore;
@@ -57,6 +59,8 @@ pub enum Operation {
     Access(access::Access),
     Defrag,
     Snapshot,
+    Pause,
+    Resume,
     Replace(Ordinal, etcd::OldVolume),
     Restore(restore::Restore),
     /// Without a member, from the one that knows most.
@@ -115,7 +119,7 @@ struct Context<'a> {
 impl Operation {
     /// `upgrade --install`.
     pub fn upgrade_or_install(settings: Settings, seen: &Observed) -> Self {
-        match seen.record.as_ref().is_some_and(Record::is_installed) {
+        match seen.record.as_ref().is_some_and(Record::is_installed) || seen.is_paused() {
             true => Self::Upgrade(settings),
             false => Self::Init(init::Init { settings, retained: None, keys_from: None }),
         }
@@ -133,6 +137,8 @@ impl Operation {
             | Self::Access(_)
             | Self::Defrag
             | Self::Snapshot
+            | Self::Pause
+            | Self::Resume
             | Self::Replace(..)
             | Self::Restore(_)
             | Self::Recover(_)
@@ -182,6 +188,8 @@ impl Operation {
             Self::Access(asked) => access::draft(asked, &context),
             Self::Defrag => etcd::defragment(&context),
             Self::Snapshot => snapshots::create(&context),
+            Self::Pause => pause::pause(&context),
+            Self::Resume => pause::resume(context),
             Self::Replace(ordinal, old) => etcd::replace(*ordinal, *old, &context),
             Self::Restore(asked) => restore::restore(asked, &context),
             Self::Recover(survivor) => restore::recover(*survivor, &context),

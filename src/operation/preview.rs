@@ -69,6 +69,15 @@ impl From<Fate> for Verb {
 }
 
 impl Preview {
+    /// Whether whoever has confirmed this has confirmed all that `later` would change in the settings and the data.
+    pub fn covers(&self, later: &Self) -> bool {
+        let is_named =
+            |claim: &ClaimPlan| self.claims.iter().any(|own| (&own.uid, own.fate) == (&claim.uid, claim.fate));
+        later.settings.iter().all(|change| self.settings.contains(change))
+            && later.claims.iter().filter(|claim| claim.fate != Verb::Keep).all(is_named)
+            && later.warnings.iter().all(|warning| self.warnings.contains(warning))
+    }
+
     pub fn new(summary: impl Into<String>) -> Self {
         Self { summary: summary.into(), ..Self::default() }
     }

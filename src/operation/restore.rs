@@ -160,7 +160,7 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     // Without the keys etcd cannot be asked, and a ready pod has served a read that needs a quorum.
     let has_quorum = seen.etcd.has_sound_quorum()
         || (seen.keys().is_none() && seen.pods.iter().any(|pod| pod.ordinal.is_some() && pod.ready));
-    let serves = has_quorum || (record.is_retained() && seen.lost_members(record).is_empty());
+    let serves = has_quorum || ((record.is_retained() || record.is_paused()) && seen.lost_members(record).is_empty());
     let is_sound =
         context.admission != Admission::Resume && serves && record.applied.is_some() && !record.needs_restart;
     if let Some(restore) =

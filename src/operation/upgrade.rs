@@ -15,7 +15,11 @@ use crate::{
 };
 
 /// No pod restarts for these, and a plane that is down may need them changed before it can be mended.
-const AMENDABLE: [&str; 3] = ["protect", "etcd.pvcDeletePolicy", "images.helper"];
+const AMENDABLE: [&str; 4] = ["protect", "etcd.pvcDeletePolicy", "images.helper", "metadata.labels"];
+
+fn is_amendable(path: &str) -> bool {
+    AMENDABLE.iter().any(|start| path.starts_with(start))
+}
 
 fn changed_paths(from: &Spec, to: &Spec) -> Vec<String> {
     differences(from, to).into_iter().map(|change| change.path).collect()
@@ -32,6 +36,11 @@ pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, 
         );
     };
     let changed = changed_paths(current, &settings.request.resolve(Some(current))?);
+    if record.is_paused() {
+        let asks_less = settings.request.resolve(Some(current))?.failure_tolerance < current.failure_tolerance;
+        let is_amendable = |path: &String| is_amendable(path) || (asks_less && path == "failureTolerance");
+        return Ok(changed.iter().all(is_amendable) && !(settings.resume_controllers && record.controllers_paused));
+    }
     // The same command again finishes an upgrade that was cut off.
     // But it must be able to lift the protection from a plane whose etcd has failed since.
     let is_blocked = record.is_protected() && !current.protect && !health::of_etcd(record, seen).is_empty();
@@ -39,7 +48,7 @@ pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, 
     // A member can be replaced only where the spread leaves it a place.
     let asks_less = settings.request.resolve(Some(current))?.failure_tolerance < current.failure_tolerance
         && (record.task.is_some() || !health::of_etcd(record, seen).is_empty());
-    let is_amendable = |path: &str| AMENDABLE.contains(&path) || (asks_less && path == "failureTolerance");
+    let is_amendable = |path: &str| is_amendable(path) || (asks_less && path == "failureTolerance");
     Ok((asks_less || AMENDABLE.iter().any(|path| settings.request.names(path)))
         && changed.iter().all(|path| is_amendable(path))
         && !(resumes || settings.names_crds || (settings.resume_controllers && record.controllers_paused))
@@ -61,6 +70,7 @@ pub(super) fn amend(settings: &Settings, context: &Context<'_>) -> Result<Draft,
             recorded.failure_tolerance = recorded.failure_tolerance.min(spec.failure_tolerance);
             (recorded.protect, recorded.etcd.pvc_delete_policy) = (spec.protect, spec.etcd.pvc_delete_policy);
             recorded.images.helper.clone_from(&spec.images.helper);
+            recorded.metadata.clone_from(&spec.metadata);
         }
         let keeps_scaled_down = spec.etcd.pvc_delete_policy.when_scaled == crate::spec::Retention::Retain;
         let is_surplus =

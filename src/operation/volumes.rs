@@ -49,7 +49,8 @@ pub(super) fn prune(older_than: Option<HumanDuration>, record: &Record, seen: &O
     };
     let (phase, is_stopped) = (seen.record.as_ref().map(|record| record.phase), !seen.is_running());
     // The keys stay with data that is in an external etcd.
-    let lives_on = phase == Some(Phase::Ready) || (phase == Some(Phase::Retained) && is_external);
+    let lives_on =
+        matches!(phase, Some(Phase::Ready | Phase::Paused)) || (phase == Some(Phase::Retained) && is_external);
     if let Some(stored) = seen.record.as_ref().filter(|_| lives_on) {
         let spare = seen.claims.iter().filter(|claim| is_unused(claim, record) && may_go(claim));
         let initial_record = stored.with(|record| record.to_delete = spare.map(ClaimToDelete::entry).collect());
@@ -61,7 +62,9 @@ pub(super) fn prune(older_than: Option<HumanDuration>, record: &Record, seen: &O
     let is_left = match phase {
         Some(Phase::Purging) => true,
         None | Some(Phase::Retained) => !is_external && !seen.claims.is_empty(),
-        Some(Phase::Installing | Phase::Ready | Phase::Changing | Phase::Retaining) => false,
+        Some(
+            Phase::Installing | Phase::Ready | Phase::Changing | Phase::Retaining | Phase::Pausing | Phase::Paused,
+        ) => false,
     };
     if !(is_left && is_stopped && seen.claims.iter().all(may_go)) {
         return Ok(Draft::nothing(record, seen));
@@ -244,8 +247,8 @@ fn rescue(context: &Context<'_>) -> Result<Draft, Failure> {
     draft.preview.steps = ["make sure that their reclaim policy is Retain", stopping, "put the reclaim policy back"]
         .map(String::from)
         .into();
-    let pauses = record.members.len() == 1 && matches!(draft.purpose, Purpose::Serve);
-    draft.preview.warnings.extend(pauses.then(|| "etcd has one member, so the plane pauses meanwhile".to_owned()));
+    let is_down = record.members.len() == 1 && matches!(draft.purpose, Purpose::Serve);
+    draft.preview.warnings.extend(is_down.then(|| "etcd has one member, so the plane is down meanwhile".to_owned()));
     Ok(draft)
 }
 

@@ -76,6 +76,8 @@ pub enum Patch {
         others: Vec<OwnerReference>,
     },
     Grow(Size),
+    /// With the merge patch of a workload's spec.
+    RemoveAdditions(Value),
     Reclaim(Reclaim),
     /// Gives a released volume to a claim.
     Bind {
@@ -179,6 +181,7 @@ impl Patch {
                 let owners: Vec<_> = others.iter().chain(set).collect();
                 json!({"metadata": {"resourceVersion": target.version, "ownerReferences": owners}})
             }
+            Self::RemoveAdditions(spec) => json!({"metadata": as_read, "spec": spec}),
             Self::Grow(size) => json!({"spec": {"resources": {"requests": {"storage": size}}}}),
             Self::Reclaim(reclaim) => json!({"metadata": as_read, "spec": {"persistentVolumeReclaimPolicy": reclaim}}),
             Self::Bind { namespace, claim } => {
@@ -215,6 +218,7 @@ impl Patch {
             Self::Retention(_) => "setting the policy of",
             Self::Owners { .. } => "correcting the owners of",
             Self::Grow(_) => "growing",
+            Self::RemoveAdditions(_) => "removing the additions to",
             Self::Reclaim(_) => "setting the reclaim policy of",
             Self::Bind { .. } => "binding",
             Self::Annotate { .. } | Self::LastSnapshot(_) => "annotating",
@@ -272,6 +276,7 @@ impl Action {
             Self::Patch(
                 _,
                 Patch::Retention(_)
+                | Patch::RemoveAdditions(_)
                 | Patch::Owners { .. }
                 | Patch::Reclaim(_)
                 | Patch::Bind { .. }
@@ -340,7 +345,9 @@ impl Action {
                 Kind::Pod => *mode != DeleteMode::ShortGrace,
                 _ => false,
             },
-            Self::Patch(_, patch) => matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. } | Patch::Restart(_)),
+            Self::Patch(_, patch) => {
+                matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. } | Patch::Restart(_) | Patch::RemoveAdditions(_))
+            }
             Self::PlaneApi(change) => matches!(change, PlaneApiChange::ReadAll(_)),
             Self::SaveRecord(_) | Self::Create(_) | Self::Issue(_) => false,
             _ => true,

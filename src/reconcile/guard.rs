@@ -191,6 +191,12 @@ impl Guard<'_> {
                 let is_moving = self.record.moves().any(|moving| moving.volume == target.name);
                 require(named.is_some() || is_moving, "the confirmed plan does not name it")
             }
+            Patch::RemoveAdditions(_) => require(
+                self.intent
+                    .serving()
+                    .is_some_and(|serving| serving.additions.contains_key(&(target.kind, target.name.clone()))),
+                "the confirmed plan does not name it",
+            ),
             Patch::Keys { keys, .. } => {
                 let state = self.record.encryption.as_ref();
                 require(
@@ -287,7 +293,8 @@ impl Guard<'_> {
 
     /// A lone member has to restart some time, and once the API servers are gone all of etcd may stop.
     fn take_down(&self, ordinal: Ordinal) -> Check {
-        let has_clients = self.seen.pods.iter().any(|pod| Tier::of(&pod.component) == Tier::ApiServer);
+        let has_clients =
+            self.seen.pods.iter().any(|pod| Tier::of(&pod.component) == Tier::ApiServer && !pod.has_stopped());
         let (all, healthy) = (self.voters().count(), |voter: &Ordinal| self.seen.etcd.is_voting(*voter));
         let others = self.voters().filter(|voter| *voter != ordinal).filter(healthy).count();
         require(

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{PlaneApiChange, prefix::Expect};
+use super::{Addition, PlaneApiChange, prefix::Expect};
 use crate::{
     format::{Destination, Keys, PlaneId, Record, SnapshotCause},
     observed::{Claim, Depth, Kind, Pod, Volume},
@@ -43,6 +43,8 @@ pub enum Goal {
     /// Put a change of protection or policy into effect, whatever state the plane is in.
     Amend(Serving),
     Defragment(Serving),
+    /// Stop every pod, and keep all else.
+    Pause(Serving),
     /// Take a backup from a quorum. With `start`, etcd is started for it.
     Backup {
         to: Destination,
@@ -73,6 +75,8 @@ pub struct Serving {
     pub keys: Keys,
     /// Objects that were edited by hand, and are applied again although their digest matches.
     pub overwrite: BTreeSet<(Kind, String)>,
+    /// What others have added to the workloads, and is to go.
+    pub additions: BTreeMap<(Kind, String), Vec<Addition>>,
     /// By component, the time before which a pod has read an older file than it mounts now.
     pub restart_before: BTreeMap<&'static str, jiff::Timestamp>,
     pub on_pod_error: OnPodError,
@@ -107,6 +111,7 @@ impl Intent {
             Goal::Serve(serving)
             | Goal::Amend(serving)
             | Goal::Defragment(serving)
+            | Goal::Pause(serving)
             | Goal::Snapshot { serving, .. } => Some(serving),
             Goal::Backup { start, .. } => start.as_ref(),
             Goal::Inside(_)
@@ -125,14 +130,18 @@ impl Intent {
                 Depth::Plane
             }
             Goal::Remove(removal) if removal.backup.is_some() => Depth::Plane,
-            Goal::Amend(_) | Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => Depth::Host,
+            Goal::Amend(_) | Goal::Pause(_) | Goal::Remove(_) | Goal::Prune | Goal::Rebind(_) | Goal::Vanish => {
+                Depth::Host
+            }
             Goal::DeleteVolumes(_) => Depth::Volumes,
         }
     }
 
     pub fn stores_record(&self) -> bool {
         match &self.goal {
-            Goal::Serve(_) | Goal::Amend(_) | Goal::Defragment(_) | Goal::Remove(_) | Goal::Prune => true,
+            Goal::Serve(_) | Goal::Amend(_) | Goal::Defragment(_) | Goal::Pause(_) | Goal::Remove(_) | Goal::Prune => {
+                true
+            }
             Goal::Backup { start, .. } => start.is_some(),
             Goal::Snapshot { starts_etcd, .. } => *starts_etcd,
             Goal::Inside(_) | Goal::Rebind(_) | Goal::DeleteVolumes(_) | Goal::Vanish => false,

@@ -2,6 +2,7 @@
 //! every action to the intent.
 
 mod action;
+mod additions;
 mod backup;
 mod claims;
 pub mod fate;
@@ -22,6 +23,7 @@ pub mod versions;
 use self::step::{Stage, save};
 pub use self::{
     action::{Action, DeleteMode, EtcdChange, Patch, PlaneApiChange, Setup},
+    additions::Addition,
     backup::contents as backup_contents,
     intent::{Goal, Intent, LostNodes, OnPodError, Removal, Serving},
     step::{Step, Wait},
@@ -54,6 +56,7 @@ fn stages(intent: &Intent, seen: &Observed) -> Stage {
         Goal::Serve(serving) => phases::stages(serving, seen),
         Goal::Amend(serving) => phases::amend(serving, seen),
         Goal::Defragment(serving) => phases::defragment(serving, seen),
+        Goal::Pause(serving) => phases::pause(serving, seen),
         Goal::Backup { to, start } => {
             start.iter().try_for_each(|serving| phases::etcd_alone(serving, seen))?;
             backup::take(to, seen).map(drop)

@@ -107,8 +107,12 @@ pub fn finish(record: &Record, moving: &VolumeMove, seen: &Observed) -> Stage {
         {
             migration.claims.insert(new.uid().clone(), Retention::Retain);
         }
-        if let Some(member) = moving.member().and_then(|ordinal| record.members.get_mut(&ordinal)) {
-            member.storage_uid = Some(new.uid().clone());
+        // Also among the members that a restore may have to go back to.
+        let replaced = record.history.last_restore.as_mut().and_then(|restore| restore.replaced.as_mut());
+        for members in replaced.map(|before| &mut before.members).into_iter().chain([&mut record.members]) {
+            if let Some(member) = moving.member().and_then(|ordinal| members.get_mut(&ordinal)) {
+                member.storage_uid = Some(new.uid().clone());
+            }
         }
     })
 }

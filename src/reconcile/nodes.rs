@@ -31,8 +31,9 @@ fn keeps_a_claim(pod: &Pod, record: &Record, seen: &Observed) -> bool {
 pub fn force_delete(intent: &Intent, seen: &Observed) -> Stage {
     let record = seen.record.as_ref().unwrap_or(&intent.initial_record);
     // In a removal, the StatefulSet would only make the pod again, and perhaps a claim with it.
-    let comes_back =
-        |pod: &Pod| pod.ordinal.is_some() && seen.set().is_some() && matches!(intent.goal, Goal::Remove(_));
+    let comes_back = |pod: &Pod| {
+        pod.ordinal.is_some() && seen.set().is_some() && matches!(intent.goal, Goal::Remove(_) | Goal::Pause(_))
+    };
     let is_due = |pod: &&Pod| {
         pod.terminating
             && !comes_back(pod)

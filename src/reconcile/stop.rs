@@ -25,19 +25,34 @@ pub fn helpers(seen: &Observed) -> Stage {
     )
 }
 
-/// Stops everything that uses etcd or the API server.
+/// Stops everything that uses etcd or the API server. Their pods' objects may still be there afterwards.
 pub fn clients(seen: &Observed) -> Stage {
+    let is_client = |object: &Object| Tier::of(object.component()) > Tier::Etcd;
+    orphan_pods(seen, &is_client, "the workloads to let go of their pods")?;
     for (tier, what) in [
         (Tier::Controller, "the controllers"),
         (Tier::Extension, "the API extensions"),
         (Tier::ApiServer, "the API servers"),
     ] {
-        workloads(seen, |object| Tier::of(object.component()) == tier, &format!("{what} to stop"))?;
+        let running = seen.pods.iter().filter(|pod| Tier::of(&pod.component) == tier && !pod.has_stopped());
+        pods(running.filter_map(|pod| seen.find(Kind::Pod, pod.name())), &format!("{what} to stop"))?;
     }
     Ok(())
 }
 
+/// Every pod, with no harm to a claim.
+pub fn all(record: &Record, seen: &Observed) -> Stage {
+    clients(seen)?;
+    etcd(record, seen)?;
+    until_gone("the pods to go", seen.of(Kind::Pod))
+}
+
 pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) -> Stage {
+    orphan_pods(seen, &chosen, what)?;
+    pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)
+}
+
+fn orphan_pods(seen: &Observed, chosen: &impl Fn(&Object) -> bool, what: &str) -> Stage {
     // Owners go first, or they would replace what is deleted. They leave the pods to `ctl`, because a
     // grace period that the garbage collector has begun cannot be cut short.
     for kinds in [[Kind::Deployment, Kind::CronJob], [Kind::ReplicaSet, Kind::Job]] {
@@ -51,7 +66,7 @@ pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) 
         )?;
         until_gone(what, owners)?;
     }
-    pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)
+    Ok(())
 }
 
 /// Ends the runs that are under way, but for those of the revision that is `spared`.

@@ -44,6 +44,13 @@ impl Renderer<'_> {
         let etcd = Step { more: Some(hook), ..self.in_etcd("etcd", command("etcd")?) }
             .mounting([data.clone(), certificates.clone()]);
         let mounts = overlay::mounts(settings).map(|(name, path, source)| Volume::new(&name, path, source));
+        // A drill must not write to a claim or a node's folder that the plane uses.
+        let extra = settings
+            .extra_volumes
+            .iter()
+            .filter(|extra| extra.volume.persistent_volume_claim.is_none() && extra.volume.host_path.is_none());
+        let extra = extra
+            .filter_map(|extra| Some(Volume::new(&extra.volume.name, extra.mount_path.as_ref()?, json!(extra.volume))));
         let carried = settings.extra_args.iter().filter(|(name, _)| CARRIED_OVER.contains(&name.as_str()));
         let mut more = json!({"securityContext": {"capabilities": {"add": ["NET_BIND_SERVICE"]}}});
         more["resources"] =
@@ -52,10 +59,10 @@ impl Renderer<'_> {
             name: "kube-apiserver",
             image: images::of(server, self.spec),
             command: command("apiServer")?,
-            volumes: mounts.chain([certificates]).collect(),
+            volumes: mounts.chain(extra).chain([certificates]).collect(),
             more: Some(more),
         };
-        api_server.command.extend(carried.map(|(name, value)| format!("--{name}={value}")));
+        api_server.command.extend(carried.flat_map(|(name, values)| values.flags(name)));
         let pod = self.pod(&load.map(|step| step.mounting([data.clone()])), &[etcd, api_server], None, None)?;
         Ok(Drill { job: self.job(name, pod)?, egress: commands["egress"].to_string() })
     }

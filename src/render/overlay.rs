@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::spec::Settings;
+use crate::spec::{ArgumentValues, Settings};
 
 pub fn apply(workload: &mut Value, settings: &Settings) {
     let metadata = json!({"labels": settings.labels, "annotations": settings.annotations});
@@ -28,6 +28,27 @@ pub fn apply(workload: &mut Value, settings: &Settings) {
         push(&mut pod["volumes"], volume);
         push(&mut pod["containers"][0]["volumeMounts"], json!({"name": name, "mountPath": path, "readOnly": true}));
     }
+    for variable in &settings.extra_env {
+        push(&mut pod["containers"][0]["env"], json!(variable));
+    }
+    for extra in &settings.extra_volumes {
+        push(&mut pod["volumes"], json!(extra.volume));
+        if let Some(path) = &extra.mount_path {
+            let mount =
+                json!({"name": extra.volume.name, "mountPath": path, "readOnly": extra.read_only == Some(true)});
+            push(&mut pod["containers"][0]["volumeMounts"], mount);
+        }
+    }
+    for container in &settings.extra_containers {
+        // Unless it says otherwise, it keeps the pod within Pod Security `restricted`.
+        let mut whole =
+            json!({"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
+        json_patch::merge(&mut whole, &json!(container));
+        if whole["securityContext"]["privileged"] == true {
+            whole = json!(container);
+        }
+        push(&mut pod["containers"], whole);
+    }
 }
 
 /// The name, the path and the volume's source of each extra mount.
@@ -41,18 +62,14 @@ pub fn mounts(settings: &Settings) -> impl Iterator<Item = (String, &str, Value)
     })
 }
 
-/// Each extra argument replaces the default of its name. One without a value is a bare flag.
-pub fn arguments(workload: &mut Value, extra: &BTreeMap<String, String>) {
+/// Each extra argument replaces the default of its name.
+pub fn arguments(workload: &mut Value, extra: &BTreeMap<String, ArgumentValues>) {
     let Some(command) = workload["spec"]["template"]["spec"]["containers"][0]["command"].as_array_mut() else { return };
     let name = |argument: &Value| -> Option<String> {
         Some(argument.as_str()?.strip_prefix("--")?.split('=').next()?.to_owned())
     };
     command.retain(|argument| name(argument).is_none_or(|name| !extra.contains_key(&name)));
-    command.extend(
-        extra.iter().map(|(name, value)| {
-            json!(if value.is_empty() { format!("--{name}") } else { format!("--{name}={value}") })
-        }),
-    );
+    command.extend(extra.iter().flat_map(|(name, values)| values.flags(name)).map(Value::from));
 }
 
 fn push(list: &mut Value, item: Value) {

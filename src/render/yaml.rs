@@ -10,16 +10,29 @@ fn is_misread(text: &str) -> bool {
     numeric || ["y", "n", "yes", "no", "on", "off", "<<"].contains(&text.to_ascii_lowercase().as_str())
 }
 
-fn has_misread(value: &Value) -> bool {
+/// It has serde_yaml put a string in double quotes.
+const MARK: char = '\u{1}';
+
+fn marked(value: &Value, marks: &mut usize) -> Value {
+    let mark = |text: &String, marks: &mut usize| match is_misread(text) {
+        true => {
+            *marks += 1;
+            format!("{MARK}{text}")
+        }
+        false => text.clone(),
+    };
     match value {
-        Value::String(text) => is_misread(text),
-        Value::Array(items) => items.iter().any(has_misread),
-        Value::Object(fields) => fields.iter().any(|(key, value)| is_misread(key) || has_misread(value)),
-        _ => false,
+        Value::String(text) => mark(text, marks).into(),
+        Value::Array(items) => items.iter().map(|item| marked(item, marks)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (mark(key, marks), marked(value, marks))).collect(),
+        other => other.clone(),
     }
 }
 
-/// A document with such a string is written as JSON, which is YAML too.
+/// Such strings get quotes. A document that holds the mark itself is written as JSON, which is YAML too.
 pub fn yaml(value: &Value) -> String {
-    serde_yaml::to_string(value).ok().filter(|_| !has_misread(value)).unwrap_or_else(|| format!("{value:#}\n"))
+    let mut marks = 0;
+    let text =
+        serde_yaml::to_string(&marked(value, &mut marks)).ok().filter(|text| text.matches(r"\x01").count() == marks);
+    text.map_or_else(|| format!("{value:#}\n"), |text| text.replace(r"\x01", ""))
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod drill;
+pub mod metrics;
 mod status;
 mod volumes;
 
@@ -43,10 +44,19 @@ pub enum SuccessReason {
     RotationStarted,
     Rotated,
     Revoked,
+    Paused,
+    Resumed,
+    Drifted,
+    /// Of one plane among many.
+    Skipped,
 }
 
 impl SuccessReason {
     pub fn exit_code(self) -> u8 {
-        if matches!(self, Self::Unhealthy | Self::Expiring) { 6 } else { 0 }
+        match self {
+            Self::Unhealthy | Self::Expiring => 6,
+            Self::Drifted => 7,
+            _ => 0,
+        }
     }
 }

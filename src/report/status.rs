@@ -37,6 +37,7 @@ pub struct Summary {
     pub policy: Option<Policy>,
     pub protected: bool,
     pub claim_count: usize,
+    pub labels: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -140,7 +141,8 @@ impl Summary {
                 .map(|spec| spec.profile)
                 .or((seen.installer() == Installer::Karmadactl).then_some(Profile::Karmada)),
             karmada_version: spec.and_then(|spec| Some(spec.karmada.as_ref()?.version)),
-            phase: record.map(|record| record.phase),
+            phase: record.map(|record| if seen.is_scaled_to_zero() { Phase::Paused } else { record.phase }),
+            labels: record.map(crate::format::Record::labels).unwrap_or_default(),
             kubernetes_version: record
                 .and_then(|record| record.last_run.kubernetes)
                 .or(spec.map(|spec| spec.kubernetes_version)),
@@ -157,7 +159,7 @@ impl Summary {
 impl Status {
     pub fn of(seen: &Observed) -> Self {
         let problems = health::problems(seen);
-        let running = seen.record.as_ref().filter(|record| record.phase != Phase::Retained);
+        let running = seen.record.as_ref().filter(|record| !matches!(record.phase, Phase::Retained | Phase::Paused));
         let member = |(ordinal, member): (&crate::format::Ordinal, &crate::format::Member)| {
             let (report, pod) = (seen.etcd.reports.get(ordinal), seen.member_pod(*ordinal));
             MemberStatus {

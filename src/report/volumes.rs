@@ -51,7 +51,7 @@ impl VolumeReport {
         let state = match (claim.ordinal, is_member) {
             (None, _) => Usage::Detached,
             (Some(_), false) if seen.spec().is_some_and(|spec| spec.members() > 0) => Usage::ScaledDown,
-            (Some(_), true) if seen.set().is_some() => Usage::InUse,
+            (Some(_), true) if seen.set().is_some() || seen.is_paused() => Usage::InUse,
             (Some(_), _) => Usage::Retained,
         };
         Self {

@@ -86,6 +86,11 @@ pub const COMMANDS: &[(&[&str], &str)] = &[
     (&[WORKERS, "token create"], "token delete"),
     (&[], "upgrade --hostname=plane.example.com"),
     (&["upgrade --hostname=plane.example.com"], "upgrade --no-hostname"),
+    (&[SCHEDULE, "start a job that hangs"], "pause"),
+    (&["stop node 0"], "pause --lost-node=DOWN"),
+    (&["pause"], "resume"),
+    (&["scale to zero by hand"], "resume"),
+    (&[], "upgrade --label=env=dev"),
     (&[], "etcd defrag"),
     (&["corrupt member 1"], "etcd replace 1"),
     (&[], "etcd replace 1 --keep-pvc"),
@@ -151,6 +156,7 @@ impl<'a> Line<'a> {
             self.value("--hostname").map(|name| serde_json::json!({"hostname": name, "ingressClass": "haproxy"})),
         );
         flags.set("route", self.has("--no-hostname").then_some(()));
+        flags.set("metadata.labels.env", self.has("--label").then_some("dev"));
         flags.set("networkPolicy", self.has("--network-policy").then_some(true));
         flags.set("failureTolerance", self.has("--no-failure-tolerance").then_some("none"));
         flags.set("protect", (self.has("--protect") || self.has("--no-protect")).then(|| self.has("--protect")));
@@ -172,6 +178,8 @@ impl<'a> Line<'a> {
             ["upgrade", ..] => Operation::Upgrade(self.settings()),
             ["certs", "renew", ..] => Operation::Renew(None),
             ["snapshots", "create"] => Operation::Snapshot,
+            ["pause", ..] => Operation::Pause,
+            ["resume", ..] => Operation::Resume,
             ["rotate", "start", ..] => Operation::StartRotation(Start { only, ..Start::default() }),
             ["rotate", "finish", ..] => Operation::FinishRotation(only),
             ["access", "grant"] => Operation::Access(Access::Grant {

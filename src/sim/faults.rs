@@ -37,6 +37,7 @@ pub const FAULTS: &[&str] = &[
     "start a job that hangs",
     "join a worker",
     "rejoin the workers",
+    "scale to zero by hand",
 ];
 
 impl Sim {
@@ -45,6 +46,7 @@ impl Sim {
         let disk = number.and_then(|at| self.volume_of(at));
         match fault.trim_end_matches(|c: char| c.is_ascii_digit() || c == ' ') {
             "set Retain by hand" => self.set_retain(),
+            "scale to zero by hand" => self.scale_to_zero(),
             "set a newer image by hand" => self.set_image(),
             "delete claim" => self.delete_by_hand(Kind::Claim, &claim_name(number.unwrap())),
             "delete the record" => {
@@ -123,6 +125,17 @@ impl Sim {
                 .unwrap();
             self.oracle.is_retained_by_hand = !self.oracle.is_purging;
         }
+    }
+
+    /// Only where that deletes no claim.
+    fn scale_to_zero(&mut self) {
+        let set =
+            self.api.get(Kind::StatefulSet, "etcd").filter(|set| set.body["spec"][POLICY]["whenScaled"] != "Delete");
+        let Some(set) = set.filter(|_| self.oracle.is_at_rest) else { return };
+        for workload in self.api.list(Kind::Deployment).into_iter().chain([set]) {
+            self.api.patch(&workload.object_ref(), &json!({"spec": {"replicas": 0}}), "kubectl").unwrap();
+        }
+        self.oracle.is_at_rest = false;
     }
 
     /// One minor up, on a plane that is at rest.

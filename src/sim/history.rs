@@ -118,7 +118,11 @@ impl Sim {
         while self.oracle.violation.is_none() {
             self.settle();
             let Ok(seen) = self.status() else { return self.check(false, || "status fails".into()) };
-            let problems = health::problems(&seen);
+            let mut problems = health::problems(&seen);
+            // A pause is only as good as the way back from it.
+            if seen.is_paused() && problems.is_empty() {
+                problems.push(health::Problem { message: "it is paused".into(), remedy: Some("resume".into()) });
+            }
             if seen.id.is_none() || problems.is_empty() {
                 // Only a removal shows whether a Retain that was set by hand has been forgotten.
                 if self.oracle.is_retained_by_hand {

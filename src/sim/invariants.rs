@@ -181,8 +181,8 @@ impl Sim {
 
     /// Guarantees 1, 4 and 7, just before a write.
     pub fn check_action(&mut self, action: &Action, intent: &Intent) {
-        let runs = |sim: &Self, component: &str| sim.pods_of(component).next().is_some();
-        let is_removal = matches!(intent.goal, Goal::Remove(_));
+        let runs = |sim: &Self, component: &str| sim.has_live_pod(component);
+        let is_removal = matches!(intent.goal, Goal::Remove(_) | Goal::Pause(_));
         match action {
             Action::Delete(target, DeleteMode::Force) => self.check_forcing(&target.name),
             Action::Delete(target, _) if target.kind == Kind::Pod && target.name.starts_with(API_SERVER) => {
@@ -193,6 +193,12 @@ impl Sim {
             Action::Delete(target, _) if target.kind == Kind::Pod && ordinal(&target.name).is_some() => {
                 self.check(!is_removal || !runs(self, API_SERVER), || "etcd stops before its clients".into());
                 self.check_stopping(ordinal(&target.name).unwrap());
+            }
+            Action::Delete(target, _)
+                if matches!(target.kind, Kind::Service | Kind::Secret | Kind::Claim)
+                    && matches!(intent.goal, Goal::Pause(_)) =>
+            {
+                self.check(false, || format!("a pause deletes {target}"));
             }
             Action::Delete(target, _) if target.name.starts_with("ctl-keys") => {
                 self.check(self.own_claims().is_empty(), || "the keys go before the claims".into());
@@ -242,7 +248,7 @@ impl Sim {
             .map(|(_, id, _)| id)
             .collect();
         let is_needed = up.contains(&member) && up.len() * 2 > voters.len() && (up.len() - 1) * 2 <= voters.len();
-        let has_clients = self.pods_of(API_SERVER).next().is_some();
+        let has_clients = self.has_live_pod(API_SERVER);
         self.check(!(is_needed && has_clients && voters.len() > 1), || {
             format!("etcd-{at} is stopped, and the quorum needs it")
         });
@@ -374,6 +380,12 @@ impl Sim {
             self.check(!has_schedule || (line.has("init") && !is_copy), || {
                 "a schedule is left, or was inherited".into()
             });
+        }
+        if line.has("pause") {
+            let is_off = [Kind::Pod, Kind::Deployment, Kind::StatefulSet, Kind::CronJob]
+                .iter()
+                .all(|kind| self.api.list(*kind).is_empty());
+            self.check(is_off, || "pause has succeeded, and something can run".into());
         }
         if line.has("deinit") {
             self.check(self.api.list(Kind::Pod).is_empty(), || "deinit has succeeded, and pods are left".into());

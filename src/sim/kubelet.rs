@@ -69,6 +69,11 @@ impl Sim {
         self.api.of(Kind::Pod).filter(move |pod| pod.name().starts_with(component))
     }
 
+    /// One whose program runs, or may yet.
+    pub fn has_live_pod(&self, component: &str) -> bool {
+        self.pods_of(component).any(|pod| pod.body["status"]["phase"] != "Succeeded")
+    }
+
     pub fn volume_of(&self, ordinal: u32) -> Option<String> {
         let claim =
             self.api.get(Kind::Claim, &claim_name(ordinal)).filter(|claim| claim.body["status"]["phase"] == "Bound")?;
@@ -80,8 +85,11 @@ impl Sim {
             let is_scheduled = pod.body["spec"]["nodeName"].is_string();
             let is_dead = self.is_on_dead_node(&pod);
             if pod.is_terminating() && !(is_dead && is_scheduled) {
-                self.processes.remove(&pod.uid().0);
-                if pod.finalizers().is_empty() {
+                // From 1.27 on, it says that the containers have stopped before it removes the pod.
+                if self.processes.remove(&pod.uid().0).is_some() && self.api.takes_policy {
+                    self.api.edit(&pod, |live| body(live)["status"] = json!({"phase": "Succeeded"}));
+                    self.etcd.version += 1;
+                } else if pod.finalizers().is_empty() {
                     self.api.remove(&pod);
                 }
             } else if is_scheduled {

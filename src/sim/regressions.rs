@@ -110,6 +110,16 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "delete claim 0",
         ],
     ),
+    (
+        5,
+        &[
+            "change the encryption key",
+            "delete the record",
+            "delete claim 0",
+            "volumes recover, killed at write 6",
+            "restore FILE",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

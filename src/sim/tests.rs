@@ -108,10 +108,13 @@ fn every_kill_point(name: &str, planes: usize) {
 }
 
 /// Each command or fault after each kill point of each command, or one in `thinning` of those.
-fn pairs(name: &str, starts: &[Start], thinning: usize) {
+fn pairs(name: &str, starts: &[Start], thinning: usize, is_due: impl Fn(usize) -> bool + Sync) {
     let mut seconds: Vec<_> = COMMANDS.iter().map(|(_, line)| *line).chain(FAULTS.iter().copied()).collect();
     seconds.dedup();
     Tally::run(name, starts.len() * COMMANDS.len(), |job, tally| {
+        if !is_due(job) {
+            return;
+        }
         let prepared = prepare(starts[job / COMMANDS.len()], COMMANDS[job % COMMANDS.len()]);
         let mut random = Random(seed() ^ (job as u64) << 32);
         for at in 1..prepared.writes {
@@ -187,7 +190,7 @@ fn the_same_command_finishes_after_a_kill_at_any_write() {
 
 #[test]
 fn a_sample_of_commands_after_an_unfinished_one() {
-    pairs("a sample of pairs", &[STARTS[0], STARTS[5]], 600);
+    pairs("a sample of pairs", &[STARTS[0], STARTS[5]], 600, |_| true);
 }
 
 #[test]
@@ -204,7 +207,10 @@ fn every_kill_point_of_every_plane() {
 #[test]
 #[ignore = "runs with --all"]
 fn every_command_after_every_unfinished_one() {
-    pairs("all pairs", &STARTS[..1], 1);
+    // Such as 2/6, for the second of six parts.
+    let share = std::env::var("CTL_TEST_SHARE").unwrap_or("1/1".into());
+    let [nth, of] = [0, 1].map(|at| share.split('/').nth(at).unwrap().parse::<usize>().unwrap());
+    pairs(&format!("all pairs, part {share}"), &STARTS[..1], 1, |job| job % of + 1 == nth);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::HumanDuration;
+use super::{ArgumentValues, HumanDuration};
 
 #[derive(Clone, Copy)]
 enum Type {
@@ -47,11 +47,15 @@ const TUNABLE: [(&str, Type); 29] = [
     ("watch-progress-notify-interval", Type::Duration),
 ];
 
-pub fn to_config(key: &str, value: &str) -> Result<Value, String> {
+pub fn to_config(key: &str, values: &ArgumentValues) -> Result<Value, String> {
     let Some((_, kind)) = TUNABLE.iter().find(|(known, _)| *known == key) else {
         let known: Vec<_> = TUNABLE.iter().map(|(known, _)| *known).collect();
         return Err(format!("{key:?} is not an etcd argument that can be changed; these are: {}", known.join(", ")));
     };
+    if values.0.is_empty() || (values.0.len() > 1 && !matches!(kind, Type::List) && key != "feature-gates") {
+        return Err(format!("etcd's {key} takes one value, and not {}", values.0.len()));
+    }
+    let value = values.0.join(",");
     let wrong = |wanted: &str| format!("etcd's {key} cannot be {value:?}; give {wanted}");
     match kind {
         Type::Text => Ok(json!(value)),

@@ -1,6 +1,7 @@
 //! `--config FILE`, as people save it.
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StructureStyle};
+pub use guided::KeyCase;
 use serde::de::{self};
 use serde_json::{Value, json};
 
@@ -115,7 +116,7 @@ pub fn parse(text: &str) -> Result<Layer, String> {
     if !is(&heading.api_version, API_VERSION) || !is(&heading.kind, KIND) {
         return Err(format!("it must say apiVersion: {API_VERSION} and kind: {KIND}"));
     }
-    let mut settings = read(text, &schema())?;
+    let mut settings = read(text, &schema(), KeyCase::Exact)?;
     settings
         .as_object_mut()
         .into_iter()
@@ -123,6 +124,6 @@ pub fn parse(text: &str) -> Result<Layer, String> {
     Ok(Layer(settings))
 }
 
-pub fn read(text: &str, schema: &Value) -> Result<Value, String> {
-    guided::read(only(text)?.1, schema).map_err(|error| error.to_string())
+pub fn read(text: &str, schema: &Value, case: KeyCase) -> Result<Value, String> {
+    guided::read([only(text)?.1, only(text)?.1], schema, case).map_err(|error| error.to_string())
 }

@@ -97,13 +97,18 @@ impl Request {
         .map(|()| spec)
     }
 
-    /// The spec of this request alone. What is fixed at install stays, and no data moves to a class that nobody named.
+    /// The spec of this request alone. What is fixed at install stays, and no data moves to a class or a version that
+    /// nobody named.
     fn reset(&self, recorded: &Spec) -> Result<Spec, Failure> {
         let mut alone = self.clone();
         let whole = Layer(json!(recorded));
         for path in ["profile", "serviceCidr", "tokenIssuer", "etcd.keyPrefix", "etcd.storageClass", "etcd.storageMode"]
         {
             alone.file.set(path, whole.get(path).filter(|_| !self.names(path)));
+        }
+        // These go below the file, where an image's tag can still imply another.
+        for path in ["kubernetesVersion", "etcd.version", "karmada.version"] {
+            alone.environment.set(path, whole.get(path));
         }
         alone.merge(None)
     }

@@ -2,6 +2,7 @@
 
 mod cidrs;
 pub mod etcd_args;
+mod extras;
 mod features;
 pub mod file;
 mod guided;
@@ -35,6 +36,7 @@ use serde_with::skip_serializing_none;
 use self::keyword::keywords;
 pub use self::{
     cidrs::Cidrs,
+    extras::{ArgumentValues, ExtraVolume},
     features::Feature,
     karmada::{Addon, Karmada},
     policy::{Policy, Retention},
@@ -59,6 +61,8 @@ keywords!(ServiceType, "a Service type": ClusterIp = "ClusterIP", NodePort = "No
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
+    #[serde(default, skip_serializing_if = "Metadata::is_unset")]
+    pub metadata: Metadata,
     /// Which plane to run. Fixed at install.
     pub profile: Profile,
     /// While true, nothing destroys the plane's data.
@@ -187,6 +191,22 @@ pub struct Security {
     pub se_linux_level: Option<String>,
 }
 
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Metadata {
+    /// Where the plane runs. It is not recorded.
+    pub namespace: Option<String>,
+    /// For -l to select the plane by.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Metadata {
+    fn is_unset(&self) -> bool {
+        self.labels.is_empty()
+    }
+}
+
 /// Where a plane's data lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -216,6 +236,7 @@ impl Spec {
             None => (ServiceType::ClusterIp, Port::Auto),
         };
         Self {
+            metadata: Metadata::default(),
             profile,
             karmada: profile.runs(Release::Karmada).then(Karmada::default),
             protect: false,
@@ -273,6 +294,8 @@ impl Spec {
             || self.oidc.is_some()
             || self.audit.is_some()
             || self.network_policy
+            || !self.metadata.is_unset()
+            || self.components.0.values().any(Settings::has_newer_extras)
             || self.route.is_some()
             || self.images.kube_proxy.is_some()
             || self.images.core_dns.is_some()
@@ -332,7 +355,7 @@ impl Spec {
     pub fn version_of(&self, component: &Component) -> Version {
         let settings = self.components.of(component);
         let derived = format!(":{}", self.version(component.release));
-        let emulated = settings.extra_args.get(EMULATED_VERSION).map(String::as_str);
+        let emulated = settings.extra_args.get(EMULATED_VERSION).and_then(|values| values.0.last()).map(String::as_str);
         let named = component.named_version(Some(settings.image.as_ref().unwrap_or(&derived)), emulated);
         named.unwrap_or(self.version(component.release))
     }
@@ -387,7 +410,11 @@ impl Spec {
 
     /// The user's own Secrets and ConfigMaps that pods mount. No backup holds them.
     pub fn mounts(&self) -> impl Iterator<Item = Mount> {
-        self.workloads().flat_map(|component| self.mounts_of(component))
+        self.workloads().flat_map(|component| self.all_mounts_of(component))
+    }
+
+    pub fn all_mounts_of(&self, component: &Component) -> impl Iterator<Item = Mount> {
+        self.mounts_of(component).into_iter().chain(self.components.of(component).extra_volume_mounts())
     }
 
     /// A warning that names them.

@@ -52,11 +52,17 @@ impl Spec {
 }
 
 /// A schedule that a CronJob takes.
-#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String")]
 pub struct Schedule {
     text: String,
-    cron: Box<Cron>,
+    cron: std::sync::Arc<Cron>,
+}
+
+impl PartialEq for Schedule {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 impl Schedule {

@@ -80,6 +80,23 @@ impl Problems {
         self.each(values, is_dns_name, what, "use lower-case letters, digits, dashes and dots");
     }
 
+    fn labels(&mut self, labels: &std::collections::BTreeMap<String, String>) {
+        self.keys(labels.keys());
+        let is_free = |key: &str| !["app.kubernetes.io/managed-by", "app.kubernetes.io/component"].contains(&key);
+        self.each(
+            labels.keys(),
+            is_free,
+            "a label that can be changed",
+            "ctl finds its objects by it, so leave it out",
+        );
+        self.label_values(labels.values());
+    }
+
+    fn label_values<'a>(&mut self, values: impl IntoIterator<Item = &'a String>) {
+        let valid = |value: &str| value.is_empty() || is_label_part(value);
+        self.each(values, valid, "a label value", "use up to 63 letters, digits, dashes, dots and underscores");
+    }
+
     fn keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a String>) {
         let valid = |key: &str| is_label_key(key) && !key.starts_with("ctl.internal/");
         self.each(
@@ -186,6 +203,7 @@ pub fn values(spec: &Spec) -> Vec<String> {
     found.each(&spec.snapshots.secret, is_the_users, "a Secret of your own", "ctl uses that name, so choose another");
     found.each(&spec.images.restic, is_image, "an image", "write one like restic/restic:0.18.1");
     found.keys(spec.service.annotations.keys());
+    found.labels(&spec.metadata.labels);
     let is_name = |name: &str| is_dns_name(&name.to_ascii_lowercase());
     let is_address = |text: &str| text.parse::<IpAddr>().is_ok() || is_name(text);
     let is_pattern = |name: &str| is_name(name.strip_prefix("*.").unwrap_or(name));
@@ -222,17 +240,10 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
     let name = component.name;
     found.each(&settings.image, is_image, "an image", "write one like registry.example.com/name:tag");
     found.names(&settings.priority_class_name, "the name of a priority class");
-    found.keys(settings.labels.keys().chain(settings.annotations.keys()).chain(settings.node_selector.keys()));
-    let own = |key: &str| !["app.kubernetes.io/managed-by", "app.kubernetes.io/component"].contains(&key);
-    found.each(
-        settings.labels.keys(),
-        own,
-        "a label that can be changed",
-        "ctl finds its objects by it, so leave it out",
-    );
-    let is_value = |value: &str| value.is_empty() || is_label_part(value);
-    let label_values = settings.labels.values().chain(settings.node_selector.values());
-    found.each(label_values, is_value, "a label value", "use up to 63 letters, digits, dashes, dots and underscores");
+    found.keys(settings.annotations.keys().chain(settings.node_selector.keys()));
+    found.labels(&settings.labels);
+    found.label_values(settings.node_selector.values());
+    found.0.extend(settings.extra_problems(component));
     let amounts =
         settings.resources.iter().flat_map(|resources| resources.requests.iter().chain(&resources.limits)).flatten();
     found.each(
@@ -276,7 +287,7 @@ fn component_values(component: &Component, settings: &Settings, found: &mut Prob
 
 pub fn takes_argument(component: &Component, name: &str, value: &str) -> bool {
     if *component == ETCD {
-        etcd_args::to_config(name, value).is_ok()
+        etcd_args::to_config(name, &value.into()).is_ok()
     } else {
         is_label_part(name) && !RESERVED_ARGS.contains(&name)
     }

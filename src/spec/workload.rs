@@ -2,12 +2,14 @@
 
 use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock};
 
-use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration, TopologySpreadConstraint};
+use k8s_openapi::api::core::v1::{
+    Affinity, Container, EnvVar, ResourceRequirements, Toleration, TopologySpreadConstraint,
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Component, Profile};
+use super::{ArgumentValues, Component, ExtraVolume, Profile};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,11 +18,19 @@ pub struct Settings {
     /// An image named in full. It wins over the registry and the version.
     pub image: Option<String>,
     pub replicas: u32,
-    /// Arguments by name, without dashes. Each replaces the default of that name.
+    /// Arguments by name, without dashes. Each replaces the default of that name. A list repeats the argument.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub extra_args: BTreeMap<String, String>,
+    pub extra_args: BTreeMap<String, ArgumentValues>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extra_mounts: Vec<Mount>,
+    /// Variables for the component's own container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extra_env: Vec<EnvVar>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extra_volumes: Vec<ExtraVolume>,
+    /// More containers for each pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extra_containers: Vec<Container>,
     /// Replaces the default requests.
     pub resources: Option<ResourceRequirements>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -54,6 +64,9 @@ static PLAIN: LazyLock<Settings> = LazyLock::new(|| Settings {
     replicas: 1,
     extra_args: BTreeMap::new(),
     extra_mounts: Vec::new(),
+    extra_env: Vec::new(),
+    extra_volumes: Vec::new(),
+    extra_containers: Vec::new(),
     resources: None,
     node_selector: BTreeMap::new(),
     tolerations: Vec::new(),

@@ -68,6 +68,9 @@ fn replicas(replicas: u32) -> Settings {
         image: None,
         replicas,
         extra_args: [].into(),
+        extra_env: Vec::new(),
+        extra_volumes: Vec::new(),
+        extra_containers: Vec::new(),
         extra_mounts: vec![],
         resources: None,
         node_selector: [].into(),
@@ -90,6 +93,7 @@ fn components(etcd: Settings, api_server: Settings) -> Components {
 /// That of `record.json` and of the backup.
 pub fn plain_spec() -> Spec {
     Spec {
+        metadata: Default::default(),
         snapshots: Default::default(),
         encryption: None,
         oidc: None,
@@ -153,7 +157,10 @@ fn full_spec(members: u32) -> Spec {
     let api_server = Settings {
         image: Some("registry.k8s.io/kube-apiserver:v1.33.4".into()),
         replicas: 1,
-        extra_args: pair("event-ttl", "2h"),
+        extra_args: [("event-ttl".into(), "2h".into())].into(),
+        extra_env: Vec::new(),
+        extra_volumes: Vec::new(),
+        extra_containers: Vec::new(),
         extra_mounts: parsed(json!([
             {"mountPath": "/etc/extra/secret", "secret": "extra"},
             {"mountPath": "/etc/extra/config", "configMap": "extra"},
@@ -175,6 +182,7 @@ fn full_spec(members: u32) -> Spec {
     };
     assert!(api_server.extra_mounts[0].secret.is_some() && api_server.extra_mounts[1].config_map.is_some());
     Spec {
+        metadata: Default::default(),
         snapshots: Default::default(),
         encryption: None,
         oidc: None,
@@ -224,7 +232,7 @@ fn full_spec(members: u32) -> Spec {
         },
         security: Security { run_as_user: Some(1000), fs_group: Some(2000), se_linux_level: None },
         components: components(
-            Settings { extra_args: pair("snapshot-count", "5000"), ..replicas(members) },
+            Settings { extra_args: [("snapshot-count".into(), "5000".into())].into(), ..replicas(members) },
             api_server,
         ),
     }

@@ -35,6 +35,8 @@ pub enum Format {
     Text,
     Json,
     Yaml,
+    /// For `status`.
+    Prometheus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +50,12 @@ pub enum Verbosity {
 pub enum Outcome {
     Report {
         reason: SuccessReason,
+        fields: Value,
+        page: Page,
+    },
+    /// Some of many planes have failed.
+    Partial {
+        failure: Failure,
         fields: Value,
         page: Page,
     },
@@ -145,30 +153,24 @@ impl Ui {
                 (0, encode(json!(SuccessReason::Issued), fields, Format::Json))
             }
             (Ok(Outcome::Document { text, .. } | Outcome::Issued { text, .. }), _) => (0, text),
-            (Ok(Outcome::Report { reason, page, .. }), Format::Text) => {
+            (Ok(Outcome::Report { reason, page, .. }), Format::Text | Format::Prometheus) => {
                 (reason.exit_code(), page.paint(Canvas::stdout()))
             }
             (Ok(Outcome::Report { reason, fields, .. }), format) => {
                 (reason.exit_code(), encode(json!(reason), fields, format))
             }
-            (Err(failure), format) => {
-                to_stderr(&pages::failure(&failure).paint(Canvas::stderr()));
-                let code = failure.reason.exit_code();
-                (
-                    code,
-                    encode(
-                        json!(failure.reason),
-                        json!({"message": failure.message, "hint": failure.hint, "exitCode": code}),
-                        format,
-                    ),
-                )
+            (Ok(Outcome::Partial { failure, page, .. }), Format::Text | Format::Prometheus) => {
+                let _ = self.print(&page.paint(Canvas::stdout()));
+                self.failed(&failure, json!({}))
             }
+            (Ok(Outcome::Partial { failure, fields, .. }), _) => self.failed(&failure, fields),
+            (Err(failure), _) => self.failed(&failure, json!({})),
         };
         if self.stdout_is_taken.load(Ordering::Relaxed) {
             to_stderr(&result);
             return code;
         }
-        match crate::world::files::write_to_stdout(&mut result.as_bytes()) {
+        match self.print(&result) {
             // A reader that has seen enough is no failure.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 to_stderr(&format!("error: the result cannot be written: {error}\n"));
@@ -176,6 +178,25 @@ impl Ui {
             }
             _ => code,
         }
+    }
+
+    /// Says so on stderr, and gives the exit code and the result.
+    fn failed(&self, failure: &Failure, mut fields: Value) -> (u8, String) {
+        to_stderr(&pages::failure(failure).paint(Canvas::stderr()));
+        let code = failure.reason.exit_code();
+        (fields["message"], fields["hint"], fields["exitCode"]) =
+            (json!(failure.message), json!(failure.hint), json!(code));
+        (code, encode(json!(failure.reason), fields, self.format))
+    }
+
+    fn print(&self, text: &str) -> io::Result<()> {
+        crate::world::files::write_to_stdout(&mut text.as_bytes()).map(drop)
+    }
+
+    /// One line of a log, at once.
+    pub fn log_line(&self, source: Option<&str>, text: &str) -> io::Result<()> {
+        let lead = source.map(|source| format!("{} ", console::style(page::escaped(source)).dim())).unwrap_or_default();
+        self.print(&format!("{lead}{}\n", page::escaped(text)))
     }
 
     /// For help, and for mistakes on the command line, which clap words and colours itself.
@@ -205,7 +226,7 @@ fn encode(reason: Value, mut value: Value, format: Format) -> String {
     // JSON leaves DEL and the C1 controls bare, and terminals act on them.
     let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
     match format {
-        Format::Text => String::new(),
+        Format::Text | Format::Prometheus => String::new(),
         Format::Json => format!("{value:#}\n").chars().map(escape).collect(),
         Format::Yaml => render::yaml(&value),
     }

@@ -1,12 +1,12 @@
-//! Progress: one live line on a terminal, and plain lines in a log.
+//! Progress: one live line on a terminal, or one for each of many planes, and plain lines in a log.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
 use console::Style;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{
     Page, Verbosity,
@@ -23,6 +23,9 @@ pub struct Progress {
     live: bool,
     /// The live line, and what it is about.
     line: Option<(String, ProgressBar)>,
+    planes: BTreeMap<String, ProgressBar>,
+    /// Of `planes`.
+    lines: MultiProgress,
     /// What a log has been told since the last action.
     told: BTreeSet<String>,
     started: Instant,
@@ -31,12 +34,24 @@ pub struct Progress {
 impl Progress {
     pub fn new(verbosity: Verbosity) -> Self {
         let live = console::Term::stderr().is_term() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
-        Self { verbosity, live, line: None, told: BTreeSet::new(), started: Instant::now() }
+        Self {
+            verbosity,
+            live,
+            line: None,
+            planes: BTreeMap::new(),
+            lines: MultiProgress::new(),
+            told: BTreeSet::new(),
+            started: Instant::now(),
+        }
     }
 
     pub fn tell(&mut self, event: Event) {
         match event {
-            Event::Idle => self.clear(),
+            Event::Idle => {
+                self.clear();
+                std::mem::take(&mut self.planes).values().for_each(ProgressBar::finish_and_clear);
+            }
+            Event::Of(namespace, event) => self.tell_of(namespace, *event),
             Event::Warning(text) => self.print(&Page::default().led("warning: ", Style::new().yellow(), text)),
             _ if self.verbosity == Verbosity::Quiet => {}
             Event::Detail(_) if self.verbosity < Verbosity::Verbose => {}
@@ -59,6 +74,31 @@ impl Progress {
         }
     }
 
+    fn tell_of(&mut self, namespace: String, event: Event) {
+        let named = |text: &str| format!("{namespace}: {text}");
+        let text = match event {
+            Event::Idle | Event::Of(..) => {
+                return self.planes.remove(&namespace).iter().for_each(ProgressBar::finish_and_clear);
+            }
+            Event::Warning(text) => return self.tell(Event::Warning(named(&text))),
+            Event::Stall(text) => return self.tell(Event::Stall(named(&text))),
+            Event::Detail(text) => return self.tell(Event::Detail(named(&text))),
+            Event::Doing(text) => {
+                self.tell(Event::Detail(named(&text)));
+                named(&text)
+            }
+            Event::Waiting(what) => named(&format!("waiting for {what}")),
+            Event::Transfer { what, .. } => named(what),
+        };
+        if self.live && self.verbosity > Verbosity::Quiet {
+            let line = self
+                .planes
+                .entry(namespace)
+                .or_insert_with(|| animated(self.lines.add(ProgressBar::new_spinner()), SPINNER));
+            line.set_message(escaped(text));
+        }
+    }
+
     fn once(&mut self, text: String) {
         if self.told.insert(text.clone()) {
             self.step(&text);
@@ -77,7 +117,7 @@ impl Progress {
         let text = page.paint(Canvas::stderr());
         match &self.line {
             Some((_, bar)) => bar.suspend(|| to_stderr(&text)),
-            None => to_stderr(&text),
+            None => self.lines.suspend(|| to_stderr(&text)),
         }
     }
 
@@ -86,9 +126,7 @@ impl Progress {
             self.clear();
         }
         let (_, bar) = self.line.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
-            let bar = ProgressBar::new_spinner().with_style(style.progress_chars("=> ")).with_message(escaped(&text));
-            bar.enable_steady_tick(Duration::from_millis(100));
+            let bar = animated(ProgressBar::new_spinner().with_message(escaped(&text)), template);
             (text, bar)
         });
         bar
@@ -99,4 +137,11 @@ impl Progress {
             bar.finish_and_clear();
         }
     }
+}
+
+fn animated(bar: ProgressBar, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    bar.set_style(style.progress_chars("=> "));
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
 }

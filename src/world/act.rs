@@ -7,7 +7,7 @@ use crate::{
     engine::{ActionError, Outcome},
     event::Event,
     failure::Failure,
-    format::{Authority, Keys},
+    format::{Authority, Keys, Record},
     observed::{CompletedStep, Kind, Observed},
     reconcile::{Action, DeleteMode, Intent, Patch, PlaneApiChange},
     world::host::{ApiError, Write, unless_stale},
@@ -39,7 +39,14 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
     let warn = |text: String| (host.api.events)(Event::Warning(text));
     match action {
         Action::SaveRecord(record) => {
-            drop(host.store(Kind::ConfigMap, record.to_object(), seen.stored_record()).await?)
+            let (mut body, read) = (record.to_object(), seen.stored_record());
+            // What is stored is merged with what was read, where other people's labels stay.
+            let before =
+                read.and_then(|read| Record::read(read).ok()?).map(|before| before.labels()).unwrap_or_default();
+            for dropped in before.keys().filter(|key| !record.labels().contains_key(*key)) {
+                body["metadata"]["labels"][dropped] = serde_json::Value::Null;
+            }
+            drop(host.store(Kind::ConfigMap, body, read).await?)
         }
         Action::Create(manifest) => drop(host.create(manifest.kind, manifest.body.clone(), Write::Real).await?),
         Action::Apply(manifest) | Action::ApplyEtcdSet { manifest, .. } => {

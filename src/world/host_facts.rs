@@ -49,11 +49,10 @@ pub async fn take(cluster: &mut Cluster, seen: &Observed, query: &HostQuery) -> 
         host_facts.missing_inside = cluster.observer.plane_api()?.missing_for(grant).await?;
     }
     if query.mounted_claims {
-        host_facts.mounted_claims = inventory::mounted_claims(&host).await?;
+        host_facts.mounted_claims =
+            inventory::pods(&host).await?.into_values().flat_map(|pods| pods.mounted_claims).collect();
     }
-    if let Some((folder, id)) = files::backup_folder().zip(seen.id.clone()).filter(|_| query.local_backups) {
-        host_facts.local_backups = archive::backups_in(&BackupDir { folder, id });
-    }
+    host_facts.local_backups = local_backups(seen, query);
     if let Some(path) = query.backup_file.as_ref().and_then(Destination::path) {
         archive::check(&Destination::Replacing(path.to_owned()))?;
         host_facts.backup_file = match path.symlink_metadata() {
@@ -65,4 +64,9 @@ pub async fn take(cluster: &mut Cluster, seen: &Observed, query: &HostQuery) -> 
         };
     }
     Ok(host_facts)
+}
+
+pub fn local_backups(seen: &Observed, query: &HostQuery) -> Vec<std::path::PathBuf> {
+    let place = files::backup_folder().zip(seen.id.clone()).filter(|_| query.local_backups);
+    place.map(|(folder, id)| archive::backups_in(&BackupDir { folder, id })).unwrap_or_default()
 }

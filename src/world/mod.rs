@@ -21,7 +21,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use futures::future::join_all;
 use tokio::time::Instant;
 
-pub use self::observer::Observer;
+pub use self::{host_facts::local_backups, observer::Observer};
 use crate::{
     engine::{Outcome, Read, World},
     event::Event,
@@ -52,7 +52,7 @@ pub struct Cluster {
     pub abandoned: Option<Object>,
     /// For the lock to name.
     command: &'static str,
-    lock: LockSlot,
+    pub lock: LockSlot,
     started: Instant,
 }
 

@@ -1,5 +1,6 @@
 //! Promise 5: `ctl` is killed just after its Nth write has reached the host, and the same command is run again.
-//! A plain run tries one N that `CTL_TEST_SEED` chooses, and `--all` tries every N.
+//! A plain run tries one N that `CTL_TEST_SEED` chooses, and `--all` tries many. The simulator tries every N
+//! of every command.
 
 use std::collections::BTreeMap;
 
@@ -38,15 +39,15 @@ enum Reach {
     /// This N. The number of writes varies with the host's timing, so past the last one a lower N is tried.
     Sample(usize),
     Every,
-    /// From this N on. Two tests that run side by side share a long scenario.
-    EveryOther(usize),
+    /// From this N on.
+    EveryFifth(usize),
 }
 
 /// Someone else's claim stands by throughout, with the name of a member that the plane never has.
 fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
     let (mut kills, mut bystander) = (BTreeMap::new(), None);
     let mut next = match reach {
-        Reach::Sample(first) | Reach::EveryOther(first) => Some(first),
+        Reach::Sample(first) | Reach::EveryFifth(first) => Some(first),
         Reach::Every => Some(1),
     };
     while let Some(nth) = next {
@@ -57,7 +58,7 @@ fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
         next = match reach {
             Reach::Sample(_) => (!this.killed && nth > 1).then_some(nth * 3 / 4),
             Reach::Every => this.killed.then_some(nth + 1),
-            Reach::EveryOther(_) => this.killed.then_some(nth + 2),
+            Reach::EveryFifth(_) => this.killed.then_some(nth + 5),
         };
     }
     assert!(kills.values().sum::<usize>() > 0);
@@ -185,6 +186,18 @@ fn restoring(host: &'static Host, reach: Reach) {
     });
 }
 
+fn pausing_and_resuming(host: &'static Host, reach: Reach) {
+    let plane = beside_a_stranger(Plane::install(host, "--etcd-pvc-delete-policy Delete"));
+    let claims = plane.claims();
+    rounds(&plane, reach, |round| {
+        round.survive("pause --yes");
+        assert!(plane.uids("pods").is_empty());
+        round.survive("resume");
+        plane.assert_serves(1);
+        assert_eq!(plane.claims(), claims);
+    });
+}
+
 fn recovering_volumes(host: &'static Host, reach: Reach) {
     let plane = Plane::install(host, "--storage-class retained");
     let volume = plane.volume("etcd-data-etcd-0");
@@ -198,31 +211,20 @@ fn recovering_volumes(host: &'static Host, reach: Reach) {
     plane.assert_serves(1);
 }
 
-mod at_every_write {
-    use super::{Reach, on_new, on_old};
-
-    macro_rules! exhaust {
-        ($($scenario:ident $host:ident),*) => {
-            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario($host(), Reach::Every) })*
-        };
-    }
-
-    exhaust!(
-        init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, version_upgrade on_old, replacing_a_member on_new,
-        recovering_volumes on_new, init_then_deinit on_new, upgrade_then_deinit on_old
-    );
-
-    macro_rules! share {
-        ($($test:ident: $scenario:ident $host:ident $first:literal),*) => {
-            $(#[test] #[ignore = "runs with --all"] fn $test() { super::$scenario($host(), Reach::EveryOther($first)) })*
-        };
-    }
-
-    share!(
-        both_ways_of_scaling_at_odd_ones: scaling_both_ways on_old 1, both_ways_of_scaling_at_even_ones: scaling_both_ways on_new 2,
-        restoring_at_odd_ones: restoring on_old 1, restoring_at_even_ones: restoring on_new 2
-    );
+macro_rules! scenarios {
+    ($module:ident, $reach:expr; $($scenario:ident $host:ident),*) => {
+        mod $module {
+            use super::*;
+            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario($host(), $reach) })*
+        }
+    };
 }
+scenarios!(at_every_write, Reach::Every; init_and_deleting_deinit on_new, retaining_deinit_and_init on_old);
+scenarios!(
+    at_every_fifth_write, Reach::EveryFifth(seed() as usize % 5 + 1);
+    scaling_both_ways on_old, restoring on_new, replacing_a_member on_new, version_upgrade on_old, pausing_and_resuming on_new,
+    recovering_volumes on_new, init_then_deinit on_new, upgrade_then_deinit on_old
+);
 
 #[test]
 fn at_one_write_of_init_and_deinit() {
@@ -231,7 +233,7 @@ fn at_one_write_of_init_and_deinit() {
 
 #[test]
 fn at_one_write_of_another_command() {
-    // Each with the writes of its longest command, as docs/guarantees.md counts them.
+    // Each with about as many writes as its longest command makes.
     let scenarios = [
         (retaining_deinit_and_init as fn(&'static Host, Reach), 22),
         (version_upgrade, 9),

@@ -112,6 +112,25 @@ fn other_peoples_objects_cost_nothing_on_crowded() {
     assert_eq!(plane.ctl("list -A -o json").ok().json()["planes"].as_array().unwrap().len(), 500);
     let (requests, memory) = cost(&plane, "list -A");
     assert!(requests < 15 && memory < 25_000);
+
+    // Each of these planes is retained, and so due.
+    let id = record_object(RECORD)["metadata"]["labels"]["ctl.internal/plane-id"].take();
+    let claim =
+        json!({"metadata": {"name": "etcd-data-etcd-0", "labels": {"ctl.internal/plane-id": id}}, "spec": storage});
+    let prune = [0..20, 20..200].map(|numbers| {
+        let all = numbers.end;
+        create_all(
+            host,
+            numbers.map(|number| (format!("/api/v1/namespaces/many-{number}/persistentvolumeclaims"), claim.clone())),
+        );
+        assert_eq!(
+            plane.ctl("volumes prune -A --dry-run -o json").ok().json()["volumes"].as_array().unwrap().len(),
+            all
+        );
+        cost(&plane, "volumes prune -A --dry-run").0
+    });
+
+    assert!(prune[0] == prune[1] && prune[0] < 15, "{prune:?}");
 }
 
 #[test]

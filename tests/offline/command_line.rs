@@ -21,12 +21,26 @@ fn bad_input_names_the_value_and_the_fix_before_any_host_is_needed() {
         ("--image-registry https://mirror", "https://mirror", "without a scheme"),
         ("-n ''", "--namespace", "lower-case"),
         ("--context ''", "--context", "required"),
+        ("--label team", "team", "team=shop"),
+        ("--label ctl.internal/plane-id=x", "ctl.internal/plane-id", "example.com/team"),
+        ("--exit-code", "--dry-run", "required"),
         ("--etcd-replica 3", "--etcd-replica", "--etcd-replicas"),
     ] {
         Home::new().ctl(&format!("init {flags}")).exits(2).says(value).says(fix);
         assert_eq!(Home::new().ctl(&format!("init {flags} -o json")).json()["reason"], "InvalidInput");
     }
     Home::new().ctl("render --etcd-storage-mode emptyDir --etcd-pvc-delete-policy Delete").exits(2).says("no claims");
+    for (line, why) in [
+        ("pause -l ''", "use -A"),
+        ("pause --keep-going", "--selector"),
+        ("pause -A --max-parallel 0", "--max-parallel"),
+        ("upgrade -A --install", "cannot be used with"),
+        ("deinit -A", "unexpected argument"),
+        ("list -o prometheus", "only status"),
+        ("logs -f -o json", "never ends"),
+    ] {
+        Home::new().ctl(line).exits(2).says(why);
+    }
     Home::new().ctl("-n x etcd replace 9").exits(2).says("0 to 6").says("ctl etcd replace --help");
     Home::new().ctl("connect kubectl get pods").exits(2).says("put -- before");
     Home::new().ctl("init --storage-class '\u{1b}[2J'").exits(2).never_says("\u{1b}");
@@ -105,6 +119,10 @@ fn help_fits_a_screen_and_shows_examples() {
         "deinit",
         "status",
         "list",
+        "logs",
+        "pause",
+        "resume",
+        "etcd connect",
         "connect",
         "kubeconfig",
         "backup",
@@ -122,6 +140,7 @@ fn help_fits_a_screen_and_shows_examples() {
             .stdout;
         assert!(help.lines().count() <= 36 && help.lines().all(|line| line.len() <= 80), "{help}");
     }
+    assert_eq!(Home::new().ctl("version").ok().stdout, Home::new().ctl("--version").ok().stdout);
     Home::new().ctl("init --help-all").ok().says("--karmada-data");
     Home::new().ctl("upgrade --help").ok().says("--etcd-replicas").never_says("[default");
 }

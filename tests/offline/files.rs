@@ -66,6 +66,23 @@ fn a_mistake_is_named_with_its_place() {
     for (settings, message) in [
         ("etcd:\n  pvcSzie: 1Gi".to_owned(), "did you mean pvcSize?) at line 4"),
         ("components:\n  apiserver:\n    resources: {request: {}}".into(), "did you mean requests?) at line 5"),
+        ("etcd: {replicas: 3}".into(), "did you mean components.etcd.replicas?"),
+        ("storageClass: fast".into(), "did you mean etcd.storageClass?"),
+        ("images: {banana: 1}".into(), "the keys here are coreDns, helper"),
+        ("metadata: {namespace: Team_A}".into(), "metadata.namespace"),
+        ("components: {etcd: {extraArgs: {log-level: [info, warn]}}}".into(), "takes one value"),
+        ("components: {apiserver: {extraArgs: {v: {a: b}}}}".into(), "a single value, or a list of them"),
+        ("components: {etcd: {extraEnv: [{name: POD_NAME}]}}".into(), "has the variable \"POD_NAME\" already"),
+        (
+            "components: {etcd: {extraVolumes: [{name: x, mountPath: /pki}]}}".into(),
+            "has the mount path \"/pki\" already",
+        ),
+        ("components: {etcd: {extraVolumes: [{name: x, emptyDri: {}}]}}".into(), "did you mean emptyDir?"),
+        ("components: {etcd: {extraContainers: [{name: x}]}}".into(), "no image"),
+        (
+            "components: {etcd: {extraContainers: [{name: x, image: y, volumeMounts: [{name: z}]}]}}".into(),
+            "no volume \"z\"",
+        ),
         ("kubernetesVersion: 1.30".into(), "\"1.30\" lacks its patch number"),
         ("protect: true\nprotect: false".into(), "given twice"),
         ("protect: maybe".into(), "true or false at line 3"),
@@ -88,6 +105,29 @@ fn a_mistake_is_named_with_its_place() {
         Home::with("f", content).ctl("render --config f").exits(2).says(message);
     }
     Home::new().ctl("render --config /dev/zero").exits(2).says("larger than");
+}
+
+#[test]
+fn text_stays_text_in_a_list_of_values_and_in_the_yaml_that_is_printed() {
+    let settings = "metadata: {namespace: mine}
+components:
+  apiserver:
+    annotations: {switch: 'on', poem: \"two\\nlines\\n\", time: '10:30'}
+    extraArgs: {a: [1.30, no], b: 1.30, profiling: []}
+    extraContainers: [{name: x, image: y, livenessProbe: {tcpSocket: {port: 80}}, resources: {limits: {cpu: 1}}}]
+";
+    let home = Home::with("f", format!("{HEAD}{settings}"));
+    let ran =
+        home.ctl("render -f f").ok().says("- --a=1.30\n        - --a=no\n        - --b=1.30\n").says("namespace: mine");
+    ran.says("switch: \"on\"")
+        .says("time: \"10:30\"")
+        .says("poem: |")
+        .says("port: 80\n")
+        .says("cpu: '1'")
+        .never_says("\"kind\"");
+    assert!(!find(&home.render("-f f"), "Deployment", "kube-apiserver").to_string().contains("profiling"));
+    home.ctl("render -f f -n other").exits(2).says("the file is for namespace mine, and -n names other");
+    home.ctl("upgrade -f f -A").exits(2).says("the one plane in mine");
 }
 
 #[test]

@@ -89,6 +89,24 @@ spec:
         .says("--event-ttl=2h")
         .says("cpu: '2'")
         .says("storageClassName: fast");
+    let twice = "{name: runtime-config, value: a}, {name: runtime-config, value: b}";
+    home.write(
+        "f",
+        config.replace("karmadaDataPath", "karmadaPkiPath").replace("{name: event-ttl, value: 2h}", twice)
+            + "  karmadaCrds: missing.tar.gz\n",
+    );
+    home.ctl("render --config f -v 6")
+        .exits(2)
+        .says("karmadaPKIPath has no meaning")
+        .says("--crds missing.tar.gz cannot be read");
+    home.write("f", config.replace("{name: event-ttl, value: 2h}", twice));
+    let in_order = "- --runtime-config=a\n        - --runtime-config=b\n";
+    home.ctl("render --config f -v6").ok().says(in_order);
+    home.ctl(
+        "render --karmada-apiserver-extra-args=--runtime-config=a --karmada-apiserver-extra-args=--runtime-config=b",
+    )
+    .ok()
+    .says(in_order);
     home.write("f", config.replace("pvcSize", "pvcSzie"));
     home.ctl("render --config f").exits(2).says("did you mean pvcSize?");
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cli::Session,
-    spec::{Profile, file, layer::Layer, schema},
+    spec::{Profile, file, file::KeyCase, layer::Layer, schema},
 };
 
 pub fn is_config(text: &str) -> bool {
@@ -45,7 +45,7 @@ fn schema() -> Value {
 }
 
 pub fn read_config(text: &str, session: &Session) -> Result<Layer, String> {
-    let mut given = file::read(text, &schema())?["spec"].take();
+    let mut given = file::read(text, &schema(), KeyCase::Any)?["spec"].take();
     if given["etcd"]["local"].is_object() && given["etcd"]["external"].take().is_object() {
         session.warn("etcd.external has no meaning beside etcd.local, as in karmadactl");
     }
@@ -54,15 +54,9 @@ pub fn read_config(text: &str, session: &Session) -> Result<Layer, String> {
     layer.set("profile", Some(Profile::Karmada));
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
         let value: Value = match (&row.effect, field(&row.field)) {
-            (Effect::Arguments(_), Value::Array(arguments)) => arguments
-                .iter()
-                .map(|argument| {
-                    (
-                        argument["name"].as_str().unwrap_or_default().to_owned(),
-                        json!(argument["value"].as_str().unwrap_or_default()),
-                    )
-                })
-                .collect(),
+            (Effect::Arguments(_), Value::Array(arguments)) => super::by_name(arguments.iter().map(|argument| {
+                (argument["name"].as_str().unwrap_or_default(), argument["value"].as_str().unwrap_or_default())
+            })),
             (_, zero) if zero == "0" => Value::Null,
             (_, value) => value,
         };

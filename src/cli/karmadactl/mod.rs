@@ -14,7 +14,7 @@ use self::table::{Effect, TABLE};
 use super::Session;
 use crate::{
     failure::Failure,
-    spec::{HumanDuration, layer::Layer},
+    spec::{ArgumentValues, HumanDuration, layer::Layer},
 };
 
 /// The values given, by flag.
@@ -79,9 +79,14 @@ fn arguments(values: &[String]) -> Value {
         .iter()
         .flat_map(|value| value.trim_start_matches('-').split(",--"))
         .filter(|argument| !argument.is_empty());
-    each.map(|argument| argument.split_once('=').unwrap_or((argument, "")))
-        .map(|(name, value)| (name.to_owned(), json!(value)))
-        .collect()
+    by_name(each.map(|argument| argument.split_once('=').unwrap_or((argument, ""))))
+}
+
+/// The values of each name, in order.
+fn by_name<'a>(arguments: impl Iterator<Item = (&'a str, &'a str)>) -> Value {
+    let mut all = BTreeMap::<&str, ArgumentValues>::new();
+    arguments.for_each(|(name, value)| all.entry(name).or_default().0.push(value.to_owned()));
+    json!(all)
 }
 
 /// As in karmadactl, an empty value is one that was not given.
@@ -131,7 +136,9 @@ fn take_effect(
 /// Go's flag parser takes `--force=true`, and a level after `-v`.
 pub fn respell(arguments: Vec<OsString>) -> Vec<OsString> {
     let is_level = |text: &str| text.parse::<u8>().is_ok();
-    let takes_level = arguments.iter().any(|word| word == "init" || word == "deinit");
+    let takes_level = arguments.iter().any(|word| {
+        ["init", "deinit", "install", "uninstall", "upgrade", "render", "images"].iter().any(|own| word == own)
+    });
     let mut respelt = Vec::new();
     let mut rest = arguments.into_iter();
     for word in rest.by_ref() {
@@ -146,6 +153,7 @@ pub fn respell(arguments: Vec<OsString>) -> Vec<OsString> {
                 respelt.extend((value == "true").then(|| flag.into()))
             }
             ("-v" | "--v", level) if level.is_empty() || is_level(level) => respelt.push("-v".into()),
+            (attached, "") if attached.strip_prefix("-v").is_some_and(is_level) => respelt.push("-v".into()),
             (level, "") if takes_level && after_verbose && is_level(level) => {}
             _ => respelt.push(word),
         }

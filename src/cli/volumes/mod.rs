@@ -71,7 +71,7 @@ impl Inventory {
     async fn take(session: &Session, all_namespaces: bool) -> Result<Self, Failure> {
         let mut host = if all_namespaces { session.host().await? } else { session.locate(None).await? };
         let ((mut planes, mut unreadable), volumes) =
-            tokio::try_join!(list::planes(session, &host), async { Ok(inventory::volumes(&host).await?) })?;
+            tokio::try_join!(list::planes(session, &host, None), async { Ok(inventory::volumes(&host).await?) })?;
         // Without a plane in either default namespace, the released volumes tell which one is meant.
         let left_in = |namespace: &&str| {
             volumes.iter().flatten().any(|volume| {

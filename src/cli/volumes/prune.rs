@@ -5,19 +5,65 @@ use serde_json::json;
 
 use super::Inventory;
 use crate::{
-    cli::{Session, change::Change, options::Confirmation},
+    cli::{Session, change, change::Change, options::Confirmation},
     failure::Failure,
-    observed::{Depth, Kind, Permission},
+    observed::{Depth, HostFacts, Kind, Observed, Permission},
     operation::{
         Operation, Proposal,
         volumes::{self, Planes},
     },
+    reconcile::{Goal, LostNodes},
     report::{self, SuccessReason, VolumeReport},
     spec::HumanDuration,
     ui::{Outcome, Page, Question, pages},
     words::count,
-    world::host::access,
+    world::{
+        self,
+        host::{
+            access,
+            inventory::{self, PodSummary},
+            unless_forbidden,
+        },
+    },
 };
+
+/// What is shown of one plane's proposal.
+struct Plan {
+    volumes: Vec<VolumeReport>,
+    note: String,
+    warnings: Vec<String>,
+}
+
+impl Plan {
+    fn of(seen: &Observed, Proposal { preview, .. }: &Proposal) -> Self {
+        let mut volumes = VolumeReport::of_plane(seen);
+        volumes.retain(|report| preview.claims.iter().any(|claim| claim.uid == report.uid));
+        Self {
+            volumes,
+            note: format!("{}: {}.", seen.scope.namespace, preview.summary),
+            warnings: preview.warnings.clone(),
+        }
+    }
+}
+
+/// The same proposal with no request of its own, and so without the check of permissions. It is never run.
+fn from_inventory(
+    seen: &Observed,
+    older_than: Option<HumanDuration>,
+    pods: Option<&PodSummary>,
+) -> Result<Option<Proposal>, Failure> {
+    let checked = Operation::Prune(older_than).check(seen, change::new_identity()?, &LostNodes::default())?;
+    let query = checked.query()?;
+    let mounted_claims = pods.map(|pods| pods.mounted_claims.clone()).unwrap_or_default();
+    let proposal = checked.propose(&HostFacts {
+        mounted_claims,
+        local_backups: world::local_backups(seen, &query),
+        ..HostFacts::default()
+    })?;
+    // A retained plane goes whole, and not while a pod of it is left.
+    let removes = proposal.intents().iter().any(|intent| matches!(intent.goal, Goal::Remove(_)));
+    Ok((!proposal.intents().is_empty() && !(removes && pods.is_some_and(|pods| pods.has_planes))).then_some(proposal))
+}
 
 pub async fn run(
     session: &Session,
@@ -30,17 +76,31 @@ pub async fn run(
     }
     found.warn_of_the_unreadable(session);
     let unreadable: Vec<_> = found.unreadable.iter().map(|(namespace, _)| namespace.clone()).collect();
-    let mut changes = Vec::new();
-    // The inventory is enough to pass over most planes. The rest are observed in full.
-    for seen in found
-        .planes
-        .iter()
-        .filter(|seen| !unreadable.contains(&seen.scope.namespace) && volumes::has_unused(older_than, seen))
-    {
+    let (mut plans, mut changes) = (Vec::new(), Vec::new());
+    // The inventory is enough to pass over most planes.
+    let due = Vec::from_iter(
+        found
+            .planes
+            .iter()
+            .filter(|seen| !unreadable.contains(&seen.scope.namespace) && volumes::has_unused(older_than, seen)),
+    );
+    let is_survey = confirmation.dry_run && found.host.namespace.is_empty() && !due.is_empty();
+    let pods = if is_survey { unless_forbidden(inventory::pods(&found.host).await)? } else { None };
+    for seen in due {
+        if let Some(pods) = pods.as_ref().filter(|_| seen.spec().is_some()) {
+            plans.extend(
+                from_inventory(seen, older_than, pods.get(&seen.scope.namespace))?
+                    .map(|proposal| Plan::of(seen, &proposal)),
+            );
+            continue;
+        }
         let host = found.host.within(&seen.scope.namespace);
         let mut change = Change::begin(session, "volumes prune", confirmation.clone(), host, Depth::Host).await?;
         let proposal = change.propose(&Operation::Prune(older_than)).await?;
-        changes.extend((!proposal.intents().is_empty()).then_some((change, proposal)));
+        if !proposal.intents().is_empty() {
+            plans.push(Plan::of(&change.seen, &proposal));
+            changes.push((change, proposal));
+        }
     }
     let (now, planes) = (Timestamp::now(), Planes { readable: &found.planes, unreadable: &unreadable });
     let mut released: Vec<_> =
@@ -55,21 +115,15 @@ pub async fn run(
             std::mem::take(&mut released).len()
         ));
     }
-    let of_change = |(change, proposal): &(Change<'_>, Proposal)| -> Vec<VolumeReport> {
-        VolumeReport::of_plane(&change.seen)
-            .into_iter()
-            .filter(|report| proposal.preview.claims.iter().any(|claim| claim.uid == report.uid))
-            .collect()
-    };
-    let going: Vec<_> =
-        changes.iter().flat_map(of_change).chain(released.iter().map(VolumeReport::of_volume)).collect();
+    let going = Vec::from_iter(
+        plans.iter().flat_map(|plan| plan.volumes.clone()).chain(released.iter().map(VolumeReport::of_volume)),
+    );
     let mut fields = json!({"volumes": going, "skippedChecks": found.skipped(session)});
-    if changes.is_empty() && released.is_empty() {
+    if plans.is_empty() && released.is_empty() {
         return Ok(Outcome::report(SuccessReason::Unchanged, fields, Page::new("There is nothing to prune.")));
     }
-    let notes =
-        changes.iter().map(|(change, proposal)| format!("{}: {}.", change.host().namespace, proposal.preview.summary));
-    let warnings: Vec<_> = changes.iter().flat_map(|(_, proposal)| proposal.preview.warnings.clone()).collect();
+    let notes = plans.iter().map(|plan| plan.note.clone());
+    let warnings = Vec::from_iter(plans.iter().flat_map(|plan| plan.warnings.clone()));
     let plan = pages::pruning(
         &going,
         notes.chain(warnings.iter().map(|warning| format!("warning: {warning}"))),
@@ -77,7 +131,11 @@ pub async fn run(
         now,
     );
     if confirmation.dry_run {
-        return Ok(Outcome::report(SuccessReason::Planned, fields, plan.gap().line(pages::DRY_RUN)));
+        return Ok(Outcome::report(
+            confirmation.verdict(true, SuccessReason::Planned),
+            fields,
+            plan.gap().line(pages::DRY_RUN),
+        ));
     }
     session.ui.present(&plan, &warnings, !confirmation.yes);
     if !confirmation.yes {
@@ -91,7 +149,7 @@ pub async fn run(
     let mut leftover_volumes = Vec::new();
     for (mut change, proposal) in changes {
         leftover_volumes.extend(report::leftover_volumes(&proposal.preview, &change.execute(&proposal).await?));
-        session.release_lock(None).await;
+        session.release(&change.world.lock, None).await;
     }
     if !released.is_empty() {
         let mut change =

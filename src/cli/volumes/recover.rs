@@ -50,7 +50,7 @@ pub async fn run(
         && seen.is_running()
     {
         true => Page::new(title),
-        false => Page::new(title).command("Serve the data", seen.scope.command("init")),
+        false => Page::new(title).command("Serve the data", seen.start_command()),
     };
     if let Some(outcome) = change.agree(&proposal, next("The plane's volumes are bound already.", &change.seen)).await?
     {

@@ -147,7 +147,7 @@ fn take_settings(spec: &mut Spec, component: &Component, workload: &Object) {
     settings.extra_args = arguments(workload)
         .into_iter()
         .filter(|(name, value)| is_extra(name, value))
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .map(|(name, value)| (name.to_owned(), value.into()))
         .collect();
     settings.extra_args.remove("cipher-suites");
 }

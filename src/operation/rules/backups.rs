@@ -127,6 +127,8 @@ fn require_backup_possible(seen: &Observed) -> Result<(), Failure> {
     }
     let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
     Err(match remedy {
+        _ if seen.is_paused() => Failure::refused("--backup needs etcd to be running, and the plane is paused")
+            .hint(format!("first run: {}", seen.start_command())),
         _ if seen.etcd.reports.is_empty() && seen.record.as_ref().is_some_and(|record| !record.is_installed()) => {
             let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
             let first = if seen.is_running() { format!("keep the data: {stop}\nthen ") } else { String::new() };

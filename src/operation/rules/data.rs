@@ -100,7 +100,8 @@ pub fn protection_holds(draft: &mut Draft, input: &RuleInput) -> Result<(), Fail
 
 /// `etcd replace` stops no other member, and is one of the two ways out.
 pub fn terminating_claims_keep_their_pods(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
-    let stops_pods = matches!(draft.purpose, Purpose::Serve | Purpose::Remove(_)) && draft.purge.is_none();
+    let stops_pods =
+        matches!(draft.purpose, Purpose::Serve | Purpose::Remove(_) | Purpose::Pause) && draft.purge.is_none();
     let is_way_out = matches!(input.operation, Some(Operation::Replace(..)));
     match health::at_risk(&draft.initial_record, &input.seen).next().filter(|_| stops_pods && !is_way_out) {
         Some(claim) => Err(health::terminating(claim, &draft.initial_record, &input.seen).into()),
@@ -203,6 +204,7 @@ pub fn destruction_needs_consent(draft: &mut Draft, input: &RuleInput, _: &HostF
         Purpose::Nothing
         | Purpose::Amend
         | Purpose::Defragment
+        | Purpose::Pause
         | Purpose::Snapshot
         | Purpose::Inside(_)
         | Purpose::Vanish => false,

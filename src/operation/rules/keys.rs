@@ -226,7 +226,7 @@ pub fn a_changed_mount_restarts_its_pods(
         return Ok(());
     };
     for component in spec.workloads() {
-        let mounts = spec.mounts_of(component).into_iter().filter_map(|mount| crate::operation::drill::object(&mount));
+        let mounts = spec.all_mounts_of(component).filter_map(|mount| crate::operation::drill::object(&mount));
         let newest = mounts.filter_map(|object| Some((*host_facts.written.get(&object)?, object))).max();
         let Some((written, (kind, name))) = newest else { continue };
         let keeps_data = *component == crate::spec::ETCD && spec.storage() == Storage::EmptyDir && spec.members() == 1;

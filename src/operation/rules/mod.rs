@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use super::{
     Operation, Preflight, Preview, Settings, checks,
     draft::{Draft, PriorBackup, Purpose},
+    drift::OnAddition,
     preflight,
 };
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
     observed::{HostFacts, HostQuery, Observed},
     reconcile::{self, Goal, Intent, LostNodes, PlaneApiChange, Removal, Serving, Step},
     render::RenderContext,
-    spec::{OptionalKind, Retention},
+    spec::{OptionalKind, Retention, layer::Unnamed},
 };
 
 /// A rule refuses a draft, or makes it safe.
@@ -144,6 +145,7 @@ pub struct Proposal {
     pub consent: Consent,
     /// Files on the user's machine that hold what is about to be destroyed.
     pub local_backups: Vec<PathBuf>,
+    leaves_additions: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -164,6 +166,11 @@ impl Proposal {
     /// The checks that need a pod, and so the lock.
     pub fn preflights(&self) -> &[Preflight] {
         &self.preflights
+    }
+
+    /// Whether the plane differs from what was asked.
+    pub fn has_drifted(&self) -> bool {
+        !self.intents.is_empty() || self.leaves_additions
     }
 
     pub fn takes_snapshot(&self) -> bool {
@@ -244,12 +251,18 @@ impl Checked {
             tls_route_version: host_facts.tls_route_version,
         };
         let preflights = preflight::of(draft, &context, seen)?;
-        let overwrite = draft.hand_edits(&context, seen)?;
+        let on_addition = match &self.input.operation {
+            Some(Operation::Upgrade(settings)) if settings.request.unnamed == Unnamed::Defaults => OnAddition::Remove,
+            Some(Operation::Upgrade(_)) => OnAddition::Warn,
+            _ => OnAddition::Ignore,
+        };
+        let drift = draft.drift(on_addition, &context, seen)?;
         draft.describe(&context, seen, host_facts)?;
         let serving = Serving {
             context,
             keys: draft.keys.clone(),
-            overwrite,
+            overwrite: drift.edited,
+            additions: drift.additions,
             restart_before: draft.restart_before.clone(),
             on_pod_error: draft.on_pod_error,
             expect: draft.expect,
@@ -257,12 +270,21 @@ impl Checked {
         };
         let intents = self.intents(serving);
         if intents.iter().all(|intent| is_reached(intent, &self.input.seen)) {
-            // Of a plan that is empty, only what was said about the backup's file is still news.
-            let warnings = if self.requested_backup().is_some() { self.draft.preview.warnings } else { Vec::new() };
-            return Ok(Proposal { preview: Preview { warnings, ..Preview::default() }, ..Proposal::default() });
+            // Of a plan that is empty, only the additions and what was said about the backup's file are still news.
+            let warnings =
+                if self.requested_backup().is_some() { self.draft.preview.warnings } else { drift.left.clone() };
+            let preview = Preview { warnings, ..Preview::default() };
+            return Ok(Proposal { preview, leaves_additions: !drift.left.is_empty(), ..Proposal::default() });
         }
         let Draft { preview, consent, .. } = self.draft;
-        Ok(Proposal { intents, preflights, preview, consent, local_backups: host_facts.local_backups.clone() })
+        Ok(Proposal {
+            intents,
+            preflights,
+            preview,
+            consent,
+            local_backups: host_facts.local_backups.clone(),
+            leaves_additions: !drift.left.is_empty(),
+        })
     }
 
     /// For a rollback, which has the host's answers from the change that failed, and asks nobody.
@@ -308,6 +330,7 @@ impl Checked {
             Purpose::Serve => Some(Goal::Serve(serving)),
             Purpose::Amend => Some(Goal::Amend(serving)),
             Purpose::Defragment => Some(Goal::Defragment(serving)),
+            Purpose::Pause => Some(Goal::Pause(serving)),
             Purpose::Snapshot => Some(Goal::Snapshot { serving, cause: SnapshotCause::Routine, starts_etcd: false }),
             Purpose::Remove(removal) => Some(Goal::Remove(removal.clone())),
             Purpose::Prune => Some(Goal::Prune),

@@ -17,7 +17,7 @@ use crate::{
 };
 
 fn stops_all(draft: &Draft) -> bool {
-    matches!(draft.purpose, Purpose::Remove(_))
+    matches!(draft.purpose, Purpose::Remove(_) | Purpose::Pause)
         || draft.purge.is_some()
         || (draft.target().is_some() && draft.initial_record.stops_all())
 }

@@ -22,7 +22,7 @@ fn present<'a>(draft: &Draft, input: &'a RuleInput) -> Option<(&'a Record, &'a S
 }
 
 pub fn are_needed(draft: &Draft, input: &RuleInput) -> bool {
-    matches!(draft.purpose, Purpose::Serve | Purpose::Remove(_))
+    matches!(draft.purpose, Purpose::Serve | Purpose::Remove(_) | Purpose::Pause)
         && present(draft, input).is_some()
         && input.seen.is_running()
 }
@@ -66,6 +66,12 @@ pub fn no_worker_is_cut_off_unasked(
             format!("these nodes lose their control plane, and their pods go on running unmanaged: {names}; kubeadm reset clears one")
         }));
     }
+    let waiting = named(workers.unwrap_or_default(), |_| matches!(draft.purpose, Purpose::Pause));
+    draft.preview.warnings.extend(
+        waiting.map(|names| {
+            format!("these nodes have no control plane until resume, and their pods go on running: {names}")
+        }),
+    );
     let Some(target) = draft.target().cloned() else { return Ok(()) };
     if input.loaded().is_none() {
         require_no_workers(present, &target, input, workers)?;

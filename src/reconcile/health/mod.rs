@@ -86,6 +86,13 @@ pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
     problem(message, Some("volumes recover"), seen)
 }
 
+pub fn paused_deployment(name: &str, seen: &Observed) -> Failure {
+    let resume =
+        format!("kubectl rollout resume deployment/{name} -n {}{}", seen.scope.namespace, seen.scope.host_flags);
+    Failure::refused(format!("someone has paused Deployment {name}, so its pods would not be replaced"))
+        .hint(format!("let it go on: {resume}"))
+}
+
 /// What keeps a namespace that is being deleted from going.
 pub fn terminating_namespace(seen: &Observed) -> Option<String> {
     let namespace = seen.namespace.as_ref().filter(|namespace| namespace.is_terminating())?;
@@ -108,6 +115,13 @@ fn all(seen: &Observed) -> Vec<Problem> {
     let (Some(record), Some(spec)) = (&seen.record, seen.spec()) else {
         return vec![problem("the plane has no record; init makes one again from its claims", Some("init"), seen)];
     };
+    if record.phase == Phase::Paused {
+        return Vec::from_iter(while_paused(record, seen));
+    }
+    if seen.is_scaled_to_zero() && seen.keys().is_some() {
+        let message = "someone has scaled the plane to zero by hand; resume starts it, and pause keeps it stopped";
+        return vec![problem(message, Some("resume"), seen)];
+    }
     let unfinished = unfinished(record, seen);
     if !record.is_installed() {
         // A start cannot finish past a member that has lost its data.
@@ -142,6 +156,23 @@ fn all(seen: &Observed) -> Vec<Problem> {
     );
     found.extend(lost_address(seen).map(|message| problem(message, Some("upgrade"), seen)));
     found
+}
+
+/// What `resume` would find missing.
+fn while_paused(record: &Record, seen: &Observed) -> Option<Problem> {
+    let lost = seen.lost_members(record);
+    let (message, remedy) = match () {
+        () if !lost.is_empty() => {
+            let remedy = if require_quorum(record, seen).is_ok() { "resume" } else { "volumes recover" };
+            (format!("the plane is paused, and the data of {} is missing", listed(lost)), remedy)
+        }
+        () if seen.keys().is_none() => {
+            ("the plane is paused, and its keys are missing; resume makes new ones".into(), "resume")
+        }
+        () if seen.is_running() => ("the plane is paused, and someone has started a part of it".into(), "pause"),
+        () => return None,
+    };
+    Some(problem(message, Some(remedy), seen))
 }
 
 fn of_spread(spec: &Spec, seen: &Observed) -> Option<Problem> {
@@ -190,6 +221,8 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
             ("the rescue of a volume did not finish", "volumes recover".into())
         }
         (Phase::Ready, _) => return None,
+        (Phase::Paused, _) => ("the plane is paused", "resume".into()),
+        (Phase::Pausing, _) => ("a pause did not finish", "pause".into()),
         (Phase::Retained, _) => ("the plane is stopped, and its data is retained", "init".into()),
         (Phase::Retaining | Phase::Purging, _) => ("a deinit did not finish", "deinit".into()),
         (_, Some(Task::Replace { ordinal, detach })) => (
@@ -211,6 +244,7 @@ pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
                 (Some(id), Some(_)) => ("a restore did not finish", format!("restore --snapshot {id}")),
             },
         },
+        (Phase::Installing, _) if record.applied.is_some() => ("the plane has not finished starting", "init".into()),
         (Phase::Installing, _) => ("the install has not finished", "init".into()),
         (Phase::Changing, _) if !record.retiring.is_empty() => {
             ("the finish of a rotation was cut off", rotation_command("finish", &record.retiring))

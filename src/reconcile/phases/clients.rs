@@ -5,7 +5,7 @@ use crate::{
     format::names,
     observed::{Kind, Manifest, Object, Pod, PodError},
     reconcile::{
-        Action, DeleteMode, Patch, Wait,
+        Action, DeleteMode, Patch, Wait, health,
         step::{Stage, perform, until, until_gone},
         stop,
     },
@@ -81,6 +81,9 @@ impl Plane<'_> {
         perform(orphans.map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::Cascade)))?;
         let counted = |field: &str| live.count(field) == wanted;
         let complete = live.is_synced() && counted("/status/updatedReplicas") && counted("/status/replicas");
+        if live.part("/spec/paused") && live.is_synced() && !(complete && old.is_empty()) {
+            return Err(health::paused_deployment(live.name(), self.seen).into());
+        }
         let refused = live.replica_failures();
         until(complete && ready == wanted as usize && old.is_empty(), || {
             let wait = self.wait_for_clients(component.name.to_owned(), updated);

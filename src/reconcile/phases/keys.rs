@@ -86,8 +86,7 @@ impl Plane<'_> {
 
     pub fn stop_all(&self) -> Stage {
         self.note_snapshot(self.seen.last_snapshot())?;
-        stop::clients(self.seen)?;
-        stop::etcd(self.record, self.seen)
+        stop::all(self.record, self.seen)
     }
 
     pub fn credentials(&self, component: &'static Component) -> Credentials {

@@ -57,6 +57,7 @@ const SERVE: &[Phase] = &[
     |plane| save(plane.record, |record| record.last_run = versions::last_run(record, plane.seen)),
     |plane| plane.external(),
     |plane| plane.enable_downgrade(),
+    |plane| plane.remove_additions(),
     // etcd.
     |plane| plane.services_and_budgets(),
     |plane| plane.launch(Milestone::Keys),
@@ -122,6 +123,13 @@ pub fn amend(serving: &Serving, seen: &Observed) -> Stage {
         plane.update_schedule()?;
     }
     claims::annotate(plane.record, seen)
+}
+
+pub fn pause(serving: &Serving, seen: &Observed) -> Stage {
+    let plane = Plane::new(serving, seen)?;
+    claims::annotate(plane.record, seen)?;
+    plane.stop_all()?;
+    save(plane.record, |record| record.phase = crate::format::Phase::Paused)
 }
 
 pub fn snapshot(serving: &Serving, cause: SnapshotCause, seen: &Observed) -> Stage {

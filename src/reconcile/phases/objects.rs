@@ -5,7 +5,7 @@ use crate::{
     format::{Phase, names},
     observed::{CompletedStep, Kind, Manifest, Object},
     reconcile::{
-        Action, Wait,
+        Action, Addition, Patch, Wait,
         step::{Stage, perform, save, until, until_gone},
         stop,
     },
@@ -26,6 +26,13 @@ impl Plane<'_> {
         }
         actions.extend(self.spec.repository().and_then(|_| self.issue(&SNAPSHOT)));
         perform(actions)
+    }
+
+    pub fn remove_additions(&self) -> Stage {
+        perform(self.serving.additions.iter().filter_map(|((kind, name), additions)| {
+            let live = self.seen.find(*kind, name)?;
+            Some(Action::Patch(live.object_ref(), Patch::RemoveAdditions(Addition::removal(additions, live)?)))
+        }))
     }
 
     /// Records what the host assigned, before it goes into the API server's certificate.

@@ -1,5 +1,6 @@
 //! How plans, reports and failures read.
 
+pub mod fleet;
 mod plan;
 mod snapshots;
 mod status;

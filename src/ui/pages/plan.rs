@@ -22,23 +22,28 @@ pub fn place(title: &str, host: &Host) -> Page {
         .gap()
 }
 
-pub fn preview(preview: &Preview, host: &Host) -> Page {
-    let mut page = place(&preview.summary, host);
+/// The steps and the settings.
+pub(super) fn outline(preview: &Preview) -> Page {
+    let mut page = Page::default();
     for (index, step) in preview.steps.iter().enumerate() {
         page = page.led(&format!("  {}. ", index + 1), Style::new(), step);
     }
     let value = |value: &Value| {
         value.as_str().map_or_else(|| if value.is_null() { "(unset)".into() } else { value.to_string() }, str::to_owned)
     };
-    page = page
-        .gap()
+    page.gap()
         .table(
             ["SETTING", "FROM", "TO"],
             preview.settings.iter().map(|change| [change.path.clone(), value(&change.from), value(&change.to)]),
         )
-        .gap();
+        .gap()
+}
+
+pub fn preview(preview: &Preview, host: &Host) -> Page {
+    let mut page = place(&preview.summary, host).then(outline(preview));
     for line in preview.diff.lines() {
-        let style = match line.trim_start().chars().next() {
+        // In a changed object the sign is the third character, and a dash further in is YAML's.
+        let style = match line.chars().take(3).find(|c| *c != ' ') {
             Some('+') => Style::new().green(),
             Some('-') => Style::new().red(),
             _ => Style::new(),
@@ -53,7 +58,7 @@ pub fn preview(preview: &Preview, host: &Host) -> Page {
     )
 }
 
-fn claim_row(claim: &ClaimPlan) -> [String; 5] {
+pub(super) fn claim_row(claim: &ClaimPlan) -> [String; 5] {
     let by = match claim.deleted_by {
         Some(Deleter::Kubernetes) => ", by Kubernetes",
         Some(Deleter::Ctl) => ", by ctl",

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{cell, roughly, volume_reports};
 use crate::{
-    format::{Installer, MemberState, Token},
+    format::{Installer, MemberState, Phase, Token},
     pki::{Expiry, access::GrantState},
     report::{GrantReport, Status, Summary, Survives},
     ui::Page,
@@ -14,7 +14,7 @@ use crate::{
     world::host::Host,
 };
 
-fn expiry(when: Timestamp, now: Timestamp) -> String {
+pub(super) fn expiry(when: Timestamp, now: Timestamp) -> String {
     let left = when.duration_since(now).as_secs();
     format!(
         "{} ({})",
@@ -49,14 +49,18 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         [component.name.into(), format!("{}/{}", component.ready, component.replicas), component.image.clone()]
     });
     let alarms: Vec<_> = status.alarms.iter().map(|alarm| format!("{alarm:?}").to_uppercase()).collect();
+    let verdict = match (status.healthy, summary.phase) {
+        (true, Some(Phase::Paused)) => "paused",
+        (true, _) => "healthy",
+        (false, _) => "not healthy",
+    };
+    let labels = Vec::from_iter(summary.labels.iter().map(|(key, value)| format!("{key}={value}")));
     let page = Page::default()
-        .verbatim(
-            Style::new().bold(),
-            format!("The plane in {} is {}", summary.namespace, if status.healthy { "healthy" } else { "not healthy" }),
-        )
+        .verbatim(Style::new().bold(), format!("The plane in {} is {verdict}", summary.namespace))
         .field("context", Some(&host.context))
         .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
         .field("profile", summary.profile)
+        .field("labels", (!labels.is_empty()).then(|| labels.join(", ")))
         .field("made by", (summary.installer == Installer::Karmadactl).then_some("karmadactl"))
         .field("Karmada", summary.karmada_version)
         .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
@@ -71,7 +75,7 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .field("address", status.address.as_ref())
         .field(
             "survives",
-            status.address.as_ref().map(|_| match status.survives {
+            status.address.as_ref().filter(|_| summary.phase != Some(Phase::Paused)).map(|_| match status.survives {
                 Survives::Nothing => "nothing",
                 Survives::Node => "the loss of a node",
                 Survives::Zone => "the loss of a zone",
@@ -102,8 +106,12 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         .then(rotation(status))
         .gap()
         .each("skipped check: ", &Style::new().dim(), &status.skipped_checks);
-    status.problems.iter().fold(page, |page, problem| {
-        let page = page.led("problem: ", Style::new().red(), &problem.message);
+    page.then(problems(status, ""))
+}
+
+pub(super) fn problems(status: &Status, lead: &str) -> Page {
+    status.problems.iter().fold(Page::default(), |page, problem| {
+        let page = page.led("problem: ", Style::new().red(), format!("{lead}{}", problem.message));
         problem
             .remedy
             .iter()

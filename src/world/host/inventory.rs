@@ -25,8 +25,14 @@ pub async fn holds_plane(host: &Host) -> Result<bool, ApiError> {
 }
 
 /// Each plane's record, claims and StatefulSet, or for one with a newer record why it cannot be read.
-pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Observed, Failure>)>, ApiError> {
-    let records = format!("{},{}=record", names::PLANE_ID, names::COMPONENT);
+/// The host matches `selector` against the record's labels.
+pub async fn planes(
+    host: &Host,
+    scope: &Scope,
+    selector: Option<&str>,
+) -> Result<Vec<(String, Result<Observed, Failure>)>, ApiError> {
+    let more = selector.map(|selector| format!(",{selector}")).unwrap_or_default();
+    let records = format!("{},{}=record{more}", names::PLANE_ID, names::COMPONENT);
     let list = async |(kind, selector): (Kind, &str)| host.list_where(kind, with_labels(selector), slim).await;
     let lists = try_join_all(
         [(Kind::ConfigMap, records.as_str()), (Kind::Claim, names::PLANE_ID), (Kind::StatefulSet, names::PLANE_ID)]
@@ -37,6 +43,7 @@ pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Ob
     for object in lists.into_iter().flat_map(|(objects, _)| objects).chain(karmadactl::outline(host).await?) {
         namespaces.entry(object.namespace().to_owned()).or_default().push(object);
     }
+    namespaces.retain(|_, objects| selector.is_none() || objects.iter().any(|object| object.kind == Kind::ConfigMap));
     let observe = |(namespace, objects): (String, Vec<Object>)| {
         (
             namespace.clone(),
@@ -51,11 +58,12 @@ pub async fn planes(host: &Host, scope: &Scope) -> Result<Vec<(String, Result<Ob
     Ok(namespaces.into_iter().map(observe).collect())
 }
 
-/// Keeps of a StatefulSet only its retention policy, and who set that.
+/// Keeps of a StatefulSet only its size, its retention policy, and who set that.
 fn slim(object: &mut Object) -> bool {
     const FIELD: &str = "persistentVolumeClaimRetentionPolicy";
     if object.kind == Kind::StatefulSet {
-        object.body = json!({"spec": {FIELD: object.body["spec"][FIELD]}}).into();
+        object.body =
+            json!({"spec": {"replicas": object.body["spec"]["replicas"], FIELD: object.body["spec"][FIELD]}}).into();
         for fields in object.meta.managed_fields.iter_mut().flatten().filter_map(|entry| entry.fields_v1.as_mut()) {
             fields.0 = json!({"f:spec": {format!("f:{FIELD}"): fields.0["f:spec"][format!("f:{FIELD}")]}});
         }
@@ -75,15 +83,25 @@ pub async fn volumes(host: &Host) -> Result<Option<Vec<Volume>>, ApiError> {
     Ok(unless_forbidden(host.list_where(Kind::Volume, with_labels(names::PLANE_ID), collect).await)?.map(|_| found))
 }
 
-/// The names of the claims that any pod of the namespace uses.
-pub async fn mounted_claims(host: &Host) -> Result<BTreeSet<String>, ApiError> {
-    let mut mounted = BTreeSet::new();
+/// What the pods of a namespace mean for its claims.
+#[derive(Default)]
+pub struct PodSummary {
+    pub mounted_claims: BTreeSet<String>,
+    /// Whether any of them is a plane's.
+    pub has_planes: bool,
+}
+
+/// By namespace.
+pub async fn pods(host: &Host) -> Result<BTreeMap<String, PodSummary>, ApiError> {
+    let mut all = BTreeMap::<String, PodSummary>::new();
     let collect = |pod: &mut Object| {
-        mounted.extend(pod.mounted_claims().map(str::to_owned));
+        let summary = all.entry(pod.namespace().to_owned()).or_default();
+        summary.mounted_claims.extend(pod.mounted_claims().map(str::to_owned));
+        summary.has_planes |= pod.plane().is_some();
         false
     };
     host.list_where(Kind::Pod, ListParams::default(), collect).await?;
-    Ok(mounted)
+    Ok(all)
 }
 
 /// The names of the first few objects of each kind that `is_wanted`.

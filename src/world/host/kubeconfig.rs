@@ -17,6 +17,9 @@ use crate::{
     failure::{Failure, Reason},
 };
 
+/// `connect` sets it to the kubeconfig that it has made.
+pub const CONNECTED: &str = "CTL_CONNECTED";
+
 pub struct Target {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -33,6 +36,7 @@ impl Target {
         let (context, config) = self.config().await?;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
 
+        let context_namespace = config.default_namespace.clone();
         // A little is held back, to free the lock and still end within the timeout.
         let api = Api::new(config, server, self.timeout.mul_f32(0.85), events).map_err(|error| {
             let why = error.downcast_ref().map_or_else(|| format!("{error:#}"), describe);
@@ -58,6 +62,7 @@ impl Target {
             api,
             context,
             namespace: String::new(),
+            context_namespace,
             version,
             jobs: Default::default(),
             tls_route_version: Default::default(),
@@ -66,6 +71,13 @@ impl Target {
 
     async fn config(&self) -> Result<(String, Config), Failure> {
         let paths = self.paths();
+        if self.kubeconfig.is_none() && env::var_os(CONNECTED).is_some_and(|own| paths == [own]) {
+            let failure = Failure::new(
+                Reason::BadKubeconfig,
+                "this runs inside ctl connect, where KUBECONFIG leads to the plane and not to its host",
+            );
+            return Err(failure.hint("run it outside, or name the host's kubeconfig with --kubeconfig"));
+        }
         let mut merged: Option<Kubeconfig> = None;
         // Entries of a list may be missing. A file that was named may not.
         for path in paths.iter().filter(|path| self.kubeconfig.is_some() || path.exists()) {

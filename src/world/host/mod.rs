@@ -13,6 +13,7 @@ mod joining;
 pub mod karmadactl;
 mod kubeconfig;
 mod lock;
+pub mod logs;
 pub mod nodes;
 pub mod plane_api;
 mod setup;
@@ -34,7 +35,7 @@ use tokio_rustls::rustls::crypto::CryptoProvider;
 pub use self::{
     api::{Api, ApiError},
     helper::{Helper, OverQuota, random_name},
-    kubeconfig::Target,
+    kubeconfig::{CONNECTED, Target},
     lock::Lock,
     watch_cache::WatchCache,
     write::Write,
@@ -49,6 +50,8 @@ pub struct Host {
     pub api: Api,
     pub context: String,
     pub namespace: String,
+    /// The namespace that the context names.
+    pub context_namespace: String,
     /// What `/version` says.
     pub version: Value,
     jobs: job::Jobs,

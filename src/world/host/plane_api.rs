@@ -58,7 +58,9 @@ impl Expected {
         Ok(Some(Self {
             objects: Renderer { spec, record, context: &context }.setup(&keys)?,
             bundles,
-            uses_rbac: arguments.get("authorization-mode").is_none_or(|modes| modes.contains("RBAC")),
+            uses_rbac: arguments
+                .get("authorization-mode")
+                .is_none_or(|modes| modes.0.iter().any(|mode| mode.contains("RBAC"))),
             is_ready: record.phase == Phase::Ready,
         }))
     }

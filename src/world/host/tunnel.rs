@@ -143,7 +143,7 @@ impl Route {
         let listed = self.host.list(Kind::Pod, with_labels(&self.selector)).await?;
         let mut pods = Vec::from_iter(listed.iter().map(Pod::from).filter(Pod::is_up));
         pods.sort_by_key(|pod| std::cmp::Reverse((pod.ready, pod.created)));
-        let is_ready = pods.first().context("no API server runs")?.ready;
+        let is_ready = pods.first().context("no such pod runs")?.ready;
         let attempts = pods.iter().filter(|pod| pod.ready == is_ready).zip(0..).map(|(pod, turn)| {
             Box::pin(async move {
                 tokio::time::sleep(STAGGER * turn).await;

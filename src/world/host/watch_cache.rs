@@ -90,11 +90,17 @@ async fn follow(shared: Arc<Shared>, host: Host, kind: Kind) {
     }
 }
 
-/// Who set which field takes more memory than the fields do. It is read of the StatefulSet, and written
-/// back with the record.
+/// Who set which field takes more memory than the fields do. It is read of the StatefulSet and of what others have
+/// added to a workload, and written back with the record.
 fn lean(mut object: Object) -> Object {
-    if !matches!(object.kind, Kind::StatefulSet | Kind::ConfigMap) {
-        object.meta.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
+    for entry in object.meta.managed_fields.iter_mut().flatten() {
+        let is_edit = entry.manager.as_deref() != Some(names::MANAGER) && entry.subresource.is_none();
+        let is_read = match object.kind {
+            Kind::StatefulSet | Kind::ConfigMap => true,
+            Kind::Deployment | Kind::CronJob => is_edit,
+            _ => false,
+        };
+        entry.fields_v1.take_if(|_| !is_read);
     }
     object
 }

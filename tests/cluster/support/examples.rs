@@ -40,6 +40,11 @@ examples! {
     copy_from_backup: "docs/backup.md", "init --from-backup";
     recover_volumes: "docs/backup.md", "volumes recover";
     serve_recovered_volumes: "docs/backup.md", "init";
+    label_plane: "docs/fleets.md", "upgrade --label";
+    fleet_status: "docs/fleets.md", "status -l";
+    upgrade_fleet: "docs/fleets.md", "upgrade -l";
+    pause_fleet: "docs/fleets.md", "pause -l";
+    resume_fleet: "docs/fleets.md", "resume -l";
     install_karmada: "docs/karmada.md", "init --profile";
     karmada_kubeconfig: "docs/karmada.md", "kubeconfig --file";
     masters_kubeconfig: "docs/karmada.md", "kubeconfig --user";
@@ -48,6 +53,9 @@ examples! {
     resume_controllers: "docs/karmada.md", "upgrade --resume-controllers";
     stop_karmadactl_install: "docs/karmada.md", "deinit";
     move_karmadactl_install: "docs/karmada.md", "init --from-backup";
+    read_logs: "docs/monitoring.md", "logs";
+    run_etcdctl: "docs/monitoring.md", "etcd connect";
+    write_metrics: "docs/monitoring.md", "status";
     survive_a_zone: "docs/nodes.md", "upgrade --failure-tolerance";
     leave_a_lost_node: "docs/nodes.md", "upgrade --lost-node";
     install_behind_ingress: "docs/routes.md", "init";

@@ -47,7 +47,7 @@ impl Plane {
         command.env("PATH", &self.host.path).env("KUBECONFIG", &self.host.kubeconfig);
         command.envs(self.host.etcd_version.iter().map(|version| ("CTL_ETCD_VERSION", version)));
         let words = words(line);
-        if !words.iter().take_while(|word| *word != "--").any(|word| word == "-A") {
+        if !words.iter().take_while(|word| *word != "--").any(|word| word == "-A" || word == "-l") {
             command.args(["-n", &self.namespace]);
         }
         command.args(words);
