@@ -42,3 +42,22 @@ use_host() {
   testbed up "$1" >/dev/null
   eval "$(testbed env "$1")"
 }
+
+# build_first_release debug|release: names its binary in CTL_TEST_RELEASED, unless that is set.
+build_first_release() {
+  [[ -z ${CTL_TEST_RELEASED:-} ]] || return 0
+  local commit=c57469d0ee0d61db27d0d56024d253dd07d573c6 target own source status=0
+  target=$(realpath "${CARGO_TARGET_DIR:-target}")
+  own=$target/released
+  # In a shared folder it would replace the binary under test. A copy spares building most dependencies again.
+  if [[ ! -d $own/$1 && -d $target/$1 ]]; then
+    mkdir -p "$own/$1" && cp -a "$target/$1"/{.fingerprint,build,deps} "$own/$1" || return
+  fi
+  source=$(mktemp -d)
+  local options=(--locked --manifest-path "$source/Cargo.toml" --target-dir "$own" --profile "${1/debug/dev}")
+  # Without the clean, cargo could take the copy of today's ctl for a fresh build of these older files.
+  git archive "$commit" | tar -C "$source" -x && cargo clean "${options[@]}" --package ctl && cargo build "${options[@]}" &&
+    export CTL_TEST_RELEASED=$own/$1/ctl || status=$?
+  rm -r "$source"
+  return "$status"
+}
