@@ -13,6 +13,7 @@ spec:
   template:
     metadata: {labels: {app: apiserver}}
     spec:
+      automountServiceAccountToken: false
       containers:
       - name: apiserver
         image: registry.k8s.io/kube-apiserver:v1.34.3

@@ -6,6 +6,7 @@ spec:
   template:
     metadata: {labels: {app: controller-manager}}
     spec:
+      automountServiceAccountToken: false
       containers:
       - name: controller-manager
         image: registry.k8s.io/kube-controller-manager:v1.34.3

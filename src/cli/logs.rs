@@ -87,7 +87,10 @@ impl Arguments {
                 return unwritable(&error);
             }
         }
-        while self.follow {
+        if !self.follow {
+            return Ok(Outcome::report(SuccessReason::Listed, json!({"lines": kept}), Page::default()));
+        }
+        loop {
             logs.follow(self.sources(name.as_deref(), &observer.observe(Depth::Host, Read::Cached).await?)).await;
             let deadline = Instant::now() + LOOK_FOR_PODS_EVERY;
             while let Ok(line) = timeout_at(deadline, logs.next_followed()).await {
@@ -97,7 +100,6 @@ impl Arguments {
             }
             observer.change(Duration::ZERO).await;
         }
-        Ok(Outcome::report(SuccessReason::Listed, json!({"lines": kept}), Page::default()))
     }
 
     /// The name of a component or of a pod.

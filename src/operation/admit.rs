@@ -4,8 +4,9 @@ use super::{Operation, init::Retained};
 use crate::{
     failure::Failure,
     format::{Installer, MemberState, Ordinal, Phase, Record, RestoreTask, Source, Task, VolumeMove},
-    observed::Observed,
+    observed::{Observed, is_quorum},
     reconcile::{health, versions},
+    spec::Storage,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -205,6 +206,15 @@ fn made_by_karmadactl(seen: &Observed) -> Failure {
 pub fn record_to_go_on_from(asked: &Operation, admission: Admission, seen: &Observed) -> Option<Record> {
     let mut record = seen.best_record()?;
     record.last_run = versions::may_have_run(&record, seen);
+    // An API server can serve before the record says that the first members do. Without them it must not start empty.
+    let first = Vec::from_iter(record.in_state(MemberState::Bootstrapping));
+    let claimed = first.iter().filter(|ordinal| seen.claim(**ordinal).is_some()).count();
+    let is_on_claims = record.applied.is_none() && record.spec().is_some_and(|spec| spec.storage() == Storage::Claims);
+    if is_on_claims && record.has_served() && !is_quorum(claimed, first.len()) {
+        first
+            .into_iter()
+            .for_each(|ordinal| record.admit(ordinal, seen.storage_uid(ordinal, Storage::Claims).cloned()));
+    }
     if admission == Admission::Supersede {
         drop_task(&mut record);
     }

@@ -120,6 +120,26 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "restore FILE",
         ],
     ),
+    (4, &["delete claim 1", "scale to zero by hand"]),
+    (
+        4,
+        &[
+            "restore the namespace",
+            "etcd replace 1 --keep-pvc, killed at write 1",
+            "wipe volume 2",
+            "deinit --etcd-pvc-delete-policy=Retain",
+        ],
+    ),
+    (0, &["stop node 0", "etcd replace 0, killed at write 14", "delete the keys", "delete claim 0"]),
+    (
+        1,
+        &[
+            "deinit --etcd-pvc-delete-policy=Delete",
+            "init, killed at write 13",
+            "deinit --etcd-pvc-delete-policy=Delete, killed at write 10",
+            "deinit --etcd-pvc-delete-policy=Retain",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -23,8 +23,8 @@ use crate::{
 };
 
 const HEADING: &str = "Many planes";
-/// How many planes are read at a time.
-const READERS: usize = 10;
+/// How many planes are read at a time. Each takes more than a megabyte.
+const READERS: usize = 4;
 
 #[derive(Args, Clone)]
 pub struct Selection {

@@ -9,7 +9,7 @@ use crate::{
     failure::Failure,
     observed::{Depth, HostFacts, Kind, Observed, Permission},
     operation::{
-        Operation, Proposal,
+        NewIdentity, Operation, Proposal,
         volumes::{self, Planes},
     },
     reconcile::{Goal, LostNodes},
@@ -51,8 +51,9 @@ fn from_inventory(
     seen: &Observed,
     older_than: Option<HumanDuration>,
     pods: Option<&PodSummary>,
+    identity: NewIdentity,
 ) -> Result<Option<Proposal>, Failure> {
-    let checked = Operation::Prune(older_than).check(seen, change::new_identity()?, &LostNodes::default())?;
+    let checked = Operation::Prune(older_than).check(seen, identity, &LostNodes::default())?;
     let query = checked.query()?;
     let mounted_claims = pods.map(|pods| pods.mounted_claims.clone()).unwrap_or_default();
     let proposal = checked.propose(&HostFacts {
@@ -62,7 +63,8 @@ fn from_inventory(
     })?;
     // A retained plane goes whole, and not while a pod of it is left.
     let removes = proposal.intents().iter().any(|intent| matches!(intent.goal, Goal::Remove(_)));
-    Ok((!proposal.intents().is_empty() && !(removes && pods.is_some_and(|pods| pods.has_planes))).then_some(proposal))
+    let is_left = proposal.intents().is_empty() || (removes && pods.is_some_and(|pods| pods.has_planes));
+    Ok((!is_left).then_some(proposal))
 }
 
 pub async fn run(
@@ -86,10 +88,11 @@ pub async fn run(
     );
     let is_survey = confirmation.dry_run && found.host.namespace.is_empty() && !due.is_empty();
     let pods = if is_survey { unless_forbidden(inventory::pods(&found.host).await)? } else { None };
+    let unused_identity = change::new_identity()?;
     for seen in due {
         if let Some(pods) = pods.as_ref().filter(|_| seen.spec().is_some()) {
             plans.extend(
-                from_inventory(seen, older_than, pods.get(&seen.scope.namespace))?
+                from_inventory(seen, older_than, pods.get(&seen.scope.namespace), unused_identity.clone())?
                     .map(|proposal| Plan::of(seen, &proposal)),
             );
             continue;

@@ -22,16 +22,17 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         !seen.etcd.is_corrupt(*ordinal)
             && seen.member_pod(*ordinal).is_none_or(|pod| pod.restarts < 3 || !pod.is_crashing(seen.now))
     };
-    // Where the quorum needs a corrupt member, nothing can confirm a claim.
-    let can_confirm = seen.etcd.has_quorum() == seen.etcd.has_sound_quorum();
+    let (voters, lost) = (Vec::from_iter(record.in_state(MemberState::Voting)), seen.lost_members(record));
+    let is_sound = seen.etcd.has_quorum() == seen.etcd.has_sound_quorum();
+    // Only a quorum can confirm a claim.
+    let able = voters.iter().filter(|ordinal| may_serve(ordinal) && !lost.contains(ordinal)).count();
+    let can_confirm = seen.etcd.has_sound_quorum() || (is_sound && is_quorum(able, voters.len()));
     if let Some(returned) = seen.returned_members(record).into_iter().find(may_serve).filter(|_| can_confirm) {
         let message = format!("claim {} has a new UID, as after a restore of the host's objects", returned.claim());
         // Only init brings up members whose node is down.
         let is_down = !seen.etcd.has_quorum() && seen.has_unreachable_member();
         return vec![problem(message, Some(if is_down { "init" } else { "volumes recover" }), seen)];
     }
-    let voters: Vec<_> = record.in_state(MemberState::Voting).collect();
-    let lost = seen.lost_members(record);
     let is_ours = |ordinal: &Ordinal| {
         let report = seen.etcd.reports.get(ordinal);
         report.is_some_and(|report| record.cluster_id.as_ref().is_none_or(|id| *id == report.cluster_id))
@@ -43,7 +44,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
         record.members.values().any(|member| matches!(member.state, MemberState::Leaving | MemberState::Joining));
     let has_quorum = voters.is_empty()
         || (is_changing && seen.etcd.has_sound_quorum())
-        || (is_quorum(voters.len() - unhealthy.len(), voters.len()) && can_confirm);
+        || (is_quorum(voters.len() - unhealthy.len(), voters.len()) && is_sound);
     // A ready pod has served a read that needs a quorum, so then it is the way to etcd that is broken.
     let is_out_of_reach = voters.iter().any(|ordinal| {
         seen.etcd.errors.contains_key(ordinal)
@@ -215,7 +216,9 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
         _ => format!("if nodes {} are off for good", listed(&down)),
     };
     let (message, words) = match best_survivor(record, seen).filter(runs) {
-        _ if stopped && lost.is_empty() => ("etcd's StatefulSet was deleted or scaled down".into(), "init".into()),
+        _ if stopped && require_quorum(record, seen).is_ok() => {
+            ("etcd's StatefulSet was deleted or scaled down".into(), "init".into())
+        }
         _ if !on_claims => return problem("etcd has no quorum", None, seen),
         _ if seen.has_unreachable_member() && is_quorum(needed.iter().filter(can_start).count(), needed.len()) => {
             (format!("etcd has no quorum; {unless}, the volumes can move to other nodes"), "init".into())

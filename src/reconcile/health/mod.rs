@@ -139,6 +139,9 @@ fn all(seen: &Observed) -> Vec<Problem> {
             seen,
         )
     });
+    // Only a restore brings keys of its own.
+    let can_go_on = keyless.is_none() || record.restore().is_some();
+    let unfinished = unfinished.map(|cut_off| Problem { remedy: cut_off.remedy.filter(|_| can_go_on), ..cut_off });
     let etcd = of_etcd(record, seen);
     let clients = of_clients(record, spec, seen);
     // Clients fail along with etcd, and have no remedy of their own then.
