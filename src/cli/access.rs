@@ -39,7 +39,7 @@ pub enum Command {
         #[arg(long, value_name = "NAME", value_parser = options::namespace)]
         in_namespace: Option<String>,
         /// How long it works
-        #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = ttl)]
+        #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = |text: &str| super::options::ttl(text, 10))]
         ttl: HumanDuration,
         /// Write it here, with mode 0600
         #[arg(long, value_name = "PATH")]
@@ -73,12 +73,6 @@ fn role(text: &str) -> Result<String, String> {
     let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || ":._-".contains(c));
     is_name.then(|| text.to_owned()).ok_or_else(|| "that is not the name of a ClusterRole".to_owned())
-}
-
-fn ttl(text: &str) -> Result<HumanDuration, String> {
-    let ttl: HumanDuration = text.parse()?;
-    let is_allowed = ttl.0.as_secs() >= 600 && ttl.0 <= HumanDuration::days(3650).0;
-    is_allowed.then_some(ttl).ok_or_else(|| "a token lasts from 10m to 3650d".to_owned())
 }
 
 impl Command {

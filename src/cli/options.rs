@@ -129,6 +129,12 @@ pub fn namespace(text: &str) -> Result<String, String> {
     validate::is_dns_label(text).then(|| text.to_owned()).ok_or_else(|| problem.to_owned())
 }
 
+pub fn ttl(text: &str, least_minutes: u64) -> Result<HumanDuration, String> {
+    let ttl: HumanDuration = text.parse()?;
+    let is_allowed = ttl.0.as_secs() >= least_minutes * 60 && ttl.0 <= HumanDuration::days(3650).0;
+    is_allowed.then_some(ttl).ok_or_else(|| format!("a token lasts from {least_minutes}m to 3650d"))
+}
+
 fn timeout(text: &str) -> Result<HumanDuration, String> {
     text.parse().and_then(
         |duration: HumanDuration| {

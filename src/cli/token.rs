@@ -22,7 +22,7 @@ pub enum Command {
     #[command(after_help = "Examples:\n  ctl token create --ttl 1h")]
     Create {
         /// How long it works
-        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = ttl)]
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = |text: &str| super::options::ttl(text, 1))]
         ttl: HumanDuration,
         /// What it is for
         #[arg(long, value_name = "TEXT")]
@@ -45,12 +45,6 @@ pub enum Command {
         #[command(flatten)]
         confirmation: Confirmation,
     },
-}
-
-fn ttl(text: &str) -> Result<HumanDuration, String> {
-    let ttl: HumanDuration = text.parse()?;
-    let is_allowed = ttl.0.as_secs() >= 60 && ttl.0 <= HumanDuration::days(3650).0;
-    is_allowed.then_some(ttl).ok_or_else(|| "a token lasts from 1m to 3650d".to_owned())
 }
 
 /// clap would repeat a value that it refuses, with its secret.

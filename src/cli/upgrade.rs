@@ -29,6 +29,7 @@ const UPGRADE: &str = "Upgrade";
 )]
 #[command(after_help = "Examples:
   ctl upgrade --etcd-replicas 3
+  ctl upgrade -l env=dev --kubernetes-version 1.34.3
   ctl upgrade --install --reset --config plane.yaml --yes")]
 pub struct Arguments {
     #[command(flatten)]

@@ -444,11 +444,17 @@ impl Observed {
     pub fn terminating_claims<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Claim> {
         let is_bootstrapping =
             |claim: &Claim| record.in_state(MemberState::Bootstrapping).any(|at| Some(at) == claim.ordinal);
+        // A run that was cut off may have promoted it.
+        let is_promoted = |claim: &Claim| {
+            let mut joining = record.in_state(MemberState::Joining).filter(|at| Some(*at) == claim.ordinal);
+            joining.any(|at| self.etcd.is_voting(at) || self.member_pod(at).is_some_and(|pod| pod.ready))
+        };
         let holds_data = move |claim: &Claim| {
             record.has_data_on(claim)
                 || record.migrates(claim) == Some(Retention::Retain)
                 || record.spec().is_none()
                 || (is_bootstrapping(claim) && claim.bound)
+                || is_promoted(claim)
         };
         self.claims.iter().filter(move |claim| claim.terminating && !record.is_to_delete(claim) && holds_data(claim))
     }

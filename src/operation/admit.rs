@@ -55,7 +55,7 @@ impl<'a> Unfinished<'a> {
 }
 
 /// `None` refuses. No arm is a catch-all, so a new operation or a new task does not compile without its cells.
-fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
+fn cell(unfinished: Unfinished<'_>, asked: &Operation, seen: &Observed) -> Option<Admission> {
     use Admission::{Resume, Start, Supersede};
     use Unfinished::{DeletingDeinit, Install, Pause, Replace, Replaced, Restore, RetainingDeinit, Upgrade};
     let resumes_if = |same: bool| Some(if same { Resume } else { Supersede });
@@ -84,7 +84,13 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation) -> Option<Admission> {
             Upgrade => Some(Start),
             // What keeps it from finishing may be a setting.
             Replaced(_) => Some(Supersede),
-            Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit | Pause => None,
+            Restore(restore) => {
+                let is_failing = seen.pods.iter().any(|pod| pod.ordinal.is_none() && pod.error.is_some());
+                let is_installed = seen.record.as_ref().is_some_and(Record::is_installed);
+                (matches!(asked, Operation::Upgrade(_)) && restore.loaded && is_failing && is_installed)
+                    .then_some(Supersede)
+            }
+            Install | Replace(_) | RetainingDeinit | DeletingDeinit | Pause => None,
         },
         Operation::Snapshot => match unfinished {
             Upgrade | Replace(_) | Replaced(_) => Some(Start),
@@ -178,7 +184,7 @@ pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {
     else {
         return Ok(Admission::Start);
     };
-    cell(unfinished, asked).ok_or_else(|| busy(record, seen))
+    cell(unfinished, asked, seen).ok_or_else(|| busy(record, seen))
 }
 
 /// Refuses because of the command that has to finish first.

@@ -1,6 +1,12 @@
 //! `restore`, `etcd recover` and `init --from-backup`: all start one member from old data, and grow from it.
 
-use super::{Consent, Context, Settings, admit::Admission, draft::Draft, etcd::require_member, init};
+use super::{
+    Consent, Context, Settings,
+    admit::{Admission, catch_up},
+    draft::Draft,
+    etcd::require_member,
+    init,
+};
 use crate::{
     failure::{Failure, Reason},
     format::{
@@ -154,6 +160,10 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     let keys = seen.keys().map_or_else(|| contents.keys.clone(), Keys::from).with_missing_files_from(&contents.keys);
     let mut draft = Draft::serve(format!("Put the plane back to {:.0}", contents.taken), record, spec, keys);
     load(&mut draft, &asked.backup, asked.unreadable, (context.admission, seen));
+    // An init that was to finish it may have started newer versions on the loaded data.
+    if draft.initial_record.restore().is_some_and(|restore| restore.loaded) {
+        catch_up(&mut draft.initial_record);
+    }
 
     draft.initial_record.history.last_restore.iter_mut().for_each(|restore| restore.keeps_all |= seen.spec().is_none());
 

@@ -140,6 +140,42 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "deinit --etcd-pvc-delete-policy=Retain",
         ],
     ),
+    (
+        7,
+        &[
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "restore FILE, killed at write 35",
+            "init --kubernetes-version=1.34.3, killed at write 28",
+        ],
+    ),
+    (
+        7,
+        &[
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "init --from-backup=FILE, killed at write 3, lagging by seed 7002",
+            "delete the record",
+        ],
+    ),
+    (
+        6,
+        &[
+            "etcd replace 1",
+            "corrupt member 1",
+            "etcd replace 1, killed at write 13",
+            "delete the keys",
+            "delete claim 1",
+        ],
+    ),
+    (6, &["upgrade --storage-class=broken, killed at write 22", "deinit --etcd-pvc-delete-policy=Retain"]),
+    (
+        0,
+        &[
+            "upgrade --kubernetes-version=1.34.99, killed at write 15",
+            "stop and evict node 1",
+            "stop node 2",
+            "etcd recover --lost-node=DOWN",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -25,8 +25,8 @@ impl Plane<'_> {
         let id = &self.record.id;
         let left = || self.seen.left_by_predecessor();
         let archive = format!("{}-{}", names::KEYS, predecessor.id);
+        let keys = left().find(|object| object.is(Kind::Secret, names::KEYS));
         if self.seen.find(Kind::Secret, &archive).is_none() {
-            let keys = left().find(|object| object.is(Kind::Secret, names::KEYS));
             let mut data = keys.map_or_else(|| json!({}), |keys| keys.body["data"].clone());
             data["record.json"] = json!(BASE64_STANDARD.encode(json!(predecessor).to_string()));
             let metadata = json!({"name": archive, "labels": id.labels("keys")});
@@ -34,10 +34,9 @@ impl Plane<'_> {
                 Manifest::new(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}));
             return perform([Action::Create(secret.map_err(anyhow::Error::from)?)]);
         }
+        // First, because without a record the keys say whose the namespace is.
+        perform(keys.map(|keys| Action::set_keys(keys, id, &self.keys)))?;
         let take = |object: &Object| {
-            if object.is(Kind::Secret, names::KEYS) {
-                return Action::set_keys(object, id, &self.keys);
-            }
             let component = if object.kind == Kind::Claim { ETCD.name } else { "keys" };
             Action::Patch(object.object_ref(), Patch::Label { id: id.clone(), component: component.to_owned() })
         };

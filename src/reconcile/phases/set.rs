@@ -61,6 +61,8 @@ impl Plane<'_> {
             match self.seen.claim(*ordinal) {
                 _ if self.seen.member_pod(*ordinal).is_some() => {}
                 None => perform([self.create_claim(*ordinal)?])?,
+                // It may be of a class that provisions nothing.
+                Some(claim) if self.record.migrates(claim).is_some() || self.record.is_to_delete(claim) => {}
                 Some(claim) if claim.volume.is_none() && !claim.terminating => {
                     perform([Action::Provision(self.renderer().first_consumer(*ordinal)?)])?;
                 }
