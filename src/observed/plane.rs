@@ -422,6 +422,14 @@ impl Observed {
         record.in_state(MemberState::Voting).chain(self.promoted_members(record)).chain(leaving).collect()
     }
 
+    /// Voters that have their data, and that the plane's etcd no longer lists, as after `etcdctl member remove`.
+    pub fn removed_members(&self, record: &Record) -> Vec<Ordinal> {
+        let (voters, lost) = (|| record.in_state(MemberState::Voting), self.lost_members(record));
+        let is_listed = |ordinal: Ordinal| self.etcd.peer(ordinal).is_some();
+        let is_known = voters().any(|ordinal| is_listed(ordinal) && self.is_in_cluster(ordinal, record));
+        voters().filter(|at| is_known && !is_listed(*at) && !self.etcd.is_healthy(*at) && !lost.contains(at)).collect()
+    }
+
     /// Those that vote already, although the record has yet to say so.
     pub fn promoted_members(&self, record: &Record) -> impl Iterator<Item = Ordinal> {
         record
@@ -446,8 +454,9 @@ impl Observed {
             |claim: &Claim| record.in_state(MemberState::Bootstrapping).any(|at| Some(at) == claim.ordinal);
         // A run that was cut off may have promoted it.
         let is_promoted = |claim: &Claim| {
-            let mut joining = record.in_state(MemberState::Joining).filter(|at| Some(*at) == claim.ordinal);
-            joining.any(|at| self.etcd.is_voting(at) || self.member_pod(at).is_some_and(|pod| pod.ready))
+            let ready =
+                record.in_state(MemberState::Joining).filter(|at| self.member_pod(*at).is_some_and(|pod| pod.ready));
+            ready.chain(self.promoted_members(record)).any(|at| Some(at) == claim.ordinal)
         };
         let holds_data = move |claim: &Claim| {
             record.has_data_on(claim)

@@ -176,6 +176,12 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "etcd recover --lost-node=DOWN",
         ],
     ),
+    (0, &["upgrade --etcd-replicas=1, killed at write 18", "delete the record"]),
+    (0, &["upgrade --storage-class=local, killed at write 18", "corrupt member 1"]),
+    (0, &["upgrade --storage-class=local, killed at write 23", "etcd replace 1 --keep-pvc"]),
+    (0, &["upgrade --encrypt-secrets", "upgrade --no-encrypt-secrets, killed at write 11", "delete the record"]),
+    (0, &["delete claim 0", "delete claim 1", "volumes recover, killed at write 6", "upgrade --storage-class=local"]),
+    (2, &["delete claim 0", "volumes recover, killed at write 5", "upgrade --storage-class=local"]),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -29,6 +29,21 @@ fn an_upgrade_of_etcds_own_settings_may_be_its_repair() {
     assert_eq!(plane.claims(), claims);
 }
 
+#[test]
+#[ignore = "runs with --all"]
+fn a_member_that_was_removed_by_hand_joins_again_on_its_claim() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let claims = plane.claims();
+    let etcdctl = format!("etcd connect --member 0 -- {}", testbed(&["tool", "etcdctl"]).trim());
+    let members = plane.ctl(&format!("{etcdctl} member list")).ok().stdout;
+    let id = members.lines().find(|line| line.contains(" etcd-2,")).unwrap().split(',').next().unwrap();
+    eventually("etcd to remove it", || plane.ctl(&format!("{etcdctl} member remove {id}")).stdout.contains("removed"));
+    eventually("status to say so", || plane.ctl("status").stdout.contains("etcd-2 has been removed"));
+    plane.ctl("init --yes").ok();
+    plane.assert_serves(3);
+    assert_eq!(plane.claims(), claims);
+}
+
 /// Only that one pod is broken, as one is that backs off after losing its Lease.
 #[test]
 #[ignore = "runs with --all"]

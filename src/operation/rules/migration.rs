@@ -86,11 +86,26 @@ pub fn members_move_to_the_storage_asked_for(
             Failure::refused("the host's default storage class is not known").hint("name one with --storage-class")
         );
     }
-    let differs = |claim: &Claim| {
-        ((goes_on || new_class) && class.is_some() && claim.class != class)
-            || ((goes_on || new_size) && claim.size != Some(to.etcd.pvc_size))
+    let is_other = |own_class: &Option<String>, own_size: Option<Size>| {
+        ((goes_on || new_class) && class.is_some() && *own_class != class)
+            || ((goes_on || new_size) && own_size != Some(to.etcd.pvc_size))
+    };
+    let differs = |claim: &Claim| is_other(&claim.class, claim.size);
+    // In the middle of a rescue a member has no claim for a plan to show. An earlier entry passes to its new one.
+    let is_unclaimed = |moving: &&VolumeMove| {
+        moving.member().is_some_and(|at| at.0 < to.members())
+            && seen.claims.iter().all(|claim| claim.volume.as_ref() != Some(&moving.volume))
+            && seen.volume(&moving.volume).is_some_and(|volume| is_other(&volume.class, volume.size))
     };
     let mut claims = BTreeMap::new();
+    for moving in draft.initial_record.volume_moves.iter().filter(is_unclaimed) {
+        let confirmed = begun.as_ref().and_then(|begun| begun.claims.get(&moving.from).copied());
+        if confirmed.is_none() && matches!(input.operation, Some(Operation::Upgrade(_))) {
+            let failure = Failure::refused(format!("the rescue of claim {} has not finished", moving.to));
+            return Err(failure.hint(format!("first run: {}", seen.scope.command("volumes recover"))));
+        }
+        claims.extend(confirmed.map(|old| (moving.from.clone(), old)));
+    }
     for claim in &seen.claims {
         let is_surplus = claim.ordinal.is_some_and(|ordinal| ordinal.0 >= to.members());
         let is_for_surge = to.members() == 1
@@ -154,13 +169,15 @@ fn begin(draft: &mut Draft, mut migration: Migration, to: &Spec, seen: &Observed
     let standing_by = seen.claim(Surge::ORDINAL).filter(|claim| !record.is_to_delete(claim));
     migration.surge = match migration.surge {
         _ if to.members() > 1 => None,
-        None if !due.is_empty() => Some(Surge { kept_volume: standing_by.and_then(|claim| claim.volume.clone()) }),
+        None if !migration.claims.is_empty() => {
+            Some(Surge { kept_volume: standing_by.and_then(|claim| claim.volume.clone()) })
+        }
         earlier => earlier,
     };
     // It is deleted only once the member that it stands in for is back.
     let is_replaced = matches!(record.task, Some(Task::Replace { ordinal: Surge::ORDINAL, .. }));
     record.to_delete.retain(|_, entry| is_replaced || !migration.is_temporary(entry));
-    let steps = match (&migration.surge, due.is_empty()) {
+    let steps = match (&migration.surge, migration.claims.is_empty()) {
         (Some(_), _) => vec![
             "add a second member, and have the API servers use both",
             "give etcd-0 a new volume, filled from that member",

@@ -17,6 +17,9 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     if let Some(found) = of_certificates(seen) {
         return vec![found];
     }
+    if let Some(removed) = seen.removed_members(record).first() {
+        return vec![problem(format!("{removed} has been removed from etcd's members"), Some("init"), seen)];
+    }
     // One that crashes may have come back without its data.
     let may_serve = |ordinal: &Ordinal| {
         !seen.etcd.is_corrupt(*ordinal)
@@ -52,11 +55,12 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
             && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
     });
     let mut found = Vec::from_iter((!has_quorum && !is_out_of_reach).then(|| lost_quorum(record, &lost, seen)));
-    let is_named = voters.iter().any(|ordinal| seen.etcd.is_corrupt(*ordinal));
+    let mut named = voters.iter().copied().chain(record.in_state(MemberState::Joining));
+    let is_named = named.any(|ordinal| seen.etcd.is_corrupt(ordinal));
     // One that fails after it has joined can only start over.
     let has_failed = |ordinal: &Ordinal| {
-        seen.etcd.peer(*ordinal).is_some_and(|peer| peer.started)
-            && seen.member_pod(*ordinal).is_some_and(|pod| pod.is_crashing(seen.now))
+        let is_crashing = seen.member_pod(*ordinal).is_some_and(|pod| pod.is_crashing(seen.now));
+        seen.etcd.peer(*ordinal).is_some_and(|peer| peer.started) && (is_crashing || seen.etcd.is_corrupt(*ordinal))
     };
     let failed = record.in_state(MemberState::Joining).filter(has_failed);
     let members = unhealthy.into_iter().chain(failed).map(|ordinal| of_member(ordinal, &lost, seen));

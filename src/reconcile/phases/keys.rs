@@ -10,7 +10,7 @@ use crate::{
     observed::{Kind, Manifest, Object},
     pki::Credentials,
     reconcile::{
-        Action, Patch,
+        Action, Patch, claims,
         step::{Stage, perform, save},
         stop,
     },
@@ -49,6 +49,11 @@ impl Plane<'_> {
         // A job reads the keys after the data, and would get the new ones.
         if self.seen.keys().is_some_and(|live| Keys::from(live) != *keys) {
             stop::snapshot_jobs(self.seen, None)?;
+        }
+        // Without a record, the claims say which keys the data needs.
+        let mut stored = self.seen.keys().into_iter().flat_map(|live| Keys::from(live).keyring().keys);
+        if stored.any(|key| !keys.keyring().keys.contains(&key)) {
+            claims::annotate(self.record, self.seen)?;
         }
         perform(match self.seen.keys() {
             None => Some(Action::Create(keys.to_manifest(id)?)),

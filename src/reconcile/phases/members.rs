@@ -51,6 +51,9 @@ impl Plane<'_> {
             for ordinal in self.record.in_state(MemberState::Joining).filter(|ordinal| !is_wanted(*ordinal)) {
                 record.set_state(ordinal, MemberState::Leaving);
             }
+            for ordinal in self.seen.removed_members(self.record) {
+                record.set_state(ordinal, MemberState::Vacant);
+            }
         })?;
         // A run that was killed after adding a learner may have been heading for another size.
         if let Some(stray) = member_list
@@ -123,7 +126,10 @@ impl Plane<'_> {
         let Some(ordinal) = Ordinal::first(self.spec.members()).find(is_open) else { return Ok(()) };
         self.retire_old_claim(ordinal)?;
         self.delete_old_claim(ordinal)?;
-        if let Some(Task::Replace { detach: Some(moving), .. }) = &self.record.task {
+        // While another member joins, the replaced one may still run on that volume.
+        if let Some(Task::Replace { detach: Some(moving), ordinal: replaced }) = &self.record.task
+            && *replaced == ordinal
+        {
             moves::bind(moving, self.seen)?;
         }
         match self.seen.etcd.peer(ordinal) {
