@@ -1,18 +1,60 @@
 //! Promises 1 to 4 and 8: what becomes of the claims.
 
-use serde_json::json;
+use std::{collections::BTreeMap, process::Stdio};
+
+use serde_json::{Value, json};
 
 use crate::{
+    binary::Ran,
     on_hosts,
     support::{Host, Plane, eventually, on_new, on_old},
 };
 
 const NOTHING: [String; 0] = [];
 
+/// Runs `stop` under a watch of the pods. Each client must have ended before its server is told to, by the end times that the
+/// kubelet puts into a pod's last status. An old kubelet may remove the pod instead.
+fn stops_clients_first(plane: &Plane, stop: impl FnOnce() -> Ran) -> Ran {
+    let pods = plane.uids("pods").len();
+    let mut watch = std::process::Command::new("kubectl");
+    watch.env("PATH", &plane.host.path).env("KUBECONFIG", &plane.host.kubeconfig).stdout(Stdio::piped());
+    watch.args(["-n", &plane.namespace, "get", "pods", "--watch", "--output-watch-events", "-o", "json"]);
+    let mut watch = watch.spawn().unwrap();
+    let mut events = serde_json::Deserializer::from_reader(watch.stdout.take().unwrap()).into_iter::<Value>();
+    events.next().unwrap().unwrap();
+    let events = std::thread::spawn(move || Vec::from_iter(events.map_while(Result::ok)));
+    let ran = stop();
+    watch.kill().and_then(|()| watch.wait()).unwrap();
+
+    // The first event that shows each: its place among the events, and for an end its time.
+    let (mut told, mut ended) = (BTreeMap::new(), BTreeMap::new());
+    for (place, event) in events.join().unwrap().iter().enumerate() {
+        let pod = &event["object"];
+        let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+        if !pod["metadata"]["deletionTimestamp"].is_null() {
+            told.entry(name.clone()).or_insert(place);
+        }
+        let time = pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"].as_str();
+        if time.is_some() || (event["type"] == "DELETED" && !plane.host.native) {
+            ended.entry(name).or_insert((place, time.map(str::to_owned)));
+        }
+    }
+    assert_eq!((told.len(), ended.len()), (pods, pods), "{ended:?}");
+    for (client, server) in [("kube-controller-manager", "kube-apiserver"), ("kube-apiserver", "etcd")] {
+        let of = |start: &'static str| ended.iter().filter(move |(name, _)| name.starts_with(start));
+        for ((_, (place, time)), (name, (_, later))) in
+            of(client).flat_map(|client| of(server).map(move |server| (client, server)))
+        {
+            assert!(*place < told[name] && (later.is_none() || time <= later), "{told:?} {ended:?}");
+        }
+    }
+    ran
+}
+
 fn assert_safe_order(plane: &Plane) {
     let log = plane.host.audit(plane.began, &plane.namespace);
     let deletes = |resource: &str, name: &str| -> Vec<usize> {
-        let is_it = |entry: &serde_json::Value| {
+        let is_it = |entry: &Value| {
             entry["verb"] == "delete"
                 && entry["responseStatus"]["code"] == 200
                 && entry["objectRef"]["resource"] == resource
@@ -20,7 +62,6 @@ fn assert_safe_order(plane: &Plane) {
         };
         log.iter().enumerate().filter(|(_, entry)| is_it(entry)).map(|(index, _)| index).collect()
     };
-    // The kubelet's delete is the last for a pod, and comes once it has stopped.
     let (controllers, servers, etcd) =
         (deletes("pods", "kube-controller-manager"), deletes("pods", "kube-apiserver"), deletes("pods", "etcd-0"));
     let (claim, keys, record) = (
@@ -28,21 +69,13 @@ fn assert_safe_order(plane: &Plane) {
         deletes("secrets", "ctl-keys"),
         deletes("configmaps", "ctl-record"),
     );
-    let order = [
-        controllers.last(),
-        deletes("deployments", "kube-apiserver").first(),
-        servers.last(),
-        etcd.first(),
-        claim.first(),
-        keys.first(),
-        record.first(),
-    ]
-    .map(|at| *at.unwrap());
+    let order = [controllers.first(), servers.first(), etcd.first(), claim.first(), keys.first(), record.first()]
+        .map(|at| *at.unwrap());
     assert!(order.is_sorted(), "{order:?}");
 }
 
 fn delete_deletes_in_safe_order(host: &'static Host) {
-    let plane = Plane::install(host, "--etcd-pvc-delete-policy=delete");
+    let plane = Plane::install(host, "--etcd-pvc-delete-policy=delete --apiserver-replicas 2");
     let field = plane.get("sts etcd")["spec"]["persistentVolumeClaimRetentionPolicy"].clone();
     assert_eq!(field, if host.native { json!({"whenDeleted": "Delete", "whenScaled": "Delete"}) } else { json!(null) });
     plane.foreign_claim(
@@ -57,7 +90,7 @@ fn delete_deletes_in_safe_order(host: &'static Host) {
     assert_eq!(plan["plan"]["claims"][0]["uid"], plane.claims()["etcd-data-etcd-0"]);
     plane.without_writes("deinit").exits(3).says("--yes");
     plane.without_writes("deinit --yes --purge-namespace").exits(3).says("claim etcd-data-etcd-backup");
-    let ran = plane.ctl("deinit --yes").ok();
+    let ran = stops_clients_first(&plane, || plane.ctl("deinit --yes").ok());
     assert_eq!(ran.stderr.contains("ctl deletes the claims itself"), !host.native);
 
     assert_eq!(plane.objects(), NOTHING);

@@ -71,7 +71,7 @@ fn what_is_not_wholly_understood_is_refused_and_left() {
         (json!({"future": true}), "future"),
         (json!({"applied": {"future": true}}), "future"),
         (json!({"members": {"0": {"future": 1}}}), "future"),
-        (json!({"phase": "paused"}), "paused"),
+        (json!({"phase": "future"}), "future"),
     ] {
         store(change);
         all_refuse(why);

@@ -1,8 +1,4 @@
-//! `pause` and `resume`, and the order in which a plane's programs stop.
-
-use std::{collections::BTreeMap, process::Stdio};
-
-use serde_json::Value;
+//! `pause` and `resume`.
 
 use crate::{
     on_hosts,
@@ -79,39 +75,4 @@ fn resume_renews_what_has_expired_and_empty_dir_is_never_paused() {
 
     let fleeting = Plane::install(on_new(), "--etcd-storage-mode emptyDir");
     fleeting.without_writes("pause --yes").exits(3).says("emptyDir");
-}
-
-/// By the containers' own end times, which the kubelet puts into each pod's last status.
-#[test]
-fn clients_have_ended_before_their_servers_are_told_to() {
-    let plane = Plane::install(on_new(), "--apiserver-replicas 2 --etcd-pvc-delete-policy Delete");
-    let mut watch = std::process::Command::new("kubectl");
-    watch.env("PATH", &plane.host.path).env("KUBECONFIG", &plane.host.kubeconfig).stdout(Stdio::piped());
-    let mut watch = watch.args(["-n", &plane.namespace, "get", "pods", "--watch", "-o", "json"]).spawn().unwrap();
-    let mut updates = serde_json::Deserializer::from_reader(watch.stdout.take().unwrap()).into_iter::<Value>();
-    updates.next().unwrap().unwrap();
-    let updates = std::thread::spawn(move || Vec::from_iter(updates.map_while(Result::ok)));
-    plane.ctl("deinit --yes").ok();
-    watch.kill().and_then(|()| watch.wait()).unwrap();
-
-    // The first update that shows each: its place among the updates, and for an end its time.
-    let (mut told, mut ended) = (BTreeMap::new(), BTreeMap::new());
-    for (place, pod) in updates.join().unwrap().iter().enumerate() {
-        let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
-        if !pod["metadata"]["deletionTimestamp"].is_null() {
-            told.entry(name.clone()).or_insert(place);
-        }
-        if let Some(time) = pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"].as_str() {
-            ended.entry(name).or_insert((place, time.to_owned()));
-        }
-    }
-    assert_eq!((told.len(), ended.len()), (4, 4), "{ended:?}");
-    for (client, server) in [("kube-controller-manager", "kube-apiserver"), ("kube-apiserver", "etcd")] {
-        let of = |start: &'static str| ended.iter().filter(move |(name, _)| name.starts_with(start));
-        for ((_, (place, time)), (name, (_, later))) in
-            of(client).flat_map(|client| of(server).map(move |server| (client, server)))
-        {
-            assert!(*place < told[name] && time <= later, "{told:?} {ended:?}");
-        }
-    }
 }
