@@ -3,6 +3,7 @@
 mod claim;
 mod cluster;
 mod host_facts;
+mod members;
 mod node;
 mod object;
 mod plane;

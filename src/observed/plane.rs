@@ -12,7 +12,7 @@ use crate::{
         VolumeMetadata, names,
     },
     observed::{LostAddress, Node},
-    spec::{Milestone, OptionalKind, Profile, Retention, SNAPSHOT, Spec, Storage},
+    spec::{Milestone, OptionalKind, Profile, SNAPSHOT, Spec},
 };
 
 #[derive(Clone, Default)]
@@ -372,99 +372,5 @@ impl Observed {
 
     pub fn pods_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Pod> {
         self.pods.iter().filter(move |pod| pod.component == component)
-    }
-
-    /// What holds the data of the member at `ordinal` now.
-    pub fn storage_uid(&self, ordinal: Ordinal, storage: Storage) -> Option<&Uid> {
-        match storage {
-            Storage::EmptyDir => self.member_pod(ordinal).map(|pod| &pod.object_ref.uid),
-            Storage::Claims | Storage::External => self.claim(ordinal).map(Claim::uid),
-        }
-    }
-
-    /// Voters whose claim, or emptyDir pod, has another UID than the one that held their data.
-    fn displaced_members(&self, record: &Record) -> Vec<Ordinal> {
-        let storage = record.present_spec().map_or(Storage::Claims, Spec::storage);
-        let is_displaced = |ordinal: &Ordinal| {
-            let recorded = record.members.get(ordinal).and_then(|member| member.storage_uid.as_ref());
-            let is_moving = record.volume_moves.iter().any(|moving| moving.member() == Some(*ordinal));
-            record.installer == Installer::Ctl
-                && !is_moving
-                && (recorded.is_none() || recorded != self.storage_uid(*ordinal, storage))
-        };
-        record.in_state(MemberState::Voting).filter(is_displaced).collect()
-    }
-
-    /// Voters whose claim came back from a backup of the host, and has yet to be adopted.
-    pub fn returned_members(&self, record: &Record) -> Vec<Ordinal> {
-        let has_returned = |ordinal: &Ordinal| {
-            self.claim(*ordinal).is_some_and(|claim| {
-                let mut annotated =
-                    claim.metadata.iter().chain(self.volume_of(claim).and_then(|volume| volume.metadata.as_ref()));
-                annotated.any(|metadata| record.matches(*ordinal, metadata)) || self.is_in_cluster(*ordinal, record)
-            })
-        };
-        self.displaced_members(record).into_iter().filter(has_returned).collect()
-    }
-
-    /// Whether the member serves, as part of the etcd cluster that the record names.
-    pub fn is_in_cluster(&self, ordinal: Ordinal, record: &Record) -> bool {
-        let report = self.etcd.reports.get(&ordinal);
-        report.is_some_and(|report| report.healthy && Some(&report.cluster_id) == record.cluster_id.as_ref())
-    }
-
-    /// The voters, and while etcd runs without a quorum also those that it may not have removed yet.
-    pub fn needed_members(&self, record: &Record) -> Vec<Ordinal> {
-        let leaving = record.in_state(MemberState::Leaving).filter(|ordinal| {
-            !self.etcd.has_quorum()
-                && self.member_pod(*ordinal).is_some_and(|pod| pod.unreachable || pod.node.is_none())
-        });
-        record.in_state(MemberState::Voting).chain(self.promoted_members(record)).chain(leaving).collect()
-    }
-
-    /// Voters that have their data, and that the plane's etcd no longer lists, as after `etcdctl member remove`.
-    pub fn removed_members(&self, record: &Record) -> Vec<Ordinal> {
-        let (voters, lost) = (|| record.in_state(MemberState::Voting), self.lost_members(record));
-        let is_listed = |ordinal: Ordinal| self.etcd.peer(ordinal).is_some();
-        let is_known = voters().any(|ordinal| is_listed(ordinal) && self.is_in_cluster(ordinal, record));
-        voters().filter(|at| is_known && !is_listed(*at) && !self.etcd.is_healthy(*at) && !lost.contains(at)).collect()
-    }
-
-    /// Those that vote already, although the record has yet to say so.
-    pub fn promoted_members(&self, record: &Record) -> impl Iterator<Item = Ordinal> {
-        record
-            .in_state(MemberState::Joining)
-            .filter(|ordinal| self.etcd.peer(*ordinal).is_some_and(|peer| !peer.learner))
-    }
-
-    /// Whether a member's pod is on a node that is down.
-    pub fn has_unreachable_member(&self) -> bool {
-        self.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_some())
-    }
-
-    /// Voters whose data is gone.
-    pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
-        let returned = self.returned_members(record);
-        self.displaced_members(record).into_iter().filter(|ordinal| !returned.contains(ordinal)).collect()
-    }
-
-    /// Claims with a voter's data that someone has deleted, and that last only while their pods do.
-    pub fn terminating_claims<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Claim> {
-        let is_bootstrapping =
-            |claim: &Claim| record.in_state(MemberState::Bootstrapping).any(|at| Some(at) == claim.ordinal);
-        // A run that was cut off may have promoted it.
-        let is_promoted = |claim: &Claim| {
-            let ready =
-                record.in_state(MemberState::Joining).filter(|at| self.member_pod(*at).is_some_and(|pod| pod.ready));
-            ready.chain(self.promoted_members(record)).any(|at| Some(at) == claim.ordinal)
-        };
-        let holds_data = move |claim: &Claim| {
-            record.has_data_on(claim)
-                || record.migrates(claim) == Some(Retention::Retain)
-                || record.spec().is_none()
-                || (is_bootstrapping(claim) && claim.bound)
-                || is_promoted(claim)
-        };
-        self.claims.iter().filter(move |claim| claim.terminating && !record.is_to_delete(claim) && holds_data(claim))
     }
 }

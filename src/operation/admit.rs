@@ -76,22 +76,20 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation, seen: &Observed) -> Optio
                 Some(Start)
             }
         },
-        Operation::Upgrade(_)
-        | Operation::Renew(_)
-        | Operation::StartRotation(_)
-        | Operation::FinishRotation(_)
-        | Operation::Defrag => match unfinished {
+        // What keeps another command from finishing may be a setting.
+        Operation::Upgrade(_) => match unfinished {
             Upgrade => Some(Start),
-            // What keeps it from finishing may be a setting.
             Replaced(_) => Some(Supersede),
-            Restore(restore) => {
-                let is_failing = seen.pods.iter().any(|pod| pod.ordinal.is_none() && pod.error.is_some());
-                let is_installed = seen.record.as_ref().is_some_and(Record::is_installed);
-                (matches!(asked, Operation::Upgrade(_)) && restore.loaded && is_failing && is_installed)
-                    .then_some(Supersede)
-            }
+            Restore(restore) => (restore.loaded && has_failing_component(seen)).then_some(Supersede),
             Install | Replace(_) | RetainingDeinit | DeletingDeinit | Pause => None,
         },
+        Operation::Renew(_) | Operation::StartRotation(_) | Operation::FinishRotation(_) | Operation::Defrag => {
+            match unfinished {
+                Upgrade => Some(Start),
+                Replaced(_) => Some(Supersede),
+                Install | Replace(_) | Restore(_) | RetainingDeinit | DeletingDeinit | Pause => None,
+            }
+        }
         Operation::Snapshot => match unfinished {
             Upgrade | Replace(_) | Replaced(_) => Some(Start),
             Install | Restore(_) | RetainingDeinit | DeletingDeinit | Pause => None,
@@ -148,6 +146,12 @@ fn cell(unfinished: Unfinished<'_>, asked: &Operation, seen: &Observed) -> Optio
             DeletingDeinit => Some(Resume),
         },
     }
+}
+
+/// Whether a plane that once served has a pod with an error, other than etcd's.
+fn has_failing_component(seen: &Observed) -> bool {
+    seen.record.as_ref().is_some_and(Record::is_installed)
+        && seen.pods.iter().any(|pod| pod.ordinal.is_none() && pod.error.is_some())
 }
 
 pub fn admit(asked: &Operation, seen: &Observed) -> Result<Admission, Failure> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::RuleInput;
 use crate::{
     failure::Failure,
-    format::{ClaimToDelete, MemberState, Migration, MigrationCause, Ordinal, Surge, Task, VolumeMove},
+    format::{ClaimToDelete, MemberState, Migration, MigrationCause, Ordinal, Surge, Task, Uid, VolumeMove},
     observed::{Claim, HostFacts, Observed},
     operation::{Operation, draft::Draft},
     reconcile::fate::{self, Fate, RetentionTrigger},
@@ -91,21 +91,11 @@ pub fn members_move_to_the_storage_asked_for(
             || ((goes_on || new_size) && own_size != Some(to.etcd.pvc_size))
     };
     let differs = |claim: &Claim| is_other(&claim.class, claim.size);
-    // In the middle of a rescue a member has no claim for a plan to show. An earlier entry passes to its new one.
-    let is_unclaimed = |moving: &&VolumeMove| {
+    let is_due = |moving: &&VolumeMove| {
         moving.member().is_some_and(|at| at.0 < to.members())
-            && seen.claims.iter().all(|claim| claim.volume.as_ref() != Some(&moving.volume))
             && seen.volume(&moving.volume).is_some_and(|volume| is_other(&volume.class, volume.size))
     };
-    let mut claims = BTreeMap::new();
-    for moving in draft.initial_record.volume_moves.iter().filter(is_unclaimed) {
-        let confirmed = begun.as_ref().and_then(|begun| begun.claims.get(&moving.from).copied());
-        if confirmed.is_none() && matches!(input.operation, Some(Operation::Upgrade(_))) {
-            let failure = Failure::refused(format!("the rescue of claim {} has not finished", moving.to));
-            return Err(failure.hint(format!("first run: {}", seen.scope.command("volumes recover"))));
-        }
-        claims.extend(confirmed.map(|old| (moving.from.clone(), old)));
-    }
+    let mut claims = rescued_claims(draft.initial_record.volume_moves.iter().filter(is_due), begun.as_ref(), input)?;
     for claim in &seen.claims {
         let is_surplus = claim.ordinal.is_some_and(|ordinal| ordinal.0 >= to.members());
         let is_for_surge = to.members() == 1
@@ -143,6 +133,26 @@ pub fn members_move_to_the_storage_asked_for(
     let earlier = begun.and_then(|begun| begun.surge);
     begin(draft, Migration { cause, claims, surge: earlier }, &to, seen);
     Ok(())
+}
+
+/// In the middle of a rescue a member has no claim for a plan to show. An earlier entry passes to its new one.
+fn rescued_claims<'a>(
+    rescues: impl Iterator<Item = &'a VolumeMove>,
+    begun: Option<&Migration>,
+    input: &RuleInput,
+) -> Result<BTreeMap<Uid, Retention>, Failure> {
+    let seen = &input.seen;
+    let mut claims = BTreeMap::new();
+    for moving in rescues.filter(|moving| seen.claims.iter().all(|claim| claim.volume.as_ref() != Some(&moving.volume)))
+    {
+        let confirmed = begun.and_then(|begun| begun.claims.get(&moving.from).copied());
+        if confirmed.is_none() && matches!(input.operation, Some(Operation::Upgrade(_))) {
+            let failure = Failure::refused(format!("the rescue of claim {} has not finished", moving.to));
+            return Err(failure.hint(format!("first run: {}", seen.scope.command("volumes recover"))));
+        }
+        claims.extend(confirmed.map(|old| (moving.from.clone(), old)));
+    }
+    Ok(claims)
 }
 
 fn require_room(size: Size, seen: &Observed) -> Result<(), Failure> {

@@ -46,19 +46,19 @@ impl Plane<'_> {
 
     pub fn keys(&self) -> Stage {
         let (id, keys) = (&self.record.id, &self.keys);
-        // A job reads the keys after the data, and would get the new ones.
-        if self.seen.keys().is_some_and(|live| Keys::from(live) != *keys) {
-            stop::snapshot_jobs(self.seen, None)?;
+        let Some(live) = self.seen.keys() else { return perform([Action::Create(keys.to_manifest(id)?)]) };
+        let stored = Keys::from(live);
+        if stored == *keys {
+            return Ok(());
         }
+        // A job reads the keys after the data, and would get the new ones.
+        stop::snapshot_jobs(self.seen, None)?;
         // Without a record, the claims say which keys the data needs.
-        let mut stored = self.seen.keys().into_iter().flat_map(|live| Keys::from(live).keyring().keys);
-        if stored.any(|key| !keys.keyring().keys.contains(&key)) {
+        let kept = keys.keyring().keys;
+        if stored.keyring().keys.iter().any(|key| !kept.contains(key)) {
             claims::annotate(self.record, self.seen)?;
         }
-        perform(match self.seen.keys() {
-            None => Some(Action::Create(keys.to_manifest(id)?)),
-            Some(live) => (Keys::from(live) != *keys).then(|| Action::set_keys(live, id, keys)),
-        })
+        perform([Action::set_keys(live, id, keys)])
     }
 
     /// Has every certificate issued anew once an authority has changed, and the pods restarted.
