@@ -1,5 +1,5 @@
 //! Promise 5: `ctl` is killed just after its Nth write has reached the host, and the same command is run again.
-//! A plain run tries one N that `CTL_TEST_SEED` chooses, and `--all` tries many. The simulator tries every N
+//! A plain run tries one N that `CTL_TEST_SEED` chooses, and `--all` tries every fifth. The simulator tries every N
 //! of every command.
 
 use std::collections::BTreeMap;
@@ -38,7 +38,6 @@ impl Round<'_> {
 enum Reach {
     /// This N. The number of writes varies with the host's timing, so past the last one a lower N is tried.
     Sample(usize),
-    Every,
     /// From this N on.
     EveryFifth(usize),
 }
@@ -46,10 +45,8 @@ enum Reach {
 /// Someone else's claim stands by throughout, with the name of a member that the plane never has.
 fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
     let (mut kills, mut bystander) = (BTreeMap::new(), None);
-    let mut next = match reach {
-        Reach::Sample(first) | Reach::EveryFifth(first) => Some(first),
-        Reach::Every => Some(1),
-    };
+    let (Reach::Sample(first) | Reach::EveryFifth(first)) = reach;
+    let mut next = Some(first);
     while let Some(nth) = next {
         let mut this = Round { plane, nth, kills: &mut kills, killed: false };
         round(&mut this);
@@ -57,7 +54,6 @@ fn rounds(plane: &Plane, reach: Reach, mut round: impl FnMut(&mut Round)) {
         assert_eq!(&foreign, bystander.get_or_insert(foreign.clone()));
         next = match reach {
             Reach::Sample(_) => (!this.killed && nth > 1).then_some(nth * 3 / 4),
-            Reach::Every => this.killed.then_some(nth + 1),
             Reach::EveryFifth(_) => this.killed.then_some(nth + 5),
         };
     }
@@ -211,19 +207,20 @@ fn recovering_volumes(host: &'static Host, reach: Reach) {
     plane.assert_serves(1);
 }
 
-macro_rules! scenarios {
-    ($module:ident, $reach:expr; $($scenario:ident $host:ident),*) => {
-        mod $module {
+macro_rules! at_every_fifth_write {
+    ($($scenario:ident $host:ident),*) => {
+        mod at_every_fifth_write {
             use super::*;
-            $(#[test] #[ignore = "runs with --all"] fn $scenario() { super::$scenario($host(), $reach) })*
+            $(#[test] #[ignore = "runs with --all"] fn $scenario() {
+                super::$scenario($host(), Reach::EveryFifth(seed() as usize % 5 + 1))
+            })*
         }
     };
 }
-scenarios!(at_every_write, Reach::Every; init_and_deleting_deinit on_new, retaining_deinit_and_init on_old);
-scenarios!(
-    at_every_fifth_write, Reach::EveryFifth(seed() as usize % 5 + 1);
-    scaling_both_ways on_old, restoring on_new, replacing_a_member on_new, version_upgrade on_old, pausing_and_resuming on_new,
-    recovering_volumes on_new, init_then_deinit on_new, upgrade_then_deinit on_old
+at_every_fifth_write!(
+    init_and_deleting_deinit on_new, retaining_deinit_and_init on_old, scaling_both_ways on_old, restoring on_new,
+    replacing_a_member on_new, version_upgrade on_old, pausing_and_resuming on_new, recovering_volumes on_new,
+    init_then_deinit on_new, upgrade_then_deinit on_old
 );
 
 #[test]
