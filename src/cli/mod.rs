@@ -179,11 +179,13 @@ pub async fn run(arguments: Vec<OsString>) -> u8 {
     drop(root);
     let (session, is_logs) = (Session::new(cli.options, program, words), matches!(cli.command, Command::Logs(_)));
     let ending = tokio::select! {
-            biased;
+        biased;
+        failure = session.interruption() => {
             // That is how a user stops following a log.
-    failure = session.interruption() => if is_logs { Ok(Outcome::Exit(failure.reason.exit_code())) } else { Err(failure) },
-            ending = Box::pin(cli.command.run_watched(&session)) => ending,
-        };
+            if is_logs { Ok(Outcome::Exit(failure.reason.exit_code())) } else { Err(failure) }
+        }
+        ending = Box::pin(cli.command.run_watched(&session)) => ending,
+    };
     session.release_locks(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.remove_jobs(ending.as_ref().err().map(|failure| failure.reason)).await;
     session.ui.finish(ending)

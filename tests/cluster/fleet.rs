@@ -41,6 +41,7 @@ fn many_planes_have_one_plan_and_one_question() {
         each(&run("list -l env=dev -o json".into()).ok(), "/namespace"),
         json!([first.namespace, second.namespace])
     );
+    run("list -l env=dev".into()).ok().says("LABELS").says(&label);
     run(examples::fleet_status()).ok().says(&first.namespace).says(&second.namespace);
     assert_eq!(
         each(&run("certs list -l env=dev --expires-within 999d -o json".into()).exits(6), "/reason"),
@@ -54,7 +55,7 @@ fn many_planes_have_one_plan_and_one_question() {
     first
         .without_writes(&format!("upgrade -l {label} --protect"))
         .exits(3)
-        .says(&format!("Upgrade the plane in {names}"));
+        .says(&format!("Upgrade the planes in {names}"));
     let shown = answer(&first, &format!("upgrade -l {label} --protect"), &[("Go ahead?", "y\n")], 0);
     assert!(!shown.contains("Go ahead?") && shown.contains(&format!("Upgraded: {names}")), "{shown}");
     run("upgrade -l env=dev --protect --dry-run --exit-code".into()).ok().says("Unchanged");

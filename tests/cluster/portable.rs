@@ -13,7 +13,7 @@ fn the_main_job() {
     assert_eq!(plane.claims().len(), 3);
     assert_eq!(plane.uids("pdb").len(), 2);
     plane.ctl("connect -- sh -c 'exit 7'").exits(7);
-    plane.ctl("list").ok().says(&plane.namespace);
+    plane.ctl("list").ok().says(&plane.namespace).never_says("LABELS").says("POLICY\n");
     assert_eq!(plane.ctl("deinit --yes -o json").ok().json()["reason"], "Deleted");
     assert_eq!(plane.objects(), [] as [String; 0]);
     plane.ctl("deinit --yes").exits(4);

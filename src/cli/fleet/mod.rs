@@ -75,7 +75,7 @@ impl Selection {
             Some(selector) if planes.is_empty() => {
                 let failure =
                     Failure::new(Reason::NotFound, format!("no plane of context {} matches {selector}", host.context));
-                Err(failure.hint(format!("see the labels: {}", session.scope("").command("list -o yaml"))))
+                Err(failure.hint(format!("see the labels: {}", session.scope("").command("list"))))
             }
             _ => {
                 if planes.is_empty() {

@@ -120,7 +120,7 @@ pub(super) fn problems(status: &Status, lead: &str) -> Page {
 }
 
 pub fn planes(planes: &[Summary]) -> Page {
-    let row = |plane: &Summary| -> [String; 7] {
+    let row = |plane: &Summary| -> [String; 8] {
         let policy = cell(plane.policy).replace("whenDeleted=", "").replace(",whenScaled=", "/");
         let policy = if plane.protected { "protected".into() } else { policy };
         [
@@ -131,10 +131,12 @@ pub fn planes(planes: &[Summary]) -> Page {
             cell(plane.etcd_version),
             plane.claim_count.to_string(),
             policy,
+            Vec::from_iter(plane.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(","),
         ]
     };
+    let labels = if planes.iter().any(|plane| !plane.labels.is_empty()) { "LABELS" } else { "" };
     Page::default()
-        .table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY"], planes.iter().map(row))
+        .table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY", labels], planes.iter().map(row))
 }
 
 pub fn certificates(certificates: &[Expiry], now: Timestamp) -> Page {
