@@ -17,7 +17,11 @@ fn fleet<const N: usize>(flags: &str) -> ([Plane; N], String) {
     let label = format!("env={}", planes[0].namespace);
     std::thread::scope(|scope| {
         for plane in &planes {
-            scope.spawn(|| plane.ctl(&format!("init --label {label} {flags}")).ok());
+            // With the usual requests, half-started fleets fill the node and wait for each other.
+            let small = json!({"resources": {"requests": {"cpu": "10m"}}});
+            let components = json!({"etcd": small, "apiserver": small, "kube-controller-manager": small});
+            plane.write_config(&format!("components: {components}"));
+            scope.spawn(|| plane.ctl(&format!("init -f plane.yaml --label {label} {flags}")).ok());
         }
     });
     (planes, label)
