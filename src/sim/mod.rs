@@ -3,6 +3,7 @@
 //! It finds faults of order and of omission. It says nothing about watches, tunnels or the lock's timing, and
 //! it has no Karmada, no emptyDir and no external etcd.
 
+mod act;
 mod api;
 mod cases;
 mod commands;
@@ -15,6 +16,7 @@ mod invariants;
 mod keys;
 mod kubelet;
 mod nodes;
+mod observer;
 mod regressions;
 mod snapshots;
 mod tests;
