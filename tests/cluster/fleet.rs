@@ -59,7 +59,7 @@ fn many_planes_have_one_plan_and_one_question() {
     first
         .without_writes(&format!("upgrade -l {label} --protect"))
         .exits(3)
-        .says(&format!("Upgrade the planes in {names}"));
+        .says(&format!("Upgrade the plane in each of {names}"));
     let shown = answer(&first, &format!("upgrade -l {label} --protect"), &[("Go ahead?", "y\n")], 0);
     assert!(!shown.contains("Go ahead?") && shown.contains(&format!("Upgraded: {names}")), "{shown}");
     run("upgrade -l env=dev --protect --dry-run --exit-code".into()).ok().says("Unchanged");

@@ -41,9 +41,8 @@ pub fn plan(title: &str, previews: &[(&str, &Preview)], left: &[(String, String)
         (&one.summary, &one.steps, &one.settings) == (&other.summary, &other.steps, &other.settings)
     };
     for (preview, namespaces) in grouped(previews.iter().copied(), is_alike) {
-        let plural = if namespaces.len() > 1 && preview.summary.ends_with("the plane") { "s" } else { "" };
-        page =
-            page.line(format!("{}{plural} in {}:", preview.summary, listed(namespaces))).then(plan::outline(preview));
+        let each = if namespaces.len() > 1 { "each of " } else { "" };
+        page = page.line(format!("{} in {each}{}:", preview.summary, listed(namespaces))).then(plan::outline(preview));
     }
     let claims = previews.iter().flat_map(|(namespace, preview)| {
         preview.claims.iter().filter(|claim| claim.fate != Verb::Keep).map(move |claim| {

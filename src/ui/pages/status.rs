@@ -54,13 +54,12 @@ pub fn status(status: &Status, host: &Host, now: Timestamp) -> Page {
         (true, _) => "healthy",
         (false, _) => "not healthy",
     };
-    let labels = Vec::from_iter(summary.labels.iter().map(|(key, value)| format!("{key}={value}")));
     let page = Page::default()
         .verbatim(Style::new().bold(), format!("The plane in {} is {verdict}", summary.namespace))
         .field("context", Some(&host.context))
         .field("plane", summary.id.as_ref().map(|id| format!("{id}, {phase}")))
         .field("profile", summary.profile)
-        .field("labels", (!labels.is_empty()).then(|| labels.join(", ")))
+        .field("labels", (!summary.labels.is_empty()).then(|| labels(summary).join(", ")))
         .field("made by", (summary.installer == Installer::Karmadactl).then_some("karmadactl"))
         .field("Karmada", summary.karmada_version)
         .field("controllers", status.controllers_held.then_some("stopped until: upgrade --resume-controllers"))
@@ -131,12 +130,16 @@ pub fn planes(planes: &[Summary]) -> Page {
             cell(plane.etcd_version),
             plane.claim_count.to_string(),
             policy,
-            Vec::from_iter(plane.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(","),
+            labels(plane).join(","),
         ]
     };
     let labels = if planes.iter().any(|plane| !plane.labels.is_empty()) { "LABELS" } else { "" };
     Page::default()
         .table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY", labels], planes.iter().map(row))
+}
+
+fn labels(plane: &Summary) -> Vec<String> {
+    plane.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
 }
 
 pub fn certificates(certificates: &[Expiry], now: Timestamp) -> Page {
