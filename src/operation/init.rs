@@ -220,17 +220,23 @@ pub(super) fn restart(settings: &Settings, record: &Record, context: Context<'_>
         draft.initial_record.set_state(lost, MemberState::Leaving);
     }
     if seen.keys().is_none() {
-        if seen.is_running() {
-            let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
-            return Err(
-                Failure::refused("the plane's keys are missing while it runs").hint(format!("stop it first: {stop}"))
-            );
-        }
-        draft.preview.warnings.push(NEW_KEYS.into());
+        with_new_keys(&mut draft, seen)?;
     }
     draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
     draft.preview.steps = describe(&spec);
     Ok(Draft { consent: Consent::Implied, ..draft })
+}
+
+/// What runs would not trust them.
+pub(super) fn with_new_keys(draft: &mut Draft, seen: &Observed) -> Result<(), Failure> {
+    if seen.is_running() {
+        let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
+        return Err(
+            Failure::refused("the plane's keys are missing while it runs").hint(format!("stop it first: {stop}"))
+        );
+    }
+    draft.preview.warnings.push(NEW_KEYS.into());
+    Ok(())
 }
 
 fn installed(settings: &Settings, record: &Record, context: &Context<'_>) -> Result<Draft, Failure> {

@@ -64,13 +64,16 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
     let is_repeat = |last: &LastRestore| last.source == source && !(record.origin.is_some() && last.first.0 == 1);
     let earlier = record.history.last_restore.take().filter(|last| is_repeat(last) || !last.verified);
     let keeps_all = earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
+    // A recovery's copy is only as proven as the folder that it is made from.
+    let is_unproven =
+        |folder: DataGeneration| earlier.as_ref().is_some_and(|last| !last.verified && folder >= last.first);
+    let verified = matches!(source, Source::Folder(folder) if !is_unproven(folder));
     let (first, replaced) = earlier.map_or((generation, None), |earlier| {
         // After a repeat that never served, another backup replaces the data that served last.
         let served = earlier.replaced.iter().flat_map(|before| before.members.values()).map(|member| member.generation);
         let after = served.max().filter(|_| earlier.source != source).map(|last| DataGeneration(last.0 + 1));
         (after.unwrap_or(earlier.first), earlier.replaced)
     });
-    let verified = matches!(source, Source::Folder(_));
     record.history.last_restore = Some(LastRestore { source: source.clone(), first, keeps_all, verified, replaced });
     record.task = Some(Task::Restore(RestoreTask { source, ordinal, generation, bump, last_run, loaded: false }));
     record.to_delete.clear();
@@ -182,20 +185,28 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
         {
             before.admit(ordinal, seen.storage_uid(ordinal, Storage::Claims).cloned());
         }
-        // One that has lost its data already would keep a rollback from finishing.
-        let crashing = seen.pods.iter().filter(|pod| pod.is_crashing(seen.now)).filter_map(|pod| pod.ordinal);
-        let corrupt = record.members.keys().copied().filter(|ordinal| seen.etcd.is_corrupt(*ordinal));
-        for ordinal in crashing.chain(corrupt).chain(seen.lost_members(record)).filter(|_| has_quorum) {
-            before.set_state(ordinal, MemberState::Leaving);
-        }
         let members = Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run };
         restore.replaced.get_or_insert(members);
     }
+    let replaced = draft.initial_record.history.last_restore.as_mut().and_then(|restore| restore.replaced.as_mut());
+    replaced.filter(|_| has_quorum).into_iter().for_each(|before| drop_failed_members(before, record, seen));
     draft.preview.steps = steps(&asked.backup.name(), &draft, seen);
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until another backup is restored".into());
     draft.preview.warnings.extend(without_record(seen));
     hold(&mut draft, contents);
     Ok(draft)
+}
+
+/// One that has lost its data, also since an earlier run, would keep a rollback from finishing.
+fn drop_failed_members(before: &mut Membership, record: &Record, seen: &Observed) {
+    let crashing = seen.pods.iter().filter(|pod| pod.is_crashing(seen.now)).filter_map(|pod| pod.ordinal);
+    let corrupt = record.members.keys().copied().filter(|ordinal| seen.etcd.is_corrupt(*ordinal));
+    for ordinal in crashing.chain(corrupt).chain(seen.lost_members(record)) {
+        let present = record.members.get(&ordinal).map(|member| member.generation);
+        if let Some(member) = before.members.get_mut(&ordinal).filter(|member| Some(member.generation) == present) {
+            member.state = MemberState::Leaving;
+        }
+    }
 }
 
 /// Where no raft index is known, only a lone candidate is a safe choice.
@@ -238,11 +249,11 @@ pub(super) fn recover(named: Option<Ordinal>, context: &Context<'_>) -> Result<D
     let begun = record.restore().filter(|_| context.admission == Admission::Resume).map(|restore| restore.ordinal);
     let survivor = named.or(begun).map_or_else(|| choose_survivor(record, seen), Ok)?;
     let summary = format!("Rebuild etcd from the data of {survivor}");
-    let mut draft = match record.spec().filter(|_| seen.keys().is_none() && !seen.is_running()) {
+    let mut draft = match record.spec().filter(|_| seen.keys().is_none()) {
         // They went with the namespace, and without a quorum init cannot make new ones.
         Some(spec) => {
             let mut draft = Draft::serve(summary, record, spec.clone(), context.new_identity.keys.clone());
-            draft.preview.warnings.push(super::init::NEW_KEYS.into());
+            init::with_new_keys(&mut draft, seen)?;
             draft
         }
         None => context.in_place(summary)?,
