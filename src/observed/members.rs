@@ -92,12 +92,20 @@ impl Observed {
                 record.in_state(MemberState::Joining).filter(|at| self.member_pod(*at).is_some_and(|pod| pod.ready));
             ready.chain(self.promoted_members(record)).any(|at| Some(at) == claim.ordinal)
         };
+        // Or not yet removed it, and then the quorum counts on it.
+        let still_votes = |claim: &Claim| {
+            let mut leaving = record.members.iter().filter(|(_, member)| member.state == MemberState::Leaving);
+            leaving.any(|(at, member)| {
+                member.storage_uid.as_ref() == Some(claim.uid()) && self.member_pod(*at).is_some_and(|pod| pod.ready)
+            })
+        };
         let holds_data = move |claim: &Claim| {
             record.has_data_on(claim)
                 || record.migrates(claim) == Some(Retention::Retain)
                 || record.spec().is_none()
                 || (is_bootstrapping(claim) && claim.bound)
                 || is_promoted(claim)
+                || still_votes(claim)
         };
         self.claims.iter().filter(move |claim| claim.terminating && !record.is_to_delete(claim) && holds_data(claim))
     }

@@ -75,7 +75,8 @@ pub fn at_risk<'a>(record: &'a Record, seen: &'a Observed) -> impl Iterator<Item
 pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
     let voters = || record.in_state(MemberState::Voting);
     let others = voters().filter(|other| Some(*other) != claim.ordinal && seen.etcd.is_healthy(*other));
-    let spared = claim.ordinal.filter(|_| is_quorum(others.count(), voters().count()) && !record.is_protected());
+    let needed = voters().count() + record.in_state(MemberState::Leaving).filter(|at| seen.etcd.is_voting(*at)).count();
+    let spared = claim.ordinal.filter(|_| is_quorum(others.count(), needed) && !record.is_protected());
     let instead =
         spared.map(|ordinal| format!("; rescue it, or fill a new one from the others with etcd replace {}", ordinal.0));
     let message = format!(
@@ -220,7 +221,7 @@ pub fn rotation_command(verb: &str, kinds: &BTreeSet<KeyKind>) -> String {
 /// The command that was cut off, if one was.
 pub fn unfinished(record: &Record, seen: &Observed) -> Option<Problem> {
     let (message, remedy) = match (record.phase, &record.task) {
-        _ if record.volume_moves.iter().any(|moving| moving.member().is_some()) => {
+        (phase, _) if phase != Phase::Purging && record.volume_moves.iter().any(|moving| moving.member().is_some()) => {
             ("the rescue of a volume did not finish", "volumes recover".into())
         }
         (Phase::Ready, _) => return None,
