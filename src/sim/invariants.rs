@@ -14,11 +14,11 @@ use super::{
 };
 use crate::{
     failure::{Failure, Reason},
-    format::PlaneId,
+    format::{PlaneId, Record},
     observed::{Kind, ListedMember, Object},
     operation::{Consent, Operation, Proposal, Verb},
     reconcile::{Action, DeleteMode, EtcdChange, Goal, Intent},
-    spec::Version,
+    spec::{FailureTolerance, Version},
 };
 
 pub const BYSTANDER: &str = "etcd-data-etcd-5";
@@ -411,8 +411,8 @@ impl Sim {
                 format!("volume {} was to be set aside, and has no claim", dropped.clone().unwrap())
             });
         }
-        if !proposal.intents().is_empty() && line.has("upgrade") {
-            self.check_placement(line);
+        if let Some(last) = proposal.intents().last().filter(|_| line.has("upgrade")) {
+            self.check_placement(line, &last.initial_record);
         }
         let temporary =
             self.oracle.temporary.as_ref().filter(|name| self.api.get(Kind::Claim, name).is_some()).cloned();
@@ -436,7 +436,7 @@ impl Sim {
     }
 
     /// The members' volumes and zones are the ones asked for.
-    fn check_placement(&mut self, line: Line<'_>) {
+    fn check_placement(&mut self, line: Line<'_>, record: &Record) {
         let members = Vec::from_iter(self.pods_of("etcd").cloned());
         for claim in
             members.iter().filter_map(|pod| self.api.get(Kind::Claim, pod.mounted_claims().next()?)).collect::<Vec<_>>()
@@ -448,7 +448,12 @@ impl Sim {
             self.check(is_right, || format!("success was reported, and claim {} is not as asked", claim.name()));
         }
         let zones = BTreeSet::from_iter(members.iter().filter_map(|pod| nodes::node_of(pod)).map(nodes::zone));
-        self.check(!line.has("zone") || zones.len() == 3, || "success was reported, and a zone has two members".into());
+        let is_left_to_resume = record.is_paused()
+            && members.is_empty()
+            && record.spec().is_some_and(|spec| spec.failure_tolerance == FailureTolerance::Zone);
+        self.check(!line.has("zone") || zones.len() == 3 || is_left_to_resume, || {
+            "success was reported, and a zone has two members".into()
+        });
     }
 
     /// For a command that was not killed.

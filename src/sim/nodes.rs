@@ -116,6 +116,10 @@ impl Sim {
                 }),
                 // The next pod's choice depends on where this one goes.
                 Some(node) => {
+                    // Whatever kept it from a node before, only its claim does now.
+                    if pod.body["status"]["conditions"].is_array() {
+                        self.api.edit(&pod, |pod| body(pod)["status"] = json!({}));
+                    }
                     let before = self.api.version;
                     self.select_node(at.unwrap(), Some(node));
                     if self.api.version != before {

@@ -182,6 +182,37 @@ const HISTORIES: &[(usize, &[&str])] = &[
     (0, &["upgrade --encrypt-secrets", "upgrade --no-encrypt-secrets, killed at write 11", "delete the record"]),
     (0, &["delete claim 0", "delete claim 1", "volumes recover, killed at write 6", "upgrade --storage-class=local"]),
     (2, &["delete claim 0", "volumes recover, killed at write 5", "upgrade --storage-class=local"]),
+    (
+        6,
+        &[
+            "upgrade --etcd-pvc-delete-policy=Retain",
+            "upgrade --storage-class=broken, killed at write 1",
+            "upgrade --no-workers, killed at write 4",
+            "stop and evict node 1",
+        ],
+    ),
+    (
+        0,
+        &[
+            "restore FILE, killed at write 13",
+            "upgrade --no-protect",
+            "etcd recover --from-member 0, killed at write 2",
+            "restore FILE",
+        ],
+    ),
+    (4, &["upgrade --etcd-replicas=1, killed at write 19", "delete the keys", "delete claim 1"]),
+    (6, &["change the encryption key", "restore FILE, killed at write 5", "wipe volume 2", "restore FILE"]),
+    (6, &["pause", "upgrade --protect, killed at write 4", "upgrade --failure-tolerance=zone"]),
+    (0, &["delete claim 1", "volumes recover, killed at write 8", "deinit, killed at write 12"]),
+    (
+        7,
+        &[
+            "upgrade --etcd-replicas=1 --no-failure-tolerance",
+            "upgrade --etcd-pvc-size=2Gi, killed at write 8",
+            "delete the keys",
+            "delete the record",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {
