@@ -2,7 +2,11 @@
 
 use anyhow::Context;
 
-use super::{Cluster, backup, etcd::Client, external, repository, retry, rewrite};
+use super::{
+    Cluster, backup,
+    etcd::{Client, send_change},
+    external, repository, retry, rewrite,
+};
 use crate::{
     engine::{ActionError, Outcome},
     event::Event,
@@ -75,9 +79,8 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
         },
         Action::RestartApiServer(pod) => host.delete(pod, DeleteMode::Cascade).await?,
         Action::Etcd { via, change } => {
-            let (members, pod) =
-                observer.members.as_ref().zip(seen.member_pod(*via)).context("etcd cannot be reached")?;
-            let call = async { members.client(pod).await?.change(*change, &host.namespace).await };
+            let members = observer.members.as_ref().context("etcd cannot be reached")?;
+            let call = send_change(members, seen, *via, *change, &host.namespace);
             tokio::time::timeout(host.api.timeout, call).await.context("etcd does not answer")??;
         }
         Action::PlaneApi(change) => {

@@ -33,6 +33,34 @@ fn a_lost_member_is_replaced(host: &'static Host) {
 }
 on_hosts!(a_lost_member_is_replaced: ; on_old, on_new);
 
+/// A dial that times out late leaves etcd in this state by chance. Here the leader's dials to one peer keep
+/// failing, while raft goes on over the connections that the peer makes.
+#[test]
+#[ignore = "runs with --all"]
+fn a_member_is_replaced_while_the_leader_takes_a_healthy_peer_for_inactive() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let leader = plane.leader() as u32;
+    let (peer, replaced) = ((leader + 1) % 3, (leader + 2) % 3);
+    let from = plane.kubectl(&format!("get pod etcd-{leader} -o jsonpath={{.status.podIP}}"));
+    let to = plane.kubectl(&format!("get service etcd-{peer} -o jsonpath={{.spec.clusterIP}}"));
+    let iptables = |verb: &str| {
+        let rule =
+            format!("FORWARD --source {from} --protocol tcp --syn --match conntrack --ctorigdst {to} --jump DROP");
+        let command = format!("exec {} iptables --wait {verb} {rule}", plane.host.name);
+        testbed(&Vec::from_iter(command.split(' ')));
+    };
+    iptables("--insert");
+    plane.restart_members(&[peer]);
+    eventually("the peer to be back", || plane.ctl("status").code == Some(0));
+
+    let replace = plane.ctl(&format!("etcd replace {replaced} --yes --timeout 2m"));
+    iptables("--delete");
+    replace.ok();
+    plane.assert_serves(3);
+    let log = plane.kubectl(&format!("logs etcd-{leader}"));
+    assert!(log.contains("rejecting member remove request") && log.contains("rejecting member add request"));
+}
+
 #[test]
 #[ignore = "runs with --all"]
 fn defrag_reclaims_space_and_clears_the_alarm() {
