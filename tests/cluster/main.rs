@@ -36,6 +36,7 @@ mod security;
 mod snapshots;
 mod support;
 mod terminal;
+mod testbed;
 mod unfinished;
 mod upgrade;
 mod versions;
