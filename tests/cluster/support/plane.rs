@@ -228,6 +228,9 @@ impl Drop for Plane {
         if std::thread::panicking() {
             let state = self.host.try_kubectl(&format!("-n {} get pods,pvc,sts,deploy,events", self.namespace), "");
             println!("{}", state.unwrap_or_default());
+            let logs = "logs -l app.kubernetes.io/component --all-containers --prefix --ignore-errors --tail 30";
+            let logs = self.host.try_kubectl(&format!("-n {} {logs} --request-timeout 10s", self.namespace), "");
+            println!("{}", logs.unwrap_or_default());
         }
         self.delete_namespace();
     }
