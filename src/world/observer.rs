@@ -336,15 +336,21 @@ impl Observer {
                 None => Some(self.members.as_mut()?.observe(seen.running_members().collect()).await),
             }
         };
+        let is_verdict = self.id.is_none();
         let plane_api = async {
             match self.plane.as_ref().zip(seen.spec()) {
                 Some((plane, _)) if starting.is_some() => (None, plane.answers("/readyz").await),
-                Some((plane, spec)) => (Some(plane.observe(spec, expected.as_ref()).await), false),
+                Some((plane, spec)) if is_verdict => (Some(plane.observe(spec, expected.as_ref()).await), false),
+                // A pod stays ready through ten failed probes. After a restart of etcd, a change could end just
+                // before the API server leaves its Service.
+                Some((plane, spec)) => {
+                    let (ready, status) = tokio::join!(plane.require_ready(), plane.observe(spec, expected.as_ref()));
+                    (Some(ready.and(status)), false)
+                }
                 None => (None, false),
             }
         };
         let (is_down, deadline) = (tokio::sync::SetOnce::new(), Instant::now() + PLANE_API_WITH_A_NODE_DOWN);
-        let is_verdict = self.id.is_none();
         let etcd = async {
             let view = etcd.await;
             if is_verdict && (seen.has_node_down() || view.as_ref().is_some_and(|view| !view.silent.is_empty())) {

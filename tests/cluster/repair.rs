@@ -59,6 +59,21 @@ fn a_controller_that_crashed_before_etcd_came_back_fails_no_upgrade() {
     plane.assert_serves(1);
 }
 
+/// While it drains, an API server still serves and fails `/readyz`, as it can for a while after a restart of etcd.
+#[test]
+#[ignore = "runs with --all"]
+fn a_change_waits_for_an_api_server_that_fails_readyz_in_a_ready_pod() {
+    let plane = Plane::in_namespace(on_new());
+    plane.write_config("components: {apiserver: {extraArgs: {shutdown-delay-duration: 15s}}}");
+    plane.ctl("init --config plane.yaml").ok();
+    let pattern = format!("^kube-apiserver .*{}", plane.namespace);
+    let process = testbed(&["exec", &plane.host.name, "pgrep", "--full", &pattern]);
+    testbed(&["exec", &plane.host.name, "kill", process.trim()]);
+
+    plane.ctl("upgrade --network-policy --yes").ok();
+    plane.inside("get --raw /readyz").ok();
+}
+
 /// Its member works, and only the probes do not reach it.
 #[test]
 #[ignore = "runs with --all"]

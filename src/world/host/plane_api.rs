@@ -107,6 +107,14 @@ impl PlaneApi {
         self.api.with_timeout(Duration::from_secs(1)).fetch(get(path), |_| false).await.is_ok()
     }
 
+    pub async fn require_ready(&self) -> Result<(), String> {
+        match self.api.fetch(get("/readyz"), |_| false).await {
+            Ok(_) => Ok(()),
+            Err(ApiError::Status { code, .. }) => Err(format!("the API server's /readyz answers {code}")),
+            Err(error) => Err(self.gateway.failure().unwrap_or_else(|| error.to_string())),
+        }
+    }
+
     pub async fn observe(&self, spec: &Spec, expected: Option<&Expected>) -> Result<PlaneApiStatus, String> {
         let look = async {
             let setup = self.ask(get(&format!("{CONFIG_MAPS}/ctl-setup"))).await?.unwrap_or_default();
