@@ -86,6 +86,10 @@ impl EtcdView {
         self.member_list.iter().flatten().find(|peer| peer.ordinal == Some(ordinal))
     }
 
+    pub fn lists_as_voter(&self, ordinal: Ordinal) -> bool {
+        self.peer(ordinal).is_some_and(|peer| !peer.learner)
+    }
+
     pub fn raft_index(&self, ordinal: Ordinal) -> Option<u64> {
         self.reports.get(&ordinal).map(|report| report.raft_index).or(self.logged_indexes.get(&ordinal).copied())
     }

@@ -46,6 +46,12 @@ impl Observed {
         report.is_some_and(|report| report.healthy && Some(&report.cluster_id) == record.cluster_id.as_ref())
     }
 
+    /// Those that count toward the quorum. One that is to leave does so until etcd has removed it.
+    pub fn voters(&self, record: &Record) -> Vec<Ordinal> {
+        let leaving = record.in_state(MemberState::Leaving).filter(|ordinal| self.etcd.lists_as_voter(*ordinal));
+        record.in_state(MemberState::Voting).chain(self.promoted_members(record)).chain(leaving).collect()
+    }
+
     /// The voters, and while etcd runs without a quorum also those that it may not have removed yet.
     pub fn needed_members(&self, record: &Record) -> Vec<Ordinal> {
         let leaving = record.in_state(MemberState::Leaving).filter(|ordinal| {
@@ -66,9 +72,7 @@ impl Observed {
 
     /// Those that vote already, although the record has yet to say so.
     pub fn promoted_members(&self, record: &Record) -> impl Iterator<Item = Ordinal> {
-        record
-            .in_state(MemberState::Joining)
-            .filter(|ordinal| self.etcd.peer(*ordinal).is_some_and(|peer| !peer.learner))
+        record.in_state(MemberState::Joining).filter(|ordinal| self.etcd.lists_as_voter(*ordinal))
     }
 
     /// Whether a member's pod is on a node that is down.

@@ -125,14 +125,7 @@ fn replace_lone(mut draft: Draft, old: OldVolume, seen: &Observed) -> Draft {
 
 /// The others must be a quorum of the cluster as it is, or the member cannot be removed from it.
 fn require_others(ordinal: Ordinal, record: &Record, seen: &Observed) -> Result<(), Failure> {
-    let still_votes = |leaving: &Ordinal| seen.etcd.peer(*leaving).is_some_and(|peer| !peer.learner);
-    let leaving = record.in_state(MemberState::Leaving).filter(still_votes);
-    let voters: Vec<_> = record
-        .in_state(MemberState::Voting)
-        .chain(record.in_state(MemberState::Bootstrapping))
-        .chain(seen.promoted_members(record))
-        .chain(leaving)
-        .collect();
+    let voters = Vec::from_iter(seen.voters(record).into_iter().chain(record.in_state(MemberState::Bootstrapping)));
     let healthy = voters.iter().filter(|other| **other != ordinal && seen.etcd.is_healthy(**other)).count();
     if is_quorum(healthy, voters.len()) || !voters.contains(&ordinal) {
         return Ok(());

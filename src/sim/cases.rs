@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Sim, api::body, history::Step};
 use crate::{
+    format::{MemberState, Ordinal},
     observed::{Kind, Permission},
     reconcile::health,
     spec::Minor,
@@ -115,4 +116,39 @@ fn one_volume_is_enough_after_the_namespace_is_gone() {
         sim.step(Step::plain(what)).unwrap();
     }
     assert_eq!((problems(&mut sim), sim.oracle.violation), ("[]".into(), None));
+}
+
+/// The plane after each kill point of `line` at which `ordinal` is to leave, and etcd has yet to remove it.
+fn with_a_leaving_voter(line: &'static str, ordinal: u32) -> Vec<Sim> {
+    let mut installed = Sim::default();
+    installed.step(Step::plain("init --etcd-replicas=3 --storage-class=local")).unwrap();
+    let killed = (1..30).filter_map(|at| {
+        let mut sim = installed.clone();
+        let _ = sim.step(Step { kill_at: Some(at), ..Step::plain(line) });
+        sim.settle();
+        let seen = sim.status().unwrap();
+        let is_leaving = seen.record.as_ref()?.in_state(MemberState::Leaving).any(|at| at == Ordinal(ordinal));
+        (is_leaving && seen.etcd.peer(Ordinal(ordinal)).is_some()).then_some(sim)
+    });
+    let killed = Vec::from_iter(killed);
+    assert!(!killed.is_empty());
+    killed
+}
+
+#[test]
+fn a_leaving_member_keeps_the_quorum_when_a_node_is_lost() {
+    for mut sim in with_a_leaving_voter("upgrade --etcd-replicas=1", 2) {
+        sim.step(Step::plain("stop node 0")).unwrap();
+        sim.step(Step::plain("upgrade --etcd-replicas=1 --lost-node=DOWN")).unwrap();
+        assert_eq!((problems(&mut sim), sim.oracle.violation), ("[]".into(), None));
+    }
+}
+
+#[test]
+fn the_second_of_two_voters_is_not_offered_for_replacement() {
+    for mut sim in with_a_leaving_voter("upgrade --etcd-replicas=1", 1) {
+        sim.step(Step::plain("delete claim 1")).unwrap();
+        let found = problems(&mut sim);
+        assert!(found.contains("is being deleted") && !found.contains("etcd replace 1"), "{found}");
+    }
 }

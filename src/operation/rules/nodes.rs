@@ -171,7 +171,7 @@ pub fn every_member_can_reach_its_volume(
 fn replace(draft: &mut Draft, lost: Vec<(Ordinal, Option<VolumeMove>)>, input: &RuleInput) -> Result<(), Failure> {
     let (record, seen) = (&mut draft.initial_record, &input.seen);
     let is_lost = |ordinal: &Ordinal| lost.iter().any(|(at, _)| at == ordinal);
-    let voters = seen.needed_members(record);
+    let voters = if seen.etcd.has_quorum() { seen.voters(record) } else { seen.needed_members(record) };
     let is_left = |voter: &Ordinal| {
         let is_crashing = seen.member_pod(*voter).is_some_and(|pod| pod.is_crashing(seen.now));
         !is_lost(voter) && !is_crashing && !seen.lost_members(record).contains(voter)

@@ -73,9 +73,9 @@ pub fn at_risk<'a>(record: &'a Record, seen: &'a Observed) -> impl Iterator<Item
 }
 
 pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
-    let voters = || record.in_state(MemberState::Voting);
-    let others = voters().filter(|other| Some(*other) != claim.ordinal && seen.etcd.is_healthy(*other));
-    let needed = voters().count() + record.in_state(MemberState::Leaving).filter(|at| seen.etcd.is_voting(*at)).count();
+    let staying = record.in_state(MemberState::Voting);
+    let others = staying.filter(|other| Some(*other) != claim.ordinal && seen.etcd.is_healthy(*other));
+    let needed = seen.voters(record).len();
     let spared = claim.ordinal.filter(|_| is_quorum(others.count(), needed) && !record.is_protected());
     let instead =
         spared.map(|ordinal| format!("; rescue it, or fill a new one from the others with etcd replace {}", ordinal.0));
