@@ -220,15 +220,15 @@ pub(super) fn restart(settings: &Settings, record: &Record, context: Context<'_>
         draft.initial_record.set_state(lost, MemberState::Leaving);
     }
     if seen.keys().is_none() {
-        with_new_keys(&mut draft, seen)?;
+        allow_new_keys(&mut draft, seen)?;
     }
     draft.scale_down(record.set_size(), settings.request.own_policy(&spec), seen);
     draft.preview.steps = describe(&spec);
     Ok(Draft { consent: Consent::Implied, ..draft })
 }
 
-/// What runs would not trust them.
-pub(super) fn with_new_keys(draft: &mut Draft, seen: &Observed) -> Result<(), Failure> {
+/// Refused while the plane runs, since its pods would not trust them.
+pub(super) fn allow_new_keys(draft: &mut Draft, seen: &Observed) -> Result<(), Failure> {
     if seen.is_running() {
         let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
         return Err(

@@ -253,7 +253,7 @@ pub(super) fn recover(named: Option<Ordinal>, context: &Context<'_>) -> Result<D
         // They went with the namespace, and without a quorum init cannot make new ones.
         Some(spec) => {
             let mut draft = Draft::serve(summary, record, spec.clone(), context.new_identity.keys.clone());
-            init::with_new_keys(&mut draft, seen)?;
+            init::allow_new_keys(&mut draft, seen)?;
             draft
         }
         None => context.in_place(summary)?,

@@ -133,9 +133,11 @@ pub fn planes(planes: &[Summary]) -> Page {
             labels(plane).join(","),
         ]
     };
-    let labels = if planes.iter().any(|plane| !plane.labels.is_empty()) { "LABELS" } else { "" };
-    Page::default()
-        .table(["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY", labels], planes.iter().map(row))
+    let heading = if planes.iter().any(|plane| !plane.labels.is_empty()) { "LABELS" } else { "" };
+    Page::default().table(
+        ["NAMESPACE", "PROFILE", "PHASE", "VERSION", "ETCD", "CLAIMS", "POLICY", heading],
+        planes.iter().map(row),
+    )
 }
 
 fn labels(plane: &Summary) -> Vec<String> {
