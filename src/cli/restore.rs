@@ -37,7 +37,7 @@ pub struct Arguments {
     /// Let Karmada act on its member clusters at once
     #[arg(long)]
     resume_controllers: bool,
-    /// Go on although the API server cannot read all of the restored objects
+    /// Keep the restored data although the API server cannot read all of it
     #[arg(long, hide_short_help = true)]
     allow_unreadable: bool,
     #[command(flatten)]

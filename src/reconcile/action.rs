@@ -117,7 +117,10 @@ pub enum PlaneApiChange {
     /// Puts these bundles into ConfigMap extension-apiserver-authentication.
     ResetTrust(std::collections::BTreeMap<&'static str, String>),
     /// Fails if a stored object of these resources cannot be read.
-    ReadAll(&'static [&'static str]),
+    ReadAll {
+        resources: &'static [&'static str],
+        hint: String,
+    },
     /// Has each token Secret filled anew, and deletes each bootstrap token, that is of none of the keys with these IDs.
     RenewTokens(BTreeSet<String>),
     Grant(Grant),
@@ -319,7 +322,7 @@ impl Action {
                 change: EtcdChange::Defragment(ordinal) | EtcdChange::CompactAndDefragment(ordinal), ..
             } => Some(CompletedStep::Defragmented(*ordinal)),
             Self::PlaneApi(PlaneApiChange::SetUp(_)) => Some(CompletedStep::SetUp),
-            Self::PlaneApi(PlaneApiChange::ReadAll(_)) => Some(CompletedStep::ReadRestoredData),
+            Self::PlaneApi(PlaneApiChange::ReadAll { .. }) => Some(CompletedStep::ReadRestoredData),
             Self::PlaneApi(PlaneApiChange::RenewTokens(_)) => Some(CompletedStep::RenewedTokens),
             Self::PlaneApi(
                 PlaneApiChange::Grant(_)
@@ -348,7 +351,7 @@ impl Action {
             Self::Patch(_, patch) => {
                 matches!(patch, Patch::Reclaim(_) | Patch::Bind { .. } | Patch::Restart(_) | Patch::RemoveAdditions(_))
             }
-            Self::PlaneApi(change) => matches!(change, PlaneApiChange::ReadAll(_)),
+            Self::PlaneApi(change) => matches!(change, PlaneApiChange::ReadAll { .. }),
             Self::SaveRecord(_) | Self::Create(_) | Self::Issue(_) => false,
             _ => true,
         }
@@ -370,7 +373,7 @@ impl fmt::Display for Action {
             Self::PlaneApi(PlaneApiChange::SetUp(_)) => out.write_str("setting up the plane's own objects"),
             Self::PlaneApi(PlaneApiChange::FreeLease { name, .. }) => write!(out, "freeing the Lease of {name}"),
             Self::PlaneApi(PlaneApiChange::ResetTrust(_)) => out.write_str("ending the trust in other authorities"),
-            Self::PlaneApi(PlaneApiChange::ReadAll(_)) => out.write_str("reading the restored data"),
+            Self::PlaneApi(PlaneApiChange::ReadAll { .. }) => out.write_str("reading the restored data"),
             Self::PlaneApi(PlaneApiChange::RenewTokens(_)) => {
                 out.write_str("replacing the tokens of keys that are gone")
             }

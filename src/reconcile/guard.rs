@@ -122,7 +122,7 @@ impl Guard<'_> {
             | Action::Compare(_)
             | Action::MarkPrefix(_)
             | Action::PlaneApi(
-                PlaneApiChange::FreeLease { .. } | PlaneApiChange::ResetTrust(_) | PlaneApiChange::ReadAll(_),
+                PlaneApiChange::FreeLease { .. } | PlaneApiChange::ResetTrust(_) | PlaneApiChange::ReadAll { .. },
             ) => Ok(()),
         }
     }

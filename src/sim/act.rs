@@ -133,7 +133,7 @@ impl Sim {
                 })
                 .ok_or_else(no_answer)?;
             }
-            Action::PlaneApi(PlaneApiChange::ReadAll(_)) => {
+            Action::PlaneApi(PlaneApiChange::ReadAll { .. }) => {
                 if !self.is_readable(self.reached().ok_or_else(no_answer)?) {
                     return Err(ActionError::Fatal(Failure::stuck("the backup's secrets cannot be read here")));
                 }

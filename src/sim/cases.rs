@@ -152,3 +152,17 @@ fn the_second_of_two_voters_is_not_offered_for_replacement() {
         assert!(found.contains("is being deleted") && !found.contains("etcd replace 1"), "{found}");
     }
 }
+
+#[test]
+fn a_restore_that_allows_unreadable_data_names_the_secrets_and_goes_on_later() {
+    const RESTORE: &str = "restore FILE --allow-unreadable";
+    let mut sim = Sim::default();
+    for line in ["init", "backup FILE", "change the encryption key"] {
+        sim.step(Step::plain(line)).unwrap();
+    }
+    let failure = sim.step(Step::plain(RESTORE)).unwrap_err();
+    assert!(failure.message.contains("secrets cannot be read") && !failure.message.contains("put back"), "{failure}");
+    sim.end_faults();
+    sim.step(Step::plain(RESTORE)).unwrap();
+    assert_eq!((problems(&mut sim), sim.oracle.violation), ("[]".into(), None));
+}

@@ -254,8 +254,8 @@ impl Sim {
             }
             None => line.value("restore").or(line.value("--from-backup")).map(str::to_owned),
         };
-        let (backup, unreadable) =
-            (self.session.archive.as_ref().map(|path| self.files[path].0.clone()), Unreadable::Fail);
+        let backup = self.session.archive.as_ref().map(|path| self.files[path].0.clone());
+        let unreadable = if line.has("--allow-unreadable") { Unreadable::Allow } else { Unreadable::Fail };
         let operation = match (line.0, backup) {
             (words, _) if words.starts_with("volumes recover") => {
                 let left = volumes::recoverable(&self.volumes(), seen.id.as_ref(), &seen)?;

@@ -469,7 +469,8 @@ impl Sim {
         self.check(failure.reason != Reason::Locked && failure.reason != Reason::Failed, || {
             format!("it failed: {failure}")
         });
-        if line.has("restore") && failure.message.contains("cannot be read") && self.dead_nodes.is_empty() {
+        let rolls_back = line.has("restore") && !line.has("--allow-unreadable");
+        if rolls_back && failure.message.contains("cannot be read") && self.dead_nodes.is_empty() {
             let is_back = served_before.is_none() || failure.reason == Reason::RolledBack;
             self.check(is_back, || "readable data was replaced by unreadable data".into());
         }

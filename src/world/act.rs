@@ -91,7 +91,7 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
                 }
                 PlaneApiChange::FreeLease { name, held } => plane.free_lease(name, held).await?,
                 PlaneApiChange::ResetTrust(bundles) => plane.reset_trust(bundles).await?,
-                PlaneApiChange::ReadAll(resources) => plane.read_all(resources).await?,
+                PlaneApiChange::ReadAll { resources, hint } => plane.read_all(resources, hint).await?,
                 PlaneApiChange::RenewTokens(key_ids) => plane.renew_tokens(key_ids).await?,
                 PlaneApiChange::Grant(grant) => plane.grant(grant).await?,
                 PlaneApiChange::Revoke(name) => plane.revoke(name).await?,

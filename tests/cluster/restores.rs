@@ -76,28 +76,33 @@ fn a_restore_that_has_no_room_stops_nothing() {
     plane.host.kubectl(&format!("delete storageclass/{name} pv/{name} --wait=false"));
 }
 
-#[test]
-#[ignore = "runs with --all"]
-fn readable_data_is_not_replaced_by_unreadable_data() {
+fn encrypt_with(plane: &Plane, key: &str) {
+    let provider = json!({"secretbox": {"keys": [{"name": "key", "secret": BASE64_STANDARD.encode(key.repeat(32))}]}});
+    let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"], "providers": [provider]}]});
+    plane.kubectl("delete secret encryption --ignore-not-found");
+    plane.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "encryption"}, "stringData": {"config": config.to_string()}}));
+}
+
+fn with_its_own_encryption() -> Plane {
     let plane = Plane::in_namespace(on_new());
-    let encrypt_with = |key: &str| {
-        let provider =
-            json!({"secretbox": {"keys": [{"name": "key", "secret": BASE64_STANDARD.encode(key.repeat(32))}]}});
-        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"], "providers": [provider]}]});
-        plane.kubectl("delete secret encryption --ignore-not-found");
-        plane.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "encryption"}, "stringData": {"config": config.to_string()}}));
-    };
-    encrypt_with("a");
+    encrypt_with(&plane, "a");
     plane.write_config(
         "components: {apiserver: {extraArgs: {encryption-provider-config: /encryption/config},
            extraMounts: [{mountPath: /encryption, secret: encryption}]}}",
     );
     plane.ctl("init --config plane.yaml").ok();
     plane.inside("create secret generic old").ok();
+    plane
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn readable_data_is_not_replaced_by_unreadable_data() {
+    let plane = with_its_own_encryption();
     let backup = plane.ctl("backup plane.tar").ok();
 
     plane.inside("delete secret old").ok();
-    encrypt_with("b");
+    encrypt_with(&plane, "b");
     plane.ctl("certs renew --yes").ok();
     plane.inside("create secret generic new").ok();
     let restore = plane.ctl("restore plane.tar --yes --timeout 90s -o json").exits(1).says("cannot be read");
@@ -107,9 +112,28 @@ fn readable_data_is_not_replaced_by_unreadable_data() {
     backup.says("Secret encryption");
     restore.says("Secret encryption");
 
-    encrypt_with("a");
-    plane.ctl("restore plane.tar --yes").ok();
+    plane.ctl("restore plane.tar --yes --allow-unreadable").exits(1).says("until it can read every Secret");
+    encrypt_with(&plane, "a");
+    plane.ctl("restore plane.tar --yes --allow-unreadable").ok();
     plane.inside("get secrets").ok().says("old");
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_backup_whose_encryption_key_is_gone_serves_without_its_secrets() {
+    let plane = with_its_own_encryption();
+    plane.mark("marker");
+    plane.ctl("deinit --yes --etcd-pvc-delete-policy Delete --backup plane.tar").ok();
+    encrypt_with(&plane, "b");
+
+    plane.ctl("init --from-backup plane.tar --yes").exits(1).says("cannot be read").says("--allow-unreadable");
+    let delete = "del --prefix /registry/secrets/";
+    plane.ctl("init --from-backup plane.tar --yes --allow-unreadable").exits(1).says(&format!("etcdctl {delete}"));
+    plane.ctl(&format!("etcd connect -- {} {delete}", testbed(&["tool", "etcdctl"]).trim())).ok();
+    plane.ctl("init --from-backup plane.tar --yes --allow-unreadable").ok();
+    plane.inside("get configmap marker").ok();
+    plane.inside("get secret old").exits(1).says("NotFound");
+    plane.ctl("status").ok();
 }
 
 fn authority(plane: &Plane, file: &str) -> String {

@@ -222,9 +222,10 @@ pub fn a_changed_mount_restarts_its_pods(
     input: &RuleInput,
     host_facts: &HostFacts,
 ) -> Result<(), Failure> {
-    let Some(spec) = draft.target().filter(|_| matches!(input.operation, Some(Operation::Upgrade(_)))).cloned() else {
-        return Ok(());
-    };
+    // A restore that could not read its data goes on once the right encryption keys are mounted.
+    let is_loaded = draft.initial_record.restore().is_some_and(|restore| restore.loaded);
+    let applies = is_loaded || matches!(input.operation, Some(Operation::Upgrade(_)));
+    let Some(spec) = draft.target().filter(|_| applies).cloned() else { return Ok(()) };
     for component in spec.workloads() {
         let mounts = spec.all_mounts_of(component).filter_map(|mount| crate::operation::drill::object(&mount));
         let newest = mounts.filter_map(|object| Some((*host_facts.written.get(&object)?, object))).max();

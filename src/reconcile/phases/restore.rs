@@ -5,10 +5,12 @@ use crate::{
     format::{Member, MemberState, Ordinal, RestoreTask, Source, Task},
     observed::{CompletedStep, Kind, Pod},
     reconcile::{
-        Action, PlaneApiChange, moves,
+        Action, DeleteMode, PlaneApiChange, Wait, moves, prefix,
         step::{Stage, perform, save, until, until_gone},
     },
 };
+
+const PUT_BACK: &str = "put back the encryption keys that were mounted when the backup was taken";
 
 impl Plane<'_> {
     pub fn restore(&self) -> Stage {
@@ -43,19 +45,48 @@ impl Plane<'_> {
     /// A backup does not hold an encryption configuration of the user's own, so its data may be of no use here.
     pub fn read_restored_data(&self) -> Stage {
         if self.record.history.last_restore.as_ref().is_none_or(|restore| restore.verified) {
-            return Ok(());
+            return self.read_secrets();
         }
         let server = self.spec.profile.api_server();
         let pods = || self.seen.pods_of(server.name);
         until(pods().any(Pod::is_up), || self.wait_for(server.name.to_owned(), pods()))?;
         let encrypts = self.spec.components.of(server).extra_args.contains_key("encryption-provider-config");
         let resources: &[&str] = if encrypts { &["secrets", "configmaps"] } else { &["secrets"] };
-        let is_read = self.seen.completed.contains(&CompletedStep::ReadRestoredData);
-        perform((!is_read).then_some(Action::PlaneApi(PlaneApiChange::ReadAll(resources))))?;
+        self.read_all(resources, format!("{PUT_BACK}, or load the backup with --allow-unreadable"))?;
         save(self.record, |record| {
             if let Some(restore) = &mut record.history.last_restore {
                 (restore.verified, restore.replaced) = (true, None);
             }
         })
+    }
+
+    /// Even with --allow-unreadable, an API server never gets ready while its informer cannot list the Secrets.
+    fn read_secrets(&self) -> Stage {
+        let is_from_backup = self.record.restore().is_some_and(|restore| matches!(restore.source, Source::Snapshot(_)));
+        if !is_from_backup || self.seen.starting_plane().is_none() {
+            return Ok(());
+        }
+        let keys = format!("{}secrets/", prefix::folder(&self.spec.etcd.key_prefix));
+        let (connect, keys) = (self.seen.scope.command("etcd connect"), shlex::try_quote(&keys).unwrap_or_default());
+        let hint = format!(
+            "the API server does not get ready until it can read every Secret, so {PUT_BACK}\n\
+             or delete all of the plane's Secrets: {connect} -- etcdctl del --prefix {keys}\n\
+             then run the same command again"
+        );
+        self.read_all(&["secrets"], hint)
+    }
+
+    fn read_all(&self, resources: &'static [&'static str], hint: String) -> Stage {
+        if self.seen.completed.contains(&CompletedStep::ReadRestoredData) {
+            return Ok(());
+        }
+        // An API server from an earlier run still has the keys that it started with.
+        let old = || self.seen.pods_of(self.spec.profile.api_server().name).filter(|pod| self.has_old_mounts(pod));
+        let running = old().filter(|pod| !pod.terminating);
+        perform(running.map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::ShortGrace)))?;
+        until(old().next().is_none(), || {
+            Wait::new("the API servers to stop").on(old().map(|pod| pod.object_ref.clone()))
+        })?;
+        perform([Action::PlaneApi(PlaneApiChange::ReadAll { resources, hint })])
     }
 }

@@ -178,14 +178,14 @@ impl PlaneApi {
     }
 
     /// A paged list is read from etcd or from a cache that has read all of it, and so decrypts every object.
-    pub async fn read_all(&self, resources: &[&str]) -> Result<()> {
+    pub async fn read_all(&self, resources: &[&str], hint: &str) -> Result<()> {
         // Until etcd answers this too, an error says nothing about the data.
         self.ask(get("/api/v1/namespaces?limit=1")).await?;
         for resource in resources {
             match self.count(&format!("/api/v1/{resource}")).await {
                 Err(ApiError::Status { code: 500, message, .. }) => {
                     let failure = Failure::stuck(format!("the backup's {resource} cannot be read here: {message}"));
-                    return Err(failure.hint("put back the encryption keys that were mounted when it was taken, or add --allow-unreadable").into());
+                    return Err(failure.hint(hint).into());
                 }
                 other => other?,
             };
