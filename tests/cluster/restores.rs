@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     binary::openssl,
-    support::{Plane, kill_after, on_new, on_old, testbed},
+    support::{Plane, examples, kill_after, on_new, on_old, testbed},
 };
 
 /// Makes of a backup what it would be of an install of karmadactl: all of those have one ID.
@@ -127,9 +127,10 @@ fn a_backup_whose_encryption_key_is_gone_serves_without_its_secrets() {
     encrypt_with(&plane, "b");
 
     plane.ctl("init --from-backup plane.tar --yes").exits(1).says("cannot be read").says("--allow-unreadable");
-    let delete = "del --prefix /registry/secrets/";
-    plane.ctl("init --from-backup plane.tar --yes --allow-unreadable").exits(1).says(&format!("etcdctl {delete}"));
-    plane.ctl(&format!("etcd connect -- {} {delete}", testbed(&["tool", "etcdctl"]).trim())).ok();
+    let delete = examples::delete_unreadable_secrets();
+    let (_, etcdctl_command) = delete.split_once(" -- ").unwrap();
+    plane.ctl("init --from-backup plane.tar --yes --allow-unreadable").exits(1).says(etcdctl_command);
+    plane.ctl(&delete.replace("etcdctl", testbed(&["tool", "etcdctl"]).trim())).ok();
     plane.ctl("init --from-backup plane.tar --yes --allow-unreadable").ok();
     plane.inside("get configmap marker").ok();
     plane.inside("get secret old").exits(1).says("NotFound");

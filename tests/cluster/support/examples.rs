@@ -36,6 +36,7 @@ macro_rules! examples {
 
 examples! {
     first_install: "README.md", "init";
+    delete_unreadable_secrets: "docs/backup.md", "etcd connect";
     recover_quorum: "docs/backup.md", "etcd recover";
     copy_from_backup: "docs/backup.md", "init --from-backup";
     recover_volumes: "docs/backup.md", "volumes recover";
