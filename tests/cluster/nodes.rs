@@ -144,6 +144,8 @@ fn a_plane_is_spread_afterwards_and_its_nodes_are_drained(host: &'static Host) {
 
     host.kubectl("label node b --overwrite topology.kubernetes.io/zone=east");
     assert_eq!(plane.ctl("status -o json").exits(6).says("survive the loss of a zone").json()["survives"], "node");
+    // With two zones, only one of two restarted members would be scheduled, and it could be either.
+    host.kubectl("label node b --overwrite topology.kubernetes.io/zone=west");
     // From 1.27 on, a drain also takes a pod that is not ready while the budget is not met.
     plane.wipe(if host.native { &[0, 1] } else { &[0] });
     eventually("it to crash", || plane.ctl("status").stdout.contains("etcd-0 keeps crashing"));
