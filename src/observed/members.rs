@@ -40,6 +40,15 @@ impl Observed {
         self.displaced_members(record).into_iter().filter(has_returned).collect()
     }
 
+    pub fn has_ready_member(&self) -> bool {
+        self.pods.iter().any(|pod| pod.ordinal.is_some() && pod.ready)
+    }
+
+    /// Whether it is stopped, or runs without a quorum.
+    pub fn is_etcd_down(&self) -> bool {
+        !self.is_running() || (!self.claims.is_empty() && !self.etcd.has_quorum() && !self.has_ready_member())
+    }
+
     /// Whether the member serves, as part of the etcd cluster that the record names.
     pub fn is_in_cluster(&self, ordinal: Ordinal, record: &Record) -> bool {
         let report = self.etcd.reports.get(&ordinal);

@@ -171,8 +171,11 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     draft.initial_record.history.last_restore.iter_mut().for_each(|restore| restore.keeps_all |= seen.spec().is_none());
 
     // Without the keys etcd cannot be asked, and a ready pod has served a read that needs a quorum.
-    let has_quorum = seen.etcd.has_sound_quorum()
-        || (seen.keys().is_none() && seen.pods.iter().any(|pod| pod.ordinal.is_some() && pod.ready));
+    let has_quorum = seen.etcd.has_sound_quorum() || (seen.keys().is_none() && seen.has_ready_member());
+    let is_serving = |ordinal: &Ordinal| {
+        seen.is_in_cluster(*ordinal, record)
+            || (seen.keys().is_none() && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready))
+    };
     let serves = has_quorum || ((record.is_retained() || record.is_paused()) && seen.lost_members(record).is_empty());
     let is_sound =
         context.admission != Admission::Resume && serves && record.applied.is_some() && !record.needs_restart;
@@ -181,8 +184,7 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
     {
         let mut before = record.clone();
         // Once a claim names the restored data, nothing shows any more that it had come back.
-        for ordinal in seen.returned_members(record).into_iter().filter(|ordinal| seen.is_in_cluster(*ordinal, record))
-        {
+        for ordinal in seen.returned_members(record).into_iter().filter(is_serving) {
             before.admit(ordinal, seen.storage_uid(ordinal, Storage::Claims).cloned());
         }
         let members = Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run };

@@ -28,7 +28,7 @@ fn changed_paths(from: &Spec, to: &Spec) -> Vec<String> {
 pub(super) fn only_amends(settings: &Settings, seen: &Observed) -> Result<bool, Failure> {
     let Some((record, current)) = seen.record.as_ref().zip(seen.spec()) else {
         // The claims remember protection, and it may have to be lifted from data that nothing can serve.
-        let Some(rebuilt) = seen.best_record().filter(|_| !seen.is_running()).and_then(|record| record.applied) else {
+        let Some(rebuilt) = seen.best_record().filter(|_| seen.is_etcd_down()).and_then(|record| record.applied) else {
             return Ok(false);
         };
         return Ok(

@@ -52,6 +52,14 @@ pub fn workloads(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) 
     pods(seen.of(Kind::Pod).filter(|object| chosen(object)), what)
 }
 
+/// Nothing depends on their end, so a pod on a node that is down is left to its eviction.
+pub fn switched_off(seen: &Observed, chosen: impl Fn(&Object) -> bool, what: &str) -> Stage {
+    let is_out_of_reach = |object: &Object| {
+        seen.pods.iter().any(|pod| pod.unreachable && pod.ordinal.is_none() && pod.object_ref.uid == object.uid())
+    };
+    workloads(seen, |object| chosen(object) && !is_out_of_reach(object), what)
+}
+
 fn orphan_pods(seen: &Observed, chosen: &impl Fn(&Object) -> bool, what: &str) -> Stage {
     // Owners go first, or they would replace what is deleted. They leave the pods to `ctl`, because a
     // grace period that the garbage collector has begun cannot be cut short.

@@ -304,8 +304,9 @@ impl Sim {
     pub fn check_opening(&mut self, cluster: usize, version: Version) {
         let newest = self.etcd.clusters[cluster].committed.kubernetes;
         // During a rollout, the old server goes on until the new one is ready. In one that someone began by hand, its
-        // node may also restart it.
-        let goes_on = |process: &Process| process.ready || (process.restarts > 0 && self.oracle.is_upgraded_by_hand);
+        // node may also restart it, or it may be without etcd for a while.
+        let comes_back = |process: &Process| process.restarts > 0 || process.was_ready;
+        let goes_on = |process: &Process| process.ready || (comes_back(process) && self.oracle.is_upgraded_by_hand);
         let is_rolling = self
             .pods_of(API_SERVER)
             .any(|pod| super::kubelet::version(pod).line == version.line && self.process(pod).is_some_and(goes_on));

@@ -20,6 +20,7 @@ pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub struct Process {
     pub state: State,
     pub ready: bool,
+    pub was_ready: bool,
     pub restarts: i32,
     /// Where a running etcd has its data.
     pub folder: Option<Folder>,
@@ -123,6 +124,7 @@ impl Sim {
     /// One step in a program's life: it starts, becomes ready, or exits.
     fn run(&mut self, pod: &Object, mut process: Process) -> Process {
         let at = ordinal(pod.name());
+        process.was_ready |= process.ready && pod.name().starts_with(API_SERVER);
         match process.state {
             State::Creating if !self.has_mounts(pod) || at.is_some_and(|at| !self.can_mount(at)) => {}
             State::Creating | State::NoImage if version(pod).patch == 99 => process.state = State::NoImage,

@@ -213,6 +213,29 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "delete the record",
         ],
     ),
+    (3, &["set a newer image by hand", "upgrade --etcd-quota=3Gi --etcd-pvc-size=8Gi, lagging by seed 7188"]),
+    (6, &["upgrade --snapshot-schedule=@daily", "stop node 2", "corrupt member 1", "snapshots create"]),
+    (
+        4,
+        &[
+            "upgrade --workers",
+            "rotate start",
+            "upgrade --no-workers, killed at write 7",
+            "stop and evict node 1",
+            "etcd replace 1 --keep-pvc",
+        ],
+    ),
+    (7, &["stop and evict node 1", "wipe volume 2", "stop node 0", "upgrade --protect", "delete the record"]),
+    (
+        0,
+        &[
+            "delete the keys",
+            "restore the namespace",
+            "upgrade --etcd-pvc-delete-policy=Retain",
+            "change the encryption key",
+            "restore FILE",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     on_hosts,
-    support::{Host, Plane, eventually, on_new, testbed},
+    support::{Host, Plane, Store, eventually, on_new, testbed},
 };
 
 fn a_lost_member_is_replaced(host: &'static Host) {
@@ -113,7 +113,10 @@ fn call(plane: &Plane, ordinal: u32, path: &str, request: &Value) -> Value {
 #[test]
 #[ignore = "runs with --all"]
 fn a_corrupt_or_damaged_member_is_replaced() {
-    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let plane = Plane::in_namespace(on_new());
+    let store = Store::of(&plane);
+    plane.ctl(&format!("init --etcd-replicas 3 {}", store.flags())).ok();
+    plane.mark("marker");
     let raise = |ordinal: u32| {
         let id = call(&plane, ordinal, "maintenance/status", &json!({}))["header"]["member_id"].take();
         call(&plane, ordinal, "maintenance/alarm", &json!({"action": "ACTIVATE", "memberID": id, "alarm": "CORRUPT"}));
@@ -122,6 +125,8 @@ fn a_corrupt_or_damaged_member_is_replaced() {
     raise(leader as u32);
     plane.ctl("status").exits(6).says(&format!("etcd replace {leader}")).never_says("restore");
     plane.without_writes(&format!("etcd replace {} --yes", (leader + 1) % 3)).exits(3).says("is corrupt");
+    eventually("every member to be unready", || plane.get("statefulset etcd")["status"]["availableReplicas"] == 0);
+    plane.without_writes("snapshots create").exits(3).says("CORRUPT alarm").says(&format!("etcd replace {leader}"));
     plane.ctl("backup alarmed.tar").ok();
     plane.ctl(&format!("etcd replace {leader} --yes")).ok();
     plane.mark("later");

@@ -44,6 +44,20 @@ fn a_member_that_was_removed_by_hand_joins_again_on_its_claim() {
     assert_eq!(plane.claims(), claims);
 }
 
+#[test]
+#[ignore = "runs with --all"]
+fn protection_can_be_lifted_without_the_record_and_the_quorum() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3 --protect");
+    plane.ctl("backup plane.tar").ok();
+    plane.wipe(&[0, 1]);
+    eventually("every member to be unready", || plane.get("statefulset etcd")["status"]["availableReplicas"] == 0);
+    plane.kubectl("delete configmap ctl-record");
+    plane.without_writes("restore plane.tar --yes").exits(3).says("upgrade --no-protect");
+    plane.ctl("upgrade --no-protect --yes").ok();
+    plane.ctl("restore plane.tar --yes").ok();
+    plane.assert_serves(3);
+}
+
 /// Only that one pod is broken, as one is that backs off after losing its Lease.
 #[test]
 #[ignore = "runs with --all"]

@@ -53,6 +53,18 @@ pub fn a_change_of_version_has_a_backup(draft: &mut Draft, input: &RuleInput) ->
     Ok(())
 }
 
+/// The CORRUPT alarm makes every member unready, and a snapshot's pod reaches only ready ones.
+pub fn a_snapshot_has_a_ready_member(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let seen = &input.seen;
+    let takes_one = matches!(draft.purpose, Purpose::Snapshot) || matches!(draft.backup, Some(PriorBackup::Snapshot));
+    if !takes_one || seen.etcd.corrupt().is_empty() || seen.has_ready_member() {
+        return Ok(());
+    }
+    let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
+    Err(Failure::refused("etcd has a CORRUPT alarm, so no member is ready to give a snapshot")
+        .hint(remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"))))
+}
+
 fn has_quorum(seen: &Observed) -> bool {
     seen.etcd.has_quorum() && seen.keys().is_some() && seen.record.as_ref().is_some_and(|record| !record.needs_restart)
 }

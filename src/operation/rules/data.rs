@@ -29,7 +29,7 @@ pub fn retain_set_by_hand_stays(draft: &mut Draft, input: &RuleInput) -> Result<
 }
 
 fn protected(what: &str, seen: &Observed) -> Failure {
-    let lift = if seen.spec().is_some() || !seen.is_running() {
+    let lift = if seen.spec().is_some() || seen.is_etcd_down() {
         "upgrade --no-protect"
     } else {
         "init --reuse-data --no-protect"

@@ -50,6 +50,7 @@ const RULES: &[Rule] = &[
     flags::storage_flags_are_used,
     flags::controllers_resume_if_asked,
     backups::a_change_of_version_has_a_backup,
+    backups::a_snapshot_has_a_ready_member,
     data::optional_objects_are_looked_for,
 ];
 

@@ -35,7 +35,7 @@ impl Plane<'_> {
         let wanted = Vec::from_iter(self.spec.workloads().map(|component| component.name));
         let is_former =
             |object: &Object| !wanted.contains(&object.component()) && Component::named(object.component()).is_some();
-        stop::workloads(self.seen, is_former, "the components that were switched off to stop")
+        stop::switched_off(self.seen, is_former, "the components that were switched off to stop")
     }
 
     fn deployment(&self, component: &'static Component) -> Stage<Manifest> {

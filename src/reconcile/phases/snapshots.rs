@@ -22,7 +22,11 @@ impl Plane<'_> {
             Some(_) => stop::snapshot_jobs(self.seen, None),
             None => {
                 self.note_snapshot(self.seen.last_snapshot())?;
-                stop::workloads(self.seen, |object| object.component() == SNAPSHOT.name, "the snapshots' jobs to stop")
+                stop::switched_off(
+                    self.seen,
+                    |object| object.component() == SNAPSHOT.name,
+                    "the snapshots' jobs to stop",
+                )
             }
         }
     }
