@@ -22,9 +22,8 @@ pub(super) fn create(context: &Context<'_>) -> Result<Draft, Failure> {
     let spec = record.spec().filter(|spec| spec.repository().is_some()).ok_or_else(|| no_repository(&seen.scope))?;
     let mut draft = context.in_place("Take a snapshot")?;
     if !seen.etcd.has_quorum() {
-        let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
         return Err(Failure::refused("etcd has no quorum, so a snapshot might lack acknowledged writes")
-            .hint(remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}")))
+            .hint(health::first_remedy(seen))
             .and_hint(format!("or take what one member has: {}", seen.scope.command("backup FILE"))));
     }
     let keep = spec.snapshots.keep.clone().unwrap_or_default();

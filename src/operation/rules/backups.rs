@@ -60,9 +60,8 @@ pub fn a_snapshot_has_a_ready_member(draft: &mut Draft, input: &RuleInput) -> Re
     if !takes_one || seen.etcd.corrupt().is_empty() || seen.has_ready_member() {
         return Ok(());
     }
-    let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
     Err(Failure::refused("etcd has a CORRUPT alarm, so no member is ready to give a snapshot")
-        .hint(remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"))))
+        .hint(health::first_remedy(seen)))
 }
 
 fn has_quorum(seen: &Observed) -> bool {
@@ -137,24 +136,23 @@ fn require_backup_possible(seen: &Observed) -> Result<(), Failure> {
     if has_quorum(seen) {
         return Ok(());
     }
-    let remedy = health::problems(seen).into_iter().find_map(|problem| problem.remedy);
-    Err(match remedy {
-        _ if seen.is_paused() => Failure::refused("--backup needs etcd to be running, and the plane is paused")
-            .hint(format!("first run: {}", seen.start_command())),
-        _ if seen.etcd.reports.is_empty() && seen.record.as_ref().is_some_and(|record| !record.is_installed()) => {
-            let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
-            let first = if seen.is_running() { format!("keep the data: {stop}\nthen ") } else { String::new() };
-            Failure::refused(
-                "--backup needs etcd to be running, and no file that is there is known to hold its last writes",
-            )
-            .hint(format!("{first}start the plane again: {}", seen.scope.command("init --reuse-data")))
-        }
-        remedy => Failure::refused("etcd has no quorum, so a backup might lack acknowledged writes")
-            .hint(remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}")))
+    Err(if seen.is_paused() {
+        Failure::refused("--backup needs etcd to be running, and the plane is paused")
+            .hint(format!("first run: {}", seen.start_command()))
+    } else if seen.etcd.reports.is_empty() && seen.record.as_ref().is_some_and(|record| !record.is_installed()) {
+        let stop = seen.scope.command("deinit --etcd-pvc-delete-policy=Retain");
+        let first = if seen.is_running() { format!("keep the data: {stop}\nthen ") } else { String::new() };
+        Failure::refused(
+            "--backup needs etcd to be running, and no file that is there is known to hold its last writes",
+        )
+        .hint(format!("{first}start the plane again: {}", seen.scope.command("init --reuse-data")))
+    } else {
+        Failure::refused("etcd has no quorum, so a backup might lack acknowledged writes")
+            .hint(health::first_remedy(seen))
             .and_hint(format!(
                 "or take what one member has, and leave --backup out: {}",
                 seen.scope.command("backup FILE")
-            )),
+            ))
     })
 }
 

@@ -35,6 +35,12 @@ impl From<Problem> for Failure {
     }
 }
 
+/// The hint for a command that an unhealthy plane refuses.
+pub fn first_remedy(seen: &Observed) -> String {
+    let remedy = problems(seen).into_iter().find_map(|problem| problem.remedy);
+    remedy.map_or_else(|| seen.scope.see_status(), |remedy| format!("first run: {remedy}"))
+}
+
 /// Empty for a healthy plane.
 pub fn problems(seen: &Observed) -> Vec<Problem> {
     let record = seen.best_record();
