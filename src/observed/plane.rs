@@ -91,12 +91,19 @@ pub enum CompletedStep {
 impl Observed {
     /// Sorts the labelled objects of a namespace. Without `id`, the plane is that of the most telling object.
     pub fn new(scope: Scope, now: Timestamp, id: Option<PlaneId>, objects: Vec<Object>) -> Result<Self, Failure> {
-        let rank = |object: &&Object| -> [bool; 4] {
+        let rank = |object: &&Object| -> [bool; 5] {
             let is_claim = object.kind == Kind::Claim;
+            // While a predecessor's claims are being labelled, the rest of them belong to the new plane too.
+            let is_inherited = is_claim
+                && VolumeMetadata::read(object)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|metadata| Some(metadata.id) != object.plane());
             [
                 object.is(Kind::ConfigMap, names::RECORD),
                 object.kind == Kind::StatefulSet,
                 object.is(Kind::Secret, names::KEYS),
+                is_inherited,
                 is_claim,
             ]
         };

@@ -23,7 +23,7 @@ enum Unfinished<'a> {
     Install,
     Upgrade,
     Replace(Ordinal),
-    /// Its member votes again, and the rest of the plane has yet to be checked.
+    /// Its member votes again or is gone for good, and the rest of the plane has yet to be checked.
     Replaced(Ordinal),
     /// A restore, a recovery, or an install from a backup.
     Restore(&'a RestoreTask),
@@ -40,9 +40,7 @@ impl<'a> Unfinished<'a> {
             (Phase::Purging, _) => Self::DeletingDeinit,
             (Phase::Pausing | Phase::Paused, _) => Self::Pause,
             (Phase::Retaining | Phase::Retained, _) | (_, Some(Task::Backup { .. })) => Self::RetainingDeinit,
-            (Phase::Changing, Some(Task::Replace { ordinal, .. }))
-                if record.in_state(MemberState::Voting).any(|voter| voter == *ordinal) =>
-            {
+            (Phase::Changing, Some(Task::Replace { ordinal, .. })) if is_replaced(*ordinal, record) => {
                 Self::Replaced(*ordinal)
             }
             (_, Some(Task::Replace { ordinal, .. })) => Self::Replace(*ordinal),
@@ -51,6 +49,15 @@ impl<'a> Unfinished<'a> {
             (Phase::Changing, None) => Self::Upgrade,
             (Phase::Ready, None) => return None,
         })
+    }
+}
+
+fn is_replaced(ordinal: Ordinal, record: &Record) -> bool {
+    let has_surge = record.migration.as_ref().is_some_and(|migration| migration.surge.is_some());
+    match record.members.get(&ordinal).map(|member| member.state) {
+        Some(MemberState::Voting) => true,
+        None | Some(MemberState::Vacant) => !has_surge && record.spec().is_some_and(|spec| ordinal.0 >= spec.members()),
+        Some(MemberState::Bootstrapping | MemberState::Joining | MemberState::Leaving) => false,
     }
 }
 

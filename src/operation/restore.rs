@@ -168,7 +168,14 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
         catch_up(&mut draft.initial_record);
     }
 
-    draft.initial_record.history.last_restore.iter_mut().for_each(|restore| restore.keeps_all |= seen.spec().is_none());
+    // A record that was made from the claims does not know which folder served last, until the plane has run again.
+    let may_be_rebuilt = record.history.last_restore.is_none() && !record.is_installed() && !record.is_paused();
+    draft
+        .initial_record
+        .history
+        .last_restore
+        .iter_mut()
+        .for_each(|restore| restore.keeps_all |= may_be_rebuilt || seen.spec().is_none());
 
     // Without the keys etcd cannot be asked, and a ready pod has served a read that needs a quorum.
     let has_quorum = seen.etcd.has_sound_quorum() || (seen.keys().is_none() && seen.has_ready_member());

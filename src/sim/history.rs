@@ -5,7 +5,11 @@ use std::{cell::RefCell, fmt};
 use serde_json::json;
 
 use super::{Random, Sim, commands::Line, faults::FAULTS, invariants::BYSTANDER, world::Session};
-use crate::{failure::Failure, observed::Kind, reconcile::health};
+use crate::{
+    failure::{Failure, Reason},
+    observed::Kind,
+    reconcile::health,
+};
 
 /// The plane that a history begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -162,7 +166,7 @@ impl Sim {
             hinted = hints.filter_map(suggested).collect();
             // With no earlier state to go back to, a user who reads this names a version that exists.
             let says = |words: &str| failure.as_ref().is_some_and(|failure| failure.message.contains(words));
-            if says("timed out")
+            if failure.as_ref().is_some_and(|failure| failure.reason == Reason::TimedOut)
                 && self.api.of(Kind::Claim).any(|claim| claim.body["spec"]["storageClassName"] == "broken")
             {
                 self.api.mends_the_broken_class = true;

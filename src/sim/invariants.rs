@@ -121,6 +121,12 @@ impl Sim {
             self.check(is_asked, || "a change of storage deletes claims that were to be retained".into());
         }
         let migrates = proposal.intents().iter().any(|intent| intent.initial_record.migration.is_some());
+        // A StatefulSet that lags may have yet to make a claim of the unfinished command before.
+        let replicas = self.api.get(Kind::StatefulSet, "etcd").map_or(0, |set| set.count("/spec/replicas"));
+        let is_due = |name: &String| {
+            self.session.is_rough && !self.oracle.is_at_rest && self.oracle.expected_claims.contains(name)
+        };
+        let due = Vec::from_iter((0..replicas).map(super::controllers::claim_name).filter(is_due));
         let oracle = &mut self.oracle;
         let temporary = plans.iter().find(|claim| claim.fate == Verb::Temporary);
         oracle.temporary = temporary.map(|claim| claim.name.clone());
@@ -130,6 +136,7 @@ impl Sim {
             .of(Kind::Claim)
             .map(|claim| claim.name().into())
             .chain(plans.iter().map(|claim| claim.name.clone()))
+            .chain(due)
             .collect();
         oracle.confirmed.extend(deleted.iter().filter_map(|claim| Some(claim.uid.clone()?.0)));
         oracle.detached.retain(|volume| !deleted.iter().any(|claim| claim.volume.as_ref() == Some(volume)));

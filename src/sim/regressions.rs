@@ -236,6 +236,54 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "restore FILE",
         ],
     ),
+    (
+        4,
+        &[
+            "upgrade --storage-class=local",
+            "upgrade --storage-class=broken, killed at write 5",
+            "stop node 2",
+            "upgrade --storage-class=local",
+        ],
+    ),
+    (4, &["restore FILE, killed at write 19", "delete the record", "deinit", "restore FILE"]),
+    (
+        0,
+        &[
+            "rewrite image names",
+            "upgrade --workers",
+            "upgrade --etcd-pvc-size=2Gi, killed at write 16, lagging by seed 2325",
+            "deinit --etcd-pvc-delete-policy=Retain, lagging by seed 3927",
+        ],
+    ),
+    (
+        1,
+        &[
+            "delete the namespace",
+            "volumes recover, killed at write 5",
+            "delete claim 1",
+            "volumes recover, lagging by seed 1079",
+        ],
+    ),
+    (
+        0,
+        &[
+            "set a newer image by hand",
+            "upgrade --kubernetes-version=1.34.99",
+            "upgrade --etcd-replicas=1",
+            "etcd replace 1",
+        ],
+    ),
+    (6, &["upgrade --storage-class=broken, killed at write 11", "resume", "deinit --etcd-pvc-delete-policy=Retain"]),
+    (
+        0,
+        &[
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "init --from-backup=FILE, killed at write 2",
+            "deinit --lost-node=DOWN, killed at write 3",
+            "delete the keys",
+            "delete the record",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

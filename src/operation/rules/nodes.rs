@@ -98,9 +98,12 @@ pub fn are_needed(draft: &Draft, input: &RuleInput) -> bool {
         let node = seen.member_pod(ordinal).and_then(|pod| seen.node_of(pod));
         node.zip(draft.target()).is_some_and(|(node, spec)| node.obstacle(spec.components.of(&ETCD)).is_none())
     };
+    // A migration is decided anew, so a member that was to leave its volume may stay on it.
+    let migrating = seen.claims.iter().filter(|claim| draft.initial_record.migrates(claim).is_some());
+    let may_stay = migrating.filter_map(|claim| claim.ordinal).filter(|at| seen.node_bound_volume(*at).is_some());
     !input.lost_nodes.0.is_empty()
         || draft.target().is_some_and(|spec| !spec.failure_tolerance.is_none())
-        || node_bound(draft, seen).any(|(ordinal, ..)| !is_settled(ordinal))
+        || node_bound(draft, seen).map(|(ordinal, ..)| ordinal).chain(may_stay).any(|ordinal| !is_settled(ordinal))
 }
 
 pub fn lost_nodes_are_down(_: &mut Draft, input: &RuleInput, host_facts: &HostFacts) -> Result<(), Failure> {

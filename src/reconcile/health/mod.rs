@@ -62,8 +62,9 @@ pub fn problems(seen: &Observed) -> Vec<Problem> {
 pub fn stranded(seen: &Observed) -> impl Iterator<Item = &Claim> {
     seen.claims.iter().filter(|claim| {
         let mut moves = seen.record.iter().flat_map(Record::moves);
+        // A volume that names its new claim still reads as released until the host has bound the two.
         !claim.bound
-            && seen.volume_of(claim).is_some_and(|volume| volume.released)
+            && seen.volume_of(claim).is_some_and(|volume| volume.released && volume.claim.as_ref() != Some(claim.uid()))
             && !moves.any(|moving| claim.volume.as_ref() == Some(&moving.volume))
     })
 }
