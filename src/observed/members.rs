@@ -1,5 +1,7 @@
 //! The members that the record names, held against the claims, the pods and what etcd says.
 
+use std::collections::BTreeSet;
+
 use super::{Claim, Observed};
 use crate::{
     format::{Installer, MemberState, Ordinal, Record, Uid},
@@ -13,6 +15,10 @@ impl Observed {
             Storage::EmptyDir => self.member_pod(ordinal).map(|pod| &pod.object_ref.uid),
             Storage::Claims | Storage::External => self.claim(ordinal).map(Claim::uid),
         }
+    }
+
+    pub fn member_pod_uids(&self) -> BTreeSet<Uid> {
+        self.pods.iter().filter(|pod| pod.ordinal.is_some()).map(|pod| pod.object_ref.uid.clone()).collect()
     }
 
     /// Voters whose claim, or emptyDir pod, has another UID than the one that held their data.

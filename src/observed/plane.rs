@@ -75,6 +75,8 @@ pub enum CompletedStep {
     SavedSnapshot(LastSnapshot),
     SetUp,
     RestartedApiServer,
+    /// With the members in these pods, every voter keeps refusing a change of membership.
+    RefusedAsUnhealthy(BTreeSet<Uid>),
     ReadRestoredData,
     /// The external etcd holds what the plane's own does.
     Compared,

@@ -125,6 +125,12 @@ impl Sim {
             Action::Patch(target, patch) => self.api.patch(target, &patch.to_json(target), "ctl")?,
             Action::Delete(target, mode) => drop(self.api.delete(target, *mode)),
             Action::RestartApiServer(pod) => self.api.delete(pod, reconcile::DeleteMode::Cascade)?,
+            Action::Etcd { via, change } if self.refuses_as_unhealthy(via.0, *change) => {
+                let is_reported =
+                    seen.completed.iter().any(|step| matches!(step, CompletedStep::RefusedAsUnhealthy(_)));
+                let step = (!is_reported).then(|| CompletedStep::RefusedAsUnhealthy(seen.member_pod_uids()));
+                return step.map(Some).ok_or(retry("etcdserver: unhealthy cluster"));
+            }
             Action::Etcd { via, change } => self.change_etcd(via.0, *change).ok_or(retry("etcd refuses"))?,
             Action::PlaneApi(PlaneApiChange::SetUp(setup)) => {
                 self.commit(|data| {

@@ -4,9 +4,13 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Sim, api::body, history::Step};
+use super::{
+    Sim,
+    api::body,
+    history::{Start, Step},
+};
 use crate::{
-    format::{MemberState, Ordinal},
+    format::{MemberState, Ordinal, Uid},
     observed::{Kind, Permission},
     reconcile::health,
     spec::Minor,
@@ -165,4 +169,41 @@ fn a_restore_that_allows_unreadable_data_names_the_secrets_and_goes_on_later() {
     sim.end_faults();
     sim.step(Step::plain(RESTORE)).unwrap();
     assert_eq!((problems(&mut sim), sim.oracle.violation), ("[]".into(), None));
+}
+
+/// Gives the pods of etcd-0 and etcd-1 too.
+fn with_inactive_peers(flags: &'static str) -> (Sim, [Uid; 2]) {
+    let mut sim = Start { takes_policy: true, flags }.install();
+    let pair = ["etcd-0", "etcd-1"].map(|name| sim.api.get(Kind::Pod, name).unwrap().uid());
+    sim.etcd.inactive_peers = Some(pair.clone());
+    (sim, pair)
+}
+
+fn still_running(sim: &Sim, pods: &[Uid]) -> usize {
+    sim.pods_of("etcd").filter(|pod| pods.contains(&pod.uid())).count()
+}
+
+#[test]
+fn a_follower_restarts_when_every_voter_refuses_a_change() {
+    let (installed, pair) = with_inactive_peers("--etcd-replicas=3 --etcd-pvc-delete-policy=Delete");
+    for line in ["upgrade --etcd-replicas=1", "etcd replace 2"] {
+        for (kill_at, seed) in (1..10).map(|at| (Some(at), None)).chain((1..4).map(|seed| (None, Some(seed)))) {
+            let mut sim = installed.clone();
+            if sim.step(Step { what: line, kill_at, seed }).is_err() {
+                assert!(kill_at.is_some(), "{line}, lagging by {seed:?}");
+                sim.step(Step::plain(line)).unwrap();
+            }
+            assert!(still_running(&sim, &pair) < 2);
+            assert_eq!((problems(&mut sim), sim.oracle.violation), ("[]".into(), None));
+        }
+    }
+}
+
+#[test]
+fn no_follower_restarts_that_the_quorum_needs() {
+    let (mut sim, pair) = with_inactive_peers("--etcd-replicas=3 --storage-class=local");
+    sim.step(Step::plain("stop node 2")).unwrap();
+    let failure = sim.step(Step::plain("etcd replace 2")).unwrap_err();
+    assert!(failure.message.contains("unhealthy cluster"), "{failure}");
+    assert_eq!((still_running(&sim, &pair), sim.oracle.violation.clone()), (2, None));
 }

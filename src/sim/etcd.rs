@@ -11,7 +11,7 @@ use super::{
     kubelet::{API_SERVER, version},
 };
 use crate::{
-    format::Ordinal,
+    format::{Ordinal, Uid},
     observed::{Kind, ListedMember, MemberId, Object},
     reconcile::EtcdChange,
     spec::{Minor, Version},
@@ -66,6 +66,8 @@ pub struct Etcd {
     pub clusters: Vec<Cluster>,
     /// Counts changes, and so gives IDs and the numbers of writes.
     pub version: u64,
+    /// The UIDs of two pods whose members take each other for inactive, for as long as both run.
+    pub inactive_peers: Option<[Uid; 2]>,
 }
 
 impl Etcd {
@@ -274,6 +276,18 @@ impl Sim {
     }
 
     /// `None` if etcd refuses.
+    /// It is enough that one voter who stays has all of its peers.
+    pub fn refuses_as_unhealthy(&self, via: u32, change: EtcdChange) -> bool {
+        let Some((pair, cluster)) = self.etcd.inactive_peers.as_ref().zip(self.cluster_at(via)) else { return false };
+        let removed = match change {
+            EtcdChange::AddLearner(_) => None,
+            EtcdChange::Remove(_, member) => Some(member.0),
+            _ => return false,
+        };
+        let staying = self.members_of(cluster).filter(|(_, id, _)| Some(*id) != removed);
+        BTreeSet::from_iter(staying.map(|(pod, ..)| pod.uid())) == pair.clone().into()
+    }
+
     pub fn change_etcd(&mut self, via: u32, change: EtcdChange) -> Option<()> {
         let id = self.cluster_at(via)?;
         let up: Vec<_> = self.members_of(id).map(|(_, member, _)| MemberId(member)).collect();

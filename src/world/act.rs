@@ -81,7 +81,7 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
         Action::Etcd { via, change } => {
             let members = observer.members.as_ref().context("etcd cannot be reached")?;
             let call = send_change(members, seen, *via, *change, &host.namespace);
-            tokio::time::timeout(host.api.timeout, call).await.context("etcd does not answer")??;
+            return Ok(tokio::time::timeout(host.api.timeout, call).await.context("etcd does not answer")??);
         }
         Action::PlaneApi(change) => {
             let plane = observer.plane_api()?;

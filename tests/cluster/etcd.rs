@@ -61,6 +61,55 @@ fn a_member_is_replaced_while_the_leader_takes_a_healthy_peer_for_inactive() {
     assert!(log.contains("rejecting member remove request") && log.contains("rejecting member add request"));
 }
 
+fn on_node(host: &Host, line: &str) -> String {
+    testbed(&["exec", &host.name, "sh", "-c", line])
+}
+
+/// An iptables rule that rejects all of a member's connections to a peer but the busiest. Between the leader and
+/// a follower that is the stream with raft's heartbeats.
+fn all_but_one_stream(plane: &Plane, from: u32, to: u32) -> String {
+    let from = plane.kubectl(&format!("get pod etcd-{from} -o jsonpath={{.status.podIP}}"));
+    let to = plane.kubectl(&format!("get service etcd-{to} -o jsonpath={{.spec.clusterIP}}"));
+    let count = format!("conntrack --dump --zero >/dev/null && sleep 3 && conntrack --dump --src {from} --dst {to}");
+    let connections = on_node(plane.host, &count);
+    let number = |line: &str, key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)?.parse::<u64>().ok());
+    let busiest = connections.lines().max_by_key(|line| number(line, "packets=")).unwrap();
+    let port = number(busiest, "sport=").unwrap();
+    format!("FORWARD -s {from} -p tcp ! --sport {port} -m conntrack --ctorigdst {to} -j REJECT --reject-with tcp-reset")
+}
+
+/// Whether the last that the member has logged about a peer is that it became inactive.
+fn has_an_inactive_peer(plane: &Plane, ordinal: u32) -> bool {
+    let log = plane.kubectl(&format!("logs etcd-{ordinal}"));
+    log.lines().rfind(|line| line.contains("peer became")).is_some_and(|line| line.contains("inactive"))
+}
+
+/// Votes that time out late can leave a new cluster in this state. Then nobody who stays accepts the change.
+#[test]
+#[ignore = "runs with --all"]
+fn a_member_is_replaced_while_the_other_two_take_each_other_for_inactive() {
+    on_node(on_new(), "sysctl -qw net.netfilter.nf_conntrack_acct=1");
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let leader = plane.leader() as u32;
+    let (peer, replaced) = ((leader + 1) % 3, (leader + 2) % 3);
+    let rules = [all_but_one_stream(&plane, leader, peer), all_but_one_stream(&plane, peer, leader)];
+    let iptables = |verb: &str| {
+        for rule in &rules {
+            on_node(plane.host, &format!("iptables --wait {verb} {rule}"));
+        }
+    };
+    let uid = |ordinal: u32| plane.kubectl(&format!("get pod etcd-{ordinal} -o jsonpath={{.metadata.uid}}"));
+    let before = [leader, peer].map(uid);
+    iptables("--insert");
+    eventually("both to be inactive", || has_an_inactive_peer(&plane, leader) && has_an_inactive_peer(&plane, peer));
+
+    let replace = plane.ctl(&format!("etcd replace {replaced} --yes --timeout 90s"));
+    iptables("--delete");
+    replace.ok();
+    plane.assert_serves(3);
+    assert!(uid(leader) == before[0] && uid(peer) != before[1]);
+}
+
 #[test]
 #[ignore = "runs with --all"]
 fn defrag_reclaims_space_and_clears_the_alarm() {

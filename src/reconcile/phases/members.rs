@@ -8,11 +8,12 @@ use super::Plane;
 use crate::{
     failure::Failure,
     format::{Member, MemberState, Ordinal, Task},
-    observed::{Kind, ListedMember, is_quorum},
+    observed::{CompletedStep, Kind, ListedMember, Pod, is_quorum},
     reconcile::{
         Action, DeleteMode, EtcdChange, Wait, moves,
         step::{Stage, perform, save, until, until_gone},
     },
+    spec::ETCD,
 };
 
 impl Plane<'_> {
@@ -29,6 +30,34 @@ impl Plane<'_> {
             Some(via) => perform([Action::Etcd { via, change }]),
             None => Err(Wait::new("etcd").into()),
         }
+    }
+
+    /// Members that take each other for inactive refuse every change of membership, until one of them restarts.
+    fn change_membership(&self, change: EtcdChange) -> Stage {
+        if self.seen.completed.contains(&CompletedStep::RefusedAsUnhealthy(self.seen.member_pod_uids())) {
+            let members = self.seen.of(Kind::Pod).filter(|pod| pod.component() == ETCD.name);
+            until_gone("etcd", members.filter(|pod| pod.is_terminating()))?;
+            perform(self.spare_follower().map(|pod| Action::Delete(pod.object_ref.clone(), DeleteMode::Cascade)))?;
+        }
+        self.ask(change)
+    }
+
+    /// One that stays, that the quorum can do without, and that is sure to come back with its data.
+    fn spare_follower(&self) -> Option<&Pod> {
+        let seen = self.seen;
+        let voters = Vec::from_iter(seen.etcd.member_list.iter().flatten().filter(|peer| !peer.learner));
+        let are_healthy = voters.iter().all(|peer| peer.ordinal.is_some_and(|ordinal| seen.etcd.is_healthy(ordinal)));
+        if !are_healthy || !is_quorum(voters.len().saturating_sub(1), voters.len()) {
+            return None;
+        }
+        let keeps_data = |ordinal: &Ordinal| {
+            seen.claim(*ordinal).is_some_and(|claim| self.record.has_data_on(claim) && !claim.terminating)
+        };
+        let can_return =
+            |pod: &&Pod| seen.node_of(pod).is_some_and(|node| node.obstacle(self.spec.components.of(&ETCD)).is_none());
+        let followers =
+            self.record.in_state(MemberState::Voting).filter(|ordinal| Some(*ordinal) != seen.etcd.leader());
+        followers.filter(keeps_data).filter_map(|ordinal| seen.member_pod(ordinal)).find(can_return)
     }
 
     pub fn move_leader(&self, from: Ordinal) -> Stage {
@@ -82,7 +111,7 @@ impl Plane<'_> {
             self.wait_for_members(&format!("a quorum without {ordinal}"), &others)
         })?;
         self.move_leader(ordinal)?;
-        self.ask(EtcdChange::Remove(Some(ordinal), peer.id))
+        self.change_membership(EtcdChange::Remove(Some(ordinal), peer.id))
     }
 
     fn drop_vacant(&self) -> Stage {
@@ -133,7 +162,7 @@ impl Plane<'_> {
             moves::bind(moving, self.seen)?;
         }
         match self.seen.etcd.peer(ordinal) {
-            None => self.ask(EtcdChange::AddLearner(ordinal)),
+            None => self.change_membership(EtcdChange::AddLearner(ordinal)),
             Some(peer) if peer.started => {
                 Err(Failure::stuck(format!("etcd has a member {ordinal} that ctl did not add"))
                     .hint("remove that member with etcdctl, then run this command again")

@@ -1,18 +1,41 @@
 //! Sends one change to etcd.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 
 use super::Members;
 use crate::{
     format::Ordinal,
-    observed::{EtcdView, Observed},
+    observed::{CompletedStep, EtcdView, Observed},
     reconcile::EtcdChange,
 };
+
+/// A healthy cluster refuses too, until its members have been connected for five seconds.
+const LASTING_REFUSAL: Duration = Duration::from_secs(15);
+
+/// A refusal that lasts is reported as a step once, so that a restart which does not help is not repeated.
+pub async fn send_change(
+    members: &Members,
+    seen: &Observed,
+    via: Ordinal,
+    change: EtcdChange,
+    namespace: &str,
+) -> Result<Option<CompletedStep>> {
+    let result = ask_voters(members, seen, via, change, namespace).await;
+    let since = is_refused_as_unhealthy(&result).then(|| members.refused_since.get().unwrap_or_else(Instant::now));
+    members.refused_since.set(since);
+    let is_reported = seen.completed.iter().any(|step| matches!(step, CompletedStep::RefusedAsUnhealthy(_)));
+    if !is_reported && since.is_some_and(|since| since.elapsed() > LASTING_REFUSAL) {
+        return Ok(Some(CompletedStep::RefusedAsUnhealthy(seen.member_pod_uids())));
+    }
+    result.map(|()| None)
+}
 
 /// etcd checks a change of membership against the connections of the member that is asked. After a dial that
 /// times out late, that member takes a connected peer for inactive until one of them restarts. So a refusal is
 /// put to the other voters, each of which makes the same check.
-pub async fn send_change(
+async fn ask_voters(
     members: &Members,
     seen: &Observed,
     via: Ordinal,

@@ -27,6 +27,8 @@ pub struct Members {
     connections: BTreeMap<(Uid, Option<String>), Client>,
     /// Grows while a ready member is too slow, for the sake of distant hosts.
     timeout: Duration,
+    /// Since when every voter has refused a change of membership.
+    pub(super) refused_since: Cell<Option<Instant>>,
 }
 
 fn key(pod: &Pod) -> (Uid, Option<String>) {
@@ -35,7 +37,7 @@ fn key(pod: &Pod) -> (Uid, Option<String>) {
 
 impl Members {
     pub fn new(host: Host, identity: Identity) -> Self {
-        Self { host, identity, connections: BTreeMap::new(), timeout: SHORTEST_TIMEOUT }
+        Self { host, identity, connections: BTreeMap::new(), timeout: SHORTEST_TIMEOUT, refused_since: Cell::default() }
     }
 
     pub async fn client(&self, pod: &Pod) -> Result<Client> {
