@@ -275,7 +275,6 @@ impl Sim {
         });
     }
 
-    /// `None` if etcd refuses.
     /// It is enough that one voter who stays has all of its peers.
     pub fn refuses_as_unhealthy(&self, via: u32, change: EtcdChange) -> bool {
         let Some((pair, cluster)) = self.etcd.inactive_peers.as_ref().zip(self.cluster_at(via)) else { return false };
@@ -288,6 +287,7 @@ impl Sim {
         BTreeSet::from_iter(staying.map(|(pod, ..)| pod.uid())) == pair.clone().into()
     }
 
+    /// `None` if etcd refuses.
     pub fn change_etcd(&mut self, via: u32, change: EtcdChange) -> Option<()> {
         let id = self.cluster_at(via)?;
         let up: Vec<_> = self.members_of(id).map(|(_, member, _)| MemberId(member)).collect();
