@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 
 use super::{Object, ObjectRef};
@@ -201,10 +201,12 @@ impl Pod {
 
     /// Between two crashes it runs for a moment. Restarts of long ago say nothing.
     pub fn is_crashing(&self, now: Timestamp) -> bool {
-        let is_fresh = self.started.is_some_and(|started| now.duration_since(started).as_secs() < 10);
-        !self.unreachable
-            && !self.ready
-            && (matches!(self.error, Some(PodError::Crash { .. })) || (self.restarts > 0 && is_fresh))
+        let is_fresh = self.has_restarted_within(SignedDuration::from_secs(10), now);
+        !self.unreachable && !self.ready && (matches!(self.error, Some(PodError::Crash { .. })) || is_fresh)
+    }
+
+    pub fn has_restarted_within(&self, period: SignedDuration, now: Timestamp) -> bool {
+        self.restarts > 0 && self.started.is_some_and(|started| now.duration_since(started) < period)
     }
 
     /// The snapshot that it has saved.

@@ -73,6 +73,29 @@ fn a_controller_that_crashed_before_etcd_came_back_fails_no_upgrade() {
     plane.assert_serves(1);
 }
 
+/// The Lease names only the pod, and its long duration keeps the second container from taking it over.
+#[test]
+#[ignore = "runs with --all"]
+fn a_controller_that_restarted_before_etcd_came_back_leads_when_the_upgrade_ends() {
+    let plane = Plane::in_namespace(on_new());
+    plane.write_config("components: {kube-controller-manager: {extraArgs: {leader-elect-lease-duration: 10m}}}");
+    plane.ctl("init --config plane.yaml").ok();
+    let lease = "get lease -n kube-system kube-controller-manager -o jsonpath={.spec.holderIdentity}";
+    let holder = || plane.inside(lease).ok().stdout;
+    let (killed, pattern) = (holder(), "^kube-controller-manager .*--leader-elect-lease-duration=10m");
+    let process = testbed(&["exec", &plane.host.name, "pgrep", "--full", pattern]);
+    testbed(&["exec", &plane.host.name, "kill", "-KILL", process.trim()]);
+    eventually("the container to run again", || {
+        let pods = plane.get("pods -l app.kubernetes.io/component=kube-controller-manager");
+        let container = &pods["items"][0]["status"]["containerStatuses"][0];
+        container["restartCount"] == 1 && container["ready"] == true
+    });
+
+    plane.ctl("upgrade --etcd-quota 3Gi --yes").ok();
+    assert_ne!(holder(), killed);
+    plane.ctl("status").ok();
+}
+
 /// While it drains, an API server still serves and fails `/readyz`, as it can for a while after a restart of etcd.
 #[test]
 #[ignore = "runs with --all"]

@@ -1,5 +1,7 @@
 //! The Deployments of the API servers and the controllers.
 
+use jiff::SignedDuration;
+
 use super::Plane;
 use crate::{
     format::names,
@@ -11,6 +13,9 @@ use crate::{
     },
     spec::{Component, Milestone, Tier},
 };
+
+/// How long a lone server may have been away. A controller that restarted before that has settled.
+const OUTAGE: SignedDuration = SignedDuration::from_mins(5);
 
 impl Plane<'_> {
     /// Starts each component that does not run yet and needs no more than `reached`.
@@ -94,12 +99,17 @@ impl Plane<'_> {
 
     /// A controller exits when it cannot renew its Lease, as while a lone etcd or API server restarts. That is no
     /// fault of the new settings, and a new pod is spared the back-off. If that crashes too, it is.
+    ///
+    /// One that runs again is replaced too. The Lease names its pod before it leads, and it exits once more if it
+    /// starts its controllers before the API server is back in its Service.
     fn restart_crashed(&self, component: &Component, pods: &[&Pod]) -> Stage {
         let servers =
             self.seen.pods.iter().filter(|pod| Tier::of(&pod.component) < component.tier.min(Tier::Extension));
         let restarted = servers.filter_map(|pod| pod.created).max();
-        let crashed_earlier =
-            |pod: &&&Pod| matches!(pod.error, Some(PodError::Crash { .. })) && pod.created < restarted;
+        let runs_again = |pod: &Pod| component.lease.is_some() && pod.has_restarted_within(OUTAGE, self.seen.now);
+        let crashed_earlier = |pod: &&&Pod| {
+            (matches!(pod.error, Some(PodError::Crash { .. })) || runs_again(pod)) && pod.created < restarted
+        };
         perform(
             pods.iter()
                 .filter(crashed_earlier)
