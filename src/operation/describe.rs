@@ -209,7 +209,9 @@ impl Draft {
             )
         });
         let mut plans: Vec<_> = present.iter().map(|claim| plan(claim)).chain(new).collect();
-        if surge.is_some() && is_new(&Surge::ORDINAL) {
+        // The StatefulSet makes another in place of one that someone has deleted.
+        let is_deleted = |claim: &Claim| claim.terminating && self.moved(claim).is_none();
+        if surge.is_some() && (is_new(&Surge::ORDINAL) || seen.claim(Surge::ORDINAL).is_some_and(is_deleted)) {
             let class = spec.etcd.storage_class.clone().or(default.clone());
             let created = ClaimPlan::create(Surge::ORDINAL.claim(), Some(spec.etcd.pvc_size), class);
             plans.push(ClaimPlan { fate: if of_surge == Verb::Keep { Verb::Create } else { of_surge }, ..created });

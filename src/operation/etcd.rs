@@ -47,6 +47,7 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
     let is_old = |claim: &&Claim| {
         record.is_to_delete(claim) || member.is_some_and(|member| member.storage_uid.as_ref() == Some(claim.uid()))
     };
+    let is_going = |claim: &Claim| claim.terminating && record.is_to_delete(claim);
     // The new member has failed in its turn, so the replacement starts over.
     let has_failed = !is_out
         && seen.member_pod(ordinal).is_some_and(|pod| match pod.error {
@@ -68,8 +69,8 @@ pub(super) fn replace(ordinal: Ordinal, old: OldVolume, context: &Context<'_>) -
     let admission = if has_failed { Admission::Start } else { context.admission };
     let claim = match admission {
         Admission::Resume if matches!(record.task, Some(Task::Replace { detach: Some(_), .. })) => return Ok(draft),
-        // For as long as the old claim is whole, this command decides its fate.
-        Admission::Resume => match seen.claim(ordinal).filter(is_old).filter(|claim| is_out && !claim.terminating) {
+        // Until the old claim goes as was confirmed, this command decides its fate.
+        Admission::Resume => match seen.claim(ordinal).filter(is_old).filter(|claim| is_out && !is_going(claim)) {
             Some(claim) => Some(claim),
             None => return Ok(draft),
         },

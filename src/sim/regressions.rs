@@ -284,6 +284,25 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "delete the record",
         ],
     ),
+    (
+        4,
+        &[
+            "stop and evict node 1",
+            "etcd replace 1, killed at write 2",
+            "upgrade --protect, killed at write 2",
+            "delete claim 1",
+            "upgrade --label=env=dev",
+        ],
+    ),
+    (
+        7,
+        &[
+            "upgrade --etcd-replicas=1",
+            "etcd replace 0, killed at write 13",
+            "delete claim 1",
+            "upgrade --etcd-quota=3Gi --etcd-pvc-size=8Gi",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Plane, kill_after, on_new, on_old};
+use crate::support::{Plane, eventually, kill_after, on_new, on_old};
 
 #[test]
 #[ignore = "runs with --all"]
@@ -31,6 +31,34 @@ fn protection_reaches_a_replacement_that_has_begun() {
     plane.ctl("etcd replace 1 --keep-pvc --yes").ok();
     plane.assert_serves(3);
     assert!(fs::read_dir(disk).unwrap().next().is_some());
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_resumed_replacement_sets_aside_a_claim_that_someone_deleted() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let volume = plane.volume("etcd-data-etcd-1");
+    kill_after(&plane, "etcd replace 1 --yes", &["PUT", "ctl-record"]);
+    plane.ctl("upgrade --protect --yes").ok();
+    plane.kubectl("delete pvc etcd-data-etcd-1 --wait=false");
+    plane.ctl("etcd replace 1 --keep-pvc --yes").ok();
+    plane.assert_serves(3);
+    let kept = plane.host.get(&format!("pv {volume}"));
+    assert_eq!(kept["status"]["phase"], "Bound");
+    assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn the_plan_names_the_temporary_claim_that_follows_a_deleted_one() {
+    let plane = Plane::install(on_old(), "--etcd-replicas 3");
+    plane.ctl("upgrade --etcd-replicas 1 --yes").ok();
+    kill_after(&plane, "etcd replace 0 --yes", &["PATCH", "statefulsets/etcd", r#""replicas":2"#]);
+    eventually("the second member has a node", || {
+        !plane.kubectl("get pod etcd-1 --ignore-not-found -o jsonpath={.spec.nodeName}").is_empty()
+    });
+    plane.kubectl("delete pvc etcd-data-etcd-1 --wait=false");
+    plane.ctl("upgrade --etcd-quota 3Gi --dry-run").ok().says("temporary");
 }
 
 #[test]
