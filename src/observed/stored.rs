@@ -27,6 +27,14 @@ impl Record {
                 || claim.metadata.as_ref().is_some_and(|metadata| self.matches(*ordinal, metadata)))
     }
 
+    /// Whether `claim` has the data of a member that is out of etcd, or is to be removed from it.
+    pub fn is_left_by_its_member(&self, claim: &Claim) -> bool {
+        claim.ordinal.and_then(|ordinal| self.members.get(&ordinal)).is_some_and(|member| {
+            matches!(member.state, MemberState::Leaving | MemberState::Vacant)
+                && member.storage_uid.as_ref() == Some(claim.uid())
+        })
+    }
+
     /// Whether the StatefulSet made `claim` in place of one whose volume is being rescued. It has never held data.
     pub fn is_in_the_way(&self, claim: &Claim) -> bool {
         let is_for = |moving: &VolumeMove| moving.to == claim.name() && claim.volume.as_ref() != Some(&moving.volume);

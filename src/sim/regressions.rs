@@ -303,6 +303,16 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "upgrade --etcd-quota=3Gi --etcd-pvc-size=8Gi",
         ],
     ),
+    (
+        4,
+        &[
+            "stop and evict node 1",
+            "etcd replace 1, killed at write 2",
+            "delete claim 0",
+            "upgrade --protect",
+            "delete claim 1",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

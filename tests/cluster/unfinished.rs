@@ -50,6 +50,22 @@ fn a_resumed_replacement_sets_aside_a_claim_that_someone_deleted() {
 
 #[test]
 #[ignore = "runs with --all"]
+fn a_rescue_that_finishes_a_replacement_sets_aside_its_deleted_claim() {
+    let plane = Plane::install(on_new(), "--etcd-replicas 3");
+    let (rescued, replaced) = (plane.volume("etcd-data-etcd-0"), plane.volume("etcd-data-etcd-1"));
+    kill_after(&plane, "etcd replace 1 --yes", &["PUT", "ctl-record", "vacant"]);
+    plane.ctl("upgrade --protect --yes").ok();
+    plane.kubectl("delete pvc etcd-data-etcd-0 etcd-data-etcd-1 --wait=false");
+    plane.ctl("volumes recover --yes").ok();
+    plane.assert_serves(3);
+    assert_eq!(plane.volume("etcd-data-etcd-0"), rescued);
+    let kept = plane.host.get(&format!("pv {replaced}"));
+    assert_eq!(kept["status"]["phase"], "Bound");
+    assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+}
+
+#[test]
+#[ignore = "runs with --all"]
 fn the_plan_names_the_temporary_claim_that_follows_a_deleted_one() {
     let plane = Plane::install(on_old(), "--etcd-replicas 3");
     plane.ctl("upgrade --etcd-replicas 1 --yes").ok();

@@ -3,7 +3,7 @@
 use super::{Consent, Draft, Operation, Purpose, RuleInput};
 use crate::{
     failure::{Failure, Reason},
-    format::{Record, Source, Task},
+    format::{ClaimToDelete, Record, Source, Task, VolumeMove},
     observed::{Claim, HostFacts, Observed},
     operation::diff::restarts_etcd,
     reconcile::{fate, health, prefix::Expect},
@@ -107,6 +107,32 @@ pub fn terminating_claims_keep_their_pods(draft: &mut Draft, input: &RuleInput) 
         Some(claim) => Err(health::terminating(claim, &draft.initial_record, &input.seen).into()),
         None => Ok(()),
     }
+}
+
+/// Protection withdraws the deletion of a replaced member's claim. If someone then deletes that claim, the volume
+/// goes with the pod, which whoever finishes the replacement has to stop.
+pub fn a_replacement_keeps_an_unconfirmed_volume(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
+    let record = &draft.initial_record;
+    let (Purpose::Serve, Some(Task::Replace { ordinal, detach: None })) = (&draft.purpose, &record.task) else {
+        return Ok(());
+    };
+    let ordinal = *ordinal;
+    let is_unconfirmed = |claim: &&Claim| {
+        record.is_left_by_its_member(claim)
+            && !draft.replaces(claim)
+            && record.moves().all(|moving| moving.from != *claim.uid())
+    };
+    let deleted = input.seen.claim(ordinal).filter(|claim| claim.terminating && claim.bound);
+    let Some(claim) = deleted.filter(is_unconfirmed) else { return Ok(()) };
+    let detach = VolumeMove::detach(claim, &input.seen)?;
+    draft.preview.notes.push(format!(
+        "Someone deleted claim {}, which {ordinal} is leaving. Its volume stays, under the claim {}.",
+        claim.name(),
+        detach.to
+    ));
+    draft.initial_record.to_delete.extend([ClaimToDelete::entry(claim)]);
+    draft.initial_record.task = Some(Task::Replace { ordinal, detach: Some(detach) });
+    Ok(())
 }
 
 /// A member on a claim that cannot bind would be waited for until the timeout, perhaps with all else stopped.

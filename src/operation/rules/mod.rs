@@ -35,6 +35,7 @@ const RULES: &[Rule] = &[
     data::retain_set_by_hand_stays,
     data::protection_holds,
     data::terminating_claims_keep_their_pods,
+    data::a_replacement_keeps_an_unconfirmed_volume,
     data::members_claims_can_bind,
     nodes::no_pod_on_a_dead_node_is_awaited,
     data::the_data_suits_the_settings,
