@@ -41,6 +41,11 @@ impl Record {
         claim.metadata.is_none() && !self.has_data_on(claim) && self.volume_moves.iter().any(is_for)
     }
 
+    /// The move that takes the volume of `claim` to another claim.
+    pub fn move_from(&self, claim: &Claim) -> Option<&VolumeMove> {
+        self.moves().find(|moving| moving.from == *claim.uid())
+    }
+
     /// What becomes of `claim`, if a migration is to replace it.
     pub fn migrates(&self, claim: &Claim) -> Option<Retention> {
         self.migration.as_ref()?.claims.get(claim.uid()).copied()

@@ -148,7 +148,7 @@ fn describe(draft: &mut Draft, asked: &Deinit, decision: RetentionDecision, seen
         preview.warnings.push("the data is in emptyDir volumes, and goes with etcd's pods whatever the policy".into());
     }
     for claim in &seen.claims {
-        let is_moving = draft.initial_record.moves().any(|moving| moving.from == *claim.uid());
+        let is_moving = draft.initial_record.move_from(claim).is_some();
         let what = match fate::fate(claim, decision.retention, seen) {
             Fate::Shared(owner) => format!("is also owned by {owner}, so it is left and deinit ends in failure"),
             Fate::Keep if claim.terminating && !is_moving => {

@@ -53,7 +53,7 @@ impl Draft {
 
     /// What a move makes of a claim.
     fn moved(&self, claim: &Claim) -> Option<Verb> {
-        let moving = self.initial_record.moves().find(|moving| moving.from == *claim.uid())?;
+        let moving = self.initial_record.move_from(claim)?;
         Some(if moving.member().is_some() && self.initial_record.migrates(claim).is_none() {
             Verb::Keep
         } else {

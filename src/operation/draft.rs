@@ -118,7 +118,7 @@ impl Draft {
 
     /// The claims whose data goes: those that are to be deleted, and whose volume does not move to another.
     pub fn destroyed<'a>(&'a self, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
-        let is_moving = |claim: &Claim| self.initial_record.moves().any(|moving| moving.from == *claim.uid());
+        let is_moving = |claim: &Claim| self.initial_record.move_from(claim).is_some();
         let is_replaced =
             |claim: &Claim| self.target().is_some() && self.initial_record.migrates(claim) == Some(Retention::Delete);
         seen.claims

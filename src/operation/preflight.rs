@@ -69,7 +69,7 @@ pub fn of(draft: &Draft, context: &RenderContext, seen: &Observed) -> anyhow::Re
         let check = if snapshot.is_some() { Preflight::Snapshot } else { Preflight::Images };
         checks.push(check(renderer.image_check_pod(snapshot)?));
     }
-    let is_detached = |claim: &Claim| draft.initial_record.moves().any(|moving| moving.from == *claim.uid());
+    let is_detached = |claim: &Claim| draft.initial_record.move_from(claim).is_some();
     for claim in draft.members_claims(seen).filter(|claim| claim.bound && !claim.terminating && !is_detached(claim)) {
         let Some(ordinal) = claim.ordinal else { continue };
         let pod = seen.member_pod(ordinal);

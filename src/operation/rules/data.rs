@@ -118,9 +118,7 @@ pub fn a_replacement_keeps_an_unconfirmed_volume(draft: &mut Draft, input: &Rule
     };
     let ordinal = *ordinal;
     let is_unconfirmed = |claim: &&Claim| {
-        record.is_left_by_its_member(claim)
-            && !draft.replaces(claim)
-            && record.moves().all(|moving| moving.from != *claim.uid())
+        record.is_left_by_its_member(claim) && !draft.replaces(claim) && record.move_from(claim).is_none()
     };
     let deleted = input.seen.claim(ordinal).filter(|claim| claim.terminating && claim.bound);
     let Some(claim) = deleted.filter(is_unconfirmed) else { return Ok(()) };

@@ -76,7 +76,7 @@ pub fn cannot_bind(claim: &Claim, seen: &Observed) -> Problem {
 
 /// The terminating claims whose rescue has not begun.
 pub fn at_risk<'a>(record: &'a Record, seen: &'a Observed) -> impl Iterator<Item = &'a Claim> {
-    seen.terminating_claims(record).filter(|claim| record.moves().all(|moving| moving.from != *claim.uid()))
+    seen.terminating_claims(record).filter(|claim| record.move_from(claim).is_none())
 }
 
 pub fn terminating(claim: &Claim, record: &Record, seen: &Observed) -> Problem {
