@@ -48,7 +48,12 @@ impl Guard<'_> {
             Action::ApplyEtcdSet { replicas, policy, .. } => {
                 // While a cluster is bootstrapped, whoever answers belongs to the one that it replaces.
                 let is_replaced = self.record.in_state(MemberState::Bootstrapping).next().is_some();
-                require(is_replaced || self.voters().all(|voter| voter.0 < *replicas), "that would stop a voter")?;
+                let has_stopped = |voter: Ordinal| {
+                    self.record.in_state(MemberState::Leaving).any(|leaving| leaving == voter)
+                        && self.seen.member_pod(voter).is_none()
+                };
+                let stops_none = self.voters().all(|voter| voter.0 < *replicas || has_stopped(voter));
+                require(is_replaced || stops_none, "that would stop a voter")?;
                 policy.map_or(Ok(()), |policy| self.policy(policy, *replicas))
             }
             Action::Patch(target, patch) => self.patch(target, patch),

@@ -100,6 +100,17 @@ fn two_nodes_are_lost(host: &'static Host) {
 }
 on_hosts!(two_nodes_are_lost: ; on_zoned, on_aged);
 
+fn a_plane_shrinks_past_a_member_on_a_lost_node(host: &'static Host) {
+    let nodes = Nodes::of(host);
+    let plane = nodes.install("--etcd-replicas 3 --storage-class local");
+    let (node, old) = (plane.node_of("etcd-2"), plane.volume("etcd-data-etcd-2"));
+    nodes.power_off(&[&node]);
+    plane.ctl(&format!("upgrade --etcd-replicas 1 --lost-node {node} --yes")).ok();
+    plane.assert_serves(1);
+    plane.assert_detached(&old);
+}
+on_hosts!(a_plane_shrinks_past_a_member_on_a_lost_node: ; on_zoned, on_aged);
+
 fn a_lone_member_and_the_address_leave_a_lost_node(host: &'static Host) {
     let nodes = Nodes::of(host);
     host.kubectl("cordon b c");

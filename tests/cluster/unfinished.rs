@@ -11,9 +11,8 @@ fn deinit_finishes_setting_a_volume_aside() {
     let (volume, disk) = (plane.volume("etcd-data-etcd-1"), plane.disk(1));
     kill_after(&plane, "etcd replace 1 --keep-pvc --yes", &["DELETE", "persistentvolumeclaims/etcd-data-etcd-1"]);
     plane.ctl("deinit --yes").ok();
-    let kept = plane.host.get(&format!("pv {volume}"));
-    assert_eq!([&kept["status"]["phase"], &kept["spec"]["persistentVolumeReclaimPolicy"]], ["Bound", "Delete"]);
-    assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+    plane.assert_detached(&volume);
+    assert_eq!(plane.host.get(&format!("pv {volume}"))["spec"]["persistentVolumeReclaimPolicy"], "Delete");
     plane.ctl("init --reuse-data").ok();
     plane.assert_serves(3);
     assert!(fs::read_dir(disk).unwrap().next().is_some());
@@ -43,9 +42,7 @@ fn a_resumed_replacement_sets_aside_a_claim_that_someone_deleted() {
     plane.kubectl("delete pvc etcd-data-etcd-1 --wait=false");
     plane.ctl("etcd replace 1 --keep-pvc --yes").ok();
     plane.assert_serves(3);
-    let kept = plane.host.get(&format!("pv {volume}"));
-    assert_eq!(kept["status"]["phase"], "Bound");
-    assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+    plane.assert_detached(&volume);
 }
 
 #[test]
@@ -59,9 +56,7 @@ fn a_rescue_that_finishes_a_replacement_sets_aside_its_deleted_claim() {
     plane.ctl("volumes recover --yes").ok();
     plane.assert_serves(3);
     assert_eq!(plane.volume("etcd-data-etcd-0"), rescued);
-    let kept = plane.host.get(&format!("pv {replaced}"));
-    assert_eq!(kept["status"]["phase"], "Bound");
-    assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+    plane.assert_detached(&replaced);
 }
 
 #[test]

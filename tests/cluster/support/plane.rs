@@ -137,6 +137,13 @@ impl Plane {
         self.get(&format!("pvc {claim}"))["spec"]["volumeName"].as_str().unwrap().to_owned()
     }
 
+    /// The volume is bound to a claim that no member uses.
+    pub fn assert_detached(&self, volume: &str) {
+        let kept = self.host.get(&format!("pv {volume}"));
+        assert_eq!(kept["status"]["phase"], "Bound");
+        assert!(kept["spec"]["claimRef"]["name"].as_str().unwrap().contains("detached"));
+    }
+
     pub fn disk(&self, ordinal: u32) -> PathBuf {
         self.host.disk(&self.volume(&format!("etcd-data-etcd-{ordinal}")))
     }
