@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Claim, Observed};
 use crate::{
-    format::{Installer, MemberState, Ordinal, Record, Uid},
+    format::{Installer, MemberState, Membership, Ordinal, Record, Uid},
     spec::{Retention, Spec, Storage},
 };
 
@@ -99,6 +99,32 @@ impl Observed {
     pub fn lost_members(&self, record: &Record) -> Vec<Ordinal> {
         let returned = self.returned_members(record);
         self.displaced_members(record).into_iter().filter(|ordinal| !returned.contains(ordinal)).collect()
+    }
+
+    /// What a restore goes back to, if its data cannot be read.
+    pub fn membership(&self, record: &Record) -> Membership {
+        let is_serving = |ordinal: &Ordinal| {
+            self.is_in_cluster(*ordinal, record)
+                || (self.keys().is_none() && self.member_pod(*ordinal).is_some_and(|pod| pod.ready))
+        };
+        let mut before = record.clone();
+        // Once a claim names the restored data, nothing shows any more that it had come back.
+        for ordinal in self.returned_members(record).into_iter().filter(is_serving) {
+            before.admit(ordinal, self.storage_uid(ordinal, Storage::Claims).cloned());
+        }
+        Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run }
+    }
+
+    /// One that has lost its data, also since an earlier run, would keep a rollback from finishing.
+    pub fn drop_failed_members(&self, before: &mut Membership, record: &Record) {
+        let crashing = self.pods.iter().filter(|pod| pod.is_crashing(self.now)).filter_map(|pod| pod.ordinal);
+        let corrupt = record.members.keys().copied().filter(|ordinal| self.etcd.is_corrupt(*ordinal));
+        for ordinal in crashing.chain(corrupt).chain(self.lost_members(record)) {
+            let present = record.members.get(&ordinal).map(|member| member.generation);
+            if let Some(member) = before.members.get_mut(&ordinal).filter(|member| Some(member.generation) == present) {
+                member.state = MemberState::Leaving;
+            }
+        }
     }
 
     /// Claims with a voter's data that someone has deleted, and that last only while their pods do.

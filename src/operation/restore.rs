@@ -10,8 +10,8 @@ use super::{
 use crate::{
     failure::{Failure, Reason},
     format::{
-        Authority, Backup, Contents, DataGeneration, Keys, LastRestore, MemberState, Membership, Ordinal, Origin,
-        Phase, PlaneId, Record, RestoreTask, Source, Task, names,
+        Authority, Backup, Contents, DataGeneration, Keys, LastRestore, MemberState, Ordinal, Origin, Phase, PlaneId,
+        Record, RestoreTask, Source, Task, names,
     },
     observed::{Kind, Observed},
     reconcile::health,
@@ -46,7 +46,7 @@ pub enum Authorities {
     New,
 }
 
-/// What to do if the API server cannot read some of the restored objects.
+/// What to do if the API server cannot read some of the objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unreadable {
     Fail,
@@ -179,43 +179,21 @@ pub(super) fn restore(asked: &Restore, context: &Context<'_>) -> Result<Draft, F
 
     // Without the keys etcd cannot be asked, and a ready pod has served a read that needs a quorum.
     let has_quorum = seen.etcd.has_sound_quorum() || (seen.keys().is_none() && seen.has_ready_member());
-    let is_serving = |ordinal: &Ordinal| {
-        seen.is_in_cluster(*ordinal, record)
-            || (seen.keys().is_none() && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready))
-    };
     let serves = has_quorum || ((record.is_retained() || record.is_paused()) && seen.lost_members(record).is_empty());
     let is_sound =
         context.admission != Admission::Resume && serves && record.applied.is_some() && !record.needs_restart;
     if let Some(restore) =
         draft.initial_record.history.last_restore.as_mut().filter(|restore| is_sound && !restore.verified)
     {
-        let mut before = record.clone();
-        // Once a claim names the restored data, nothing shows any more that it had come back.
-        for ordinal in seen.returned_members(record).into_iter().filter(is_serving) {
-            before.admit(ordinal, seen.storage_uid(ordinal, Storage::Claims).cloned());
-        }
-        let members = Membership { cluster_id: before.cluster_id, members: before.members, last_run: before.last_run };
-        restore.replaced.get_or_insert(members);
+        restore.replaced.get_or_insert_with(|| seen.membership(record));
     }
     let replaced = draft.initial_record.history.last_restore.as_mut().and_then(|restore| restore.replaced.as_mut());
-    replaced.filter(|_| has_quorum).into_iter().for_each(|before| drop_failed_members(before, record, seen));
+    replaced.filter(|_| has_quorum).into_iter().for_each(|before| seen.drop_failed_members(before, record));
     draft.preview.steps = steps(&asked.backup.name(), &draft, seen);
     draft.preview.warnings.push("everything written since the backup leaves the plane; its data folder stays on the volumes until another backup is restored".into());
     draft.preview.warnings.extend(without_record(seen));
     hold(&mut draft, contents);
     Ok(draft)
-}
-
-/// One that has lost its data, also since an earlier run, would keep a rollback from finishing.
-fn drop_failed_members(before: &mut Membership, record: &Record, seen: &Observed) {
-    let crashing = seen.pods.iter().filter(|pod| pod.is_crashing(seen.now)).filter_map(|pod| pod.ordinal);
-    let corrupt = record.members.keys().copied().filter(|ordinal| seen.etcd.is_corrupt(*ordinal));
-    for ordinal in crashing.chain(corrupt).chain(seen.lost_members(record)) {
-        let present = record.members.get(&ordinal).map(|member| member.generation);
-        if let Some(member) = before.members.get_mut(&ordinal).filter(|member| Some(member.generation) == present) {
-            member.state = MemberState::Leaving;
-        }
-    }
 }
 
 /// Where no raft index is known, only a lone candidate is a safe choice.

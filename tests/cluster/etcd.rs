@@ -159,6 +159,11 @@ fn call(plane: &Plane, ordinal: u32, path: &str, request: &Value) -> Value {
     serde_json::from_str(&testbed(&curl)).unwrap()
 }
 
+pub fn raise_corrupt_alarm(plane: &Plane, ordinal: u32) {
+    let id = call(plane, ordinal, "maintenance/status", &json!({}))["header"]["member_id"].take();
+    call(plane, ordinal, "maintenance/alarm", &json!({"action": "ACTIVATE", "memberID": id, "alarm": "CORRUPT"}));
+}
+
 #[test]
 #[ignore = "runs with --all"]
 fn a_corrupt_or_damaged_member_is_replaced() {
@@ -166,12 +171,8 @@ fn a_corrupt_or_damaged_member_is_replaced() {
     let store = Store::of(&plane);
     plane.ctl(&format!("init --etcd-replicas 3 {}", store.flags())).ok();
     plane.mark("marker");
-    let raise = |ordinal: u32| {
-        let id = call(&plane, ordinal, "maintenance/status", &json!({}))["header"]["member_id"].take();
-        call(&plane, ordinal, "maintenance/alarm", &json!({"action": "ACTIVATE", "memberID": id, "alarm": "CORRUPT"}));
-    };
     let leader = plane.leader();
-    raise(leader as u32);
+    raise_corrupt_alarm(&plane, leader as u32);
     plane.ctl("status").exits(6).says(&format!("etcd replace {leader}")).never_says("restore");
     plane.without_writes(&format!("etcd replace {} --yes", (leader + 1) % 3)).exits(3).says("is corrupt");
     eventually("every member to be unready", || plane.get("statefulset etcd")["status"]["availableReplicas"] == 0);

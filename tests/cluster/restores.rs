@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     binary::openssl,
-    support::{Plane, examples, kill_after, on_new, on_old, testbed},
+    etcd::raise_corrupt_alarm,
+    support::{Plane, eventually, examples, kill_after, on_new, on_old, testbed},
 };
 
 /// Makes of a backup what it would be of an install of karmadactl: all of those have one ID.
@@ -83,14 +84,14 @@ fn encrypt_with(plane: &Plane, key: &str) {
     plane.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "encryption"}, "stringData": {"config": config.to_string()}}));
 }
 
-fn with_its_own_encryption() -> Plane {
+fn with_its_own_encryption(flags: &str) -> Plane {
     let plane = Plane::in_namespace(on_new());
     encrypt_with(&plane, "a");
     plane.write_config(
         "components: {apiserver: {extraArgs: {encryption-provider-config: /encryption/config},
            extraMounts: [{mountPath: /encryption, secret: encryption}]}}",
     );
-    plane.ctl("init --config plane.yaml").ok();
+    plane.ctl(&format!("init --config plane.yaml {flags}")).ok();
     plane.inside("create secret generic old").ok();
     plane
 }
@@ -98,7 +99,7 @@ fn with_its_own_encryption() -> Plane {
 #[test]
 #[ignore = "runs with --all"]
 fn readable_data_is_not_replaced_by_unreadable_data() {
-    let plane = with_its_own_encryption();
+    let plane = with_its_own_encryption("");
     let backup = plane.ctl("backup plane.tar").ok();
 
     plane.inside("delete secret old").ok();
@@ -120,8 +121,27 @@ fn readable_data_is_not_replaced_by_unreadable_data() {
 
 #[test]
 #[ignore = "runs with --all"]
+fn a_restore_goes_back_to_data_that_had_a_corrupt_member_and_no_keys() {
+    let plane = with_its_own_encryption("--etcd-replicas 3");
+    plane.ctl("backup plane.tar").ok();
+    plane.inside("delete secret old").ok();
+    encrypt_with(&plane, "b");
+    plane.ctl("upgrade --yes").ok();
+    plane.inside("create secret generic new").ok();
+    raise_corrupt_alarm(&plane, 1);
+    eventually("every member to be unready", || plane.get("statefulset etcd")["status"]["availableReplicas"] == 0);
+    plane.kubectl("delete secret ctl-keys");
+
+    let restore = plane.ctl("restore plane.tar --yes -o json").exits(1).says("cannot be read");
+    assert_eq!(restore.json()["reason"], "RolledBack");
+    plane.inside("get secrets").ok().says("new");
+    plane.ctl("status").ok();
+}
+
+#[test]
+#[ignore = "runs with --all"]
 fn a_backup_whose_encryption_key_is_gone_serves_without_its_secrets() {
-    let plane = with_its_own_encryption();
+    let plane = with_its_own_encryption("");
     plane.mark("marker");
     plane.ctl("deinit --yes --etcd-pvc-delete-policy Delete --backup plane.tar").ok();
     encrypt_with(&plane, "b");

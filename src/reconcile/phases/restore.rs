@@ -15,6 +15,7 @@ const PUT_BACK: &str = "put back the encryption keys that were mounted when the 
 impl Plane<'_> {
     pub fn restore(&self) -> Stage {
         let Some(restore) = self.record.restore().filter(|restore| !restore.loaded) else { return Ok(()) };
+        self.note_replaced_data(restore)?;
         self.stop_all()?;
         self.record.volume_moves.iter().try_for_each(|moving| moves::finish(self.record, moving, self.seen))?;
         until_gone("a deleted claim to go", self.seen.of(Kind::Claim).filter(|claim| claim.is_terminating()))?;
@@ -39,6 +40,19 @@ impl Plane<'_> {
             }
             record.encryption.iter_mut().for_each(|state| state.verified = false);
             record.task = Some(Task::Restore(RestoreTask { loaded: true, ..restore.clone() }));
+        })
+    }
+
+    /// The plan cannot always tell that etcd serves: without the keys it cannot ask, and under a CORRUPT alarm no
+    /// pod is ready. The keys are back here.
+    fn note_replaced_data(&self, restore: &RestoreTask) -> Stage {
+        let serves = self.record.applied.is_some() && self.seen.etcd.has_sound_quorum();
+        let is_due = serves && matches!(restore.source, Source::Snapshot(_));
+        save(self.record, |record| {
+            let last = record.history.last_restore.as_mut();
+            if let Some(last) = last.filter(|last| is_due && !last.verified && last.replaced.is_none()) {
+                self.seen.drop_failed_members(last.replaced.insert(self.seen.membership(self.record)), self.record);
+            }
         })
     }
 
