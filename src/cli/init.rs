@@ -60,8 +60,8 @@ pub struct Arguments {
     /// Give that plane authorities of its own, so that it shares no credentials with the original
     #[arg(long, requires = "source", help_heading = EXISTING, hide_short_help = true)]
     new_keys: bool,
-    /// Go on although the API server cannot read all of the backup's objects
-    #[arg(long, requires = "source", help_heading = EXISTING, hide_short_help = true)]
+    /// Go on although the API server may not read all of the objects, for lack of an encryption key
+    #[arg(long, conflicts_with = "discard_data", help_heading = EXISTING, hide_short_help = true)]
     allow_unreadable: bool,
     #[command(flatten)]
     backup: BackupFirst,
@@ -96,16 +96,17 @@ impl Arguments {
         };
         let mut change = Change::begin(session, "init", self.confirmation, host, Depth::Plane).await?;
         change.world.crds = crds;
+        let unreadable = if self.allow_unreadable { Unreadable::Allow } else { Unreadable::Fail };
         let Some(backup) = backup else {
-            let reuses = self.reuse_data || keys_from.is_some();
+            let reuses = self.reuse_data || self.allow_unreadable || keys_from.is_some();
             let retained = self.discard_data.then_some(Retained::Discard).or(reuses.then_some(Retained::Reuse));
-            return install(change, Init { settings, retained, keys_from }).await;
+            return install(change, Init { settings, retained, keys_from, unreadable }).await;
         };
         let operation = Operation::InitFromBackup(FromBackup {
             settings,
             backup,
             authorities: if self.new_keys { Authorities::New } else { Authorities::Same },
-            unreadable: if self.allow_unreadable { Unreadable::Allow } else { Unreadable::Fail },
+            unreadable,
         });
         change.world.archive = archive;
         change

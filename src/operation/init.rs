@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Consent, Context, NewIdentity, Settings, deinit, draft::Draft};
+use super::{Consent, Context, NewIdentity, Settings, deinit, draft::Draft, restore::Unreadable};
 use crate::{
     failure::Failure,
     format::{Contents, Keys, MemberState, Phase, Record, names},
@@ -17,6 +17,13 @@ pub struct Init {
     pub settings: Settings,
     pub retained: Option<Retained>,
     pub keys_from: Option<Contents>,
+    pub unreadable: Unreadable,
+}
+
+impl From<Settings> for Init {
+    fn from(settings: Settings) -> Self {
+        Self { settings, retained: None, keys_from: None, unreadable: Unreadable::Fail }
+    }
 }
 
 /// The answer to what becomes of retained data.

@@ -121,7 +121,7 @@ impl Operation {
     pub fn upgrade_or_install(settings: Settings, seen: &Observed) -> Self {
         match seen.record.as_ref().is_some_and(Record::is_installed) || seen.is_paused() {
             true => Self::Upgrade(settings),
-            false => Self::Init(init::Init { settings, retained: None, keys_from: None }),
+            false => Self::Init(settings.into()),
         }
     }
 
@@ -154,7 +154,7 @@ impl Operation {
         Ok(match self {
             Self::Upgrade(settings) if upgrade::only_amends(settings, seen)? => Self::Amend(settings.clone()),
             Self::InitFromBackup(asked) if restore::is_loaded(asked, seen)? => {
-                Self::Init(init::Init { settings: asked.settings.clone(), retained: None, keys_from: None })
+                Self::Init(asked.settings.clone().into())
             }
             other => other.clone(),
         })

@@ -110,6 +110,7 @@ pub const COMMANDS: &[(&[&str], &str)] = &[
     (&["delete claim 0", "delete claim 1"], "volumes recover"),
     (&["delete the namespace"], "volumes recover"),
     (&["restore the namespace"], "volumes recover"),
+    (&["upgrade --etcd-replicas=3", "stop node 2"], "upgrade --etcd-replicas=1 --lost-node=DOWN"),
 ];
 
 #[derive(Clone, Copy)]
@@ -163,6 +164,10 @@ impl<'a> Line<'a> {
         settings
     }
 
+    fn unreadable(self) -> Unreadable {
+        if self.has("--allow-unreadable") { Unreadable::Allow } else { Unreadable::Fail }
+    }
+
     /// For the commands that need no file and no list of volumes.
     pub fn operation(self) -> Option<Operation> {
         let ordinal = |after: &str| self.value(after).map(|number| Ordinal(number.parse().unwrap()));
@@ -174,6 +179,7 @@ impl<'a> Line<'a> {
                 settings: self.settings(),
                 retained: self.has("--discard-data").then_some(Retained::Discard),
                 keys_from: None,
+                unreadable: self.unreadable(),
             }),
             ["upgrade", ..] => Operation::Upgrade(self.settings()),
             ["certs", "renew", ..] => Operation::Renew(None),
@@ -255,16 +261,15 @@ impl Sim {
             None => line.value("restore").or(line.value("--from-backup")).map(str::to_owned),
         };
         let backup = self.session.archive.as_ref().map(|path| self.files[path].0.clone());
-        let unreadable = if line.has("--allow-unreadable") { Unreadable::Allow } else { Unreadable::Fail };
+        let unreadable = line.unreadable();
         let operation = match (line.0, backup) {
             (words, _) if words.starts_with("volumes recover") => {
                 let left = volumes::recoverable(&self.volumes(), seen.id.as_ref(), &seen)?;
                 Operation::RecoverVolumes(left.into_iter().next_back())
             }
             _ if line.has("--keys-from") => Operation::Init(Init {
-                settings: line.settings(),
-                retained: None,
                 keys_from: Some(self.files["FILE"].0.contents.clone()),
+                ..line.settings().into()
             }),
             ("volumes prune", _) => return self.prune(line, &seen),
             (_, Some(backup)) if line.has("init") => Operation::InitFromBackup(FromBackup {

@@ -144,8 +144,11 @@ impl Sim {
                 advice.map(|line: String| line.trim_start_matches("ctl ").trim_end_matches(" -n plane").to_owned());
             let changes_nothing =
                 |line: &String| ["status", "volumes list", "backup"].iter().any(|start| line.starts_with(start));
-            let is_usable =
-                |line: &String| tried.iter().filter(|other| *other == line).count() < 3 && !changes_nothing(line);
+            // That hint is for data that has been decrypted.
+            let applies = |line: &String| !line.starts_with("init --allow-unreadable") || self.is_decrypted();
+            let is_usable = |line: &String| {
+                tried.iter().filter(|other| *other == line).count() < 3 && !changes_nothing(line) && applies(line)
+            };
             let Some(line) = lines.into_iter().find(is_usable) else {
                 return self.give_up(&format!("{problems:?}, after {tried:?}"));
             };

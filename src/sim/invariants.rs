@@ -504,6 +504,14 @@ impl Sim {
             .is_some_and(|cluster| self.has_quorum_on_disk(*cluster))
     }
 
+    /// Whether the data that clients last saw needs no key, and neither does any that was loaded since.
+    pub fn is_decrypted(&self) -> bool {
+        let is_plain = |cluster: &usize| {
+            self.etcd.clusters[*cluster].committed.encrypted.iter().all(|key| key == super::keys::PLAINTEXT)
+        };
+        self.oracle.served.last().is_some_and(|last| is_plain(last) && self.oracle.loaded.range(last..).all(is_plain))
+    }
+
     fn has_quorum_on_disk(&self, cluster: usize) -> bool {
         let reachable = || self.etcd.disks.iter().filter(|(volume, _)| self.is_reachable(volume));
         let folders = || reachable().flat_map(|(_, disk)| disk.folders.values());

@@ -313,6 +313,27 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "delete claim 1",
         ],
     ),
+    (4, &["change the encryption key", "corrupt member 1", "delete the keys", "restore FILE"]),
+    (
+        1,
+        &[
+            "upgrade --encrypt-secrets",
+            "upgrade --no-encrypt-secrets, killed at write 15, lagging by seed 1310",
+            "delete the namespace",
+            "volumes recover",
+        ],
+    ),
+    (
+        7,
+        &[
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "init --etcd-replicas=1, killed at write 5",
+            "wipe volume 2",
+            "init --keys-from=FILE",
+            "stop node 2",
+            "upgrade --etcd-pvc-delete-policy=Delete",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

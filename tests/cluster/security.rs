@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     binary::openssl,
     external,
-    support::{Plane, Writer, eventually, examples, kill_after, on_new},
+    support::{Plane, Writer, eventually, examples, kill_after, on_new, testbed},
 };
 
 const SECRET: &str = "open-sesame-0123456789";
@@ -200,6 +200,41 @@ fn encryption_reaches_what_is_there_and_its_key_lives_with_the_others() {
     plane.ctl("upgrade --no-encrypt-secrets --yes").ok().says("DECRYPT");
     assert!(is_in_backup(&plane, SECRET) && plane.record()["format"] == 1);
     assert!(!plane.get("secrets").to_string().contains("encryption"));
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn data_that_was_decrypted_serves_without_the_key_that_its_volumes_name() {
+    let plane = Plane::install(on_new(), "--storage-class retained --encrypt-secrets");
+    hide(&plane, "hidden");
+    kill_after(&plane, "upgrade --no-encrypt-secrets --yes", &["PUT", "ctl-record", r#""inUse": []"#]);
+    crate::volumes::lose_the_namespace(&plane);
+    plane.ctl("volumes recover --yes").ok();
+    plane.without_writes("init --yes").exits(3).says("is missing").says("init --allow-unreadable");
+    plane.ctl("init --allow-unreadable").ok().says("cannot be read");
+    assert!(reads(&plane, "hidden"));
+    plane.ctl("status").ok();
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn going_on_without_a_key_that_the_data_needs_loses_nothing() {
+    let plane = Plane::install(on_new(), "--storage-class retained --encrypt-secrets");
+    hide(&plane, "hidden");
+    plane.ctl("backup plane.tar").ok();
+    let go_on_without_the_key = || {
+        crate::volumes::lose_the_namespace(&plane);
+        plane.ctl("volumes recover --yes").ok();
+        plane.ctl("init --allow-unreadable --timeout 30s").exits(1).says("timed out");
+    };
+    go_on_without_the_key();
+    plane.ctl("init --keys-from plane.tar").ok();
+    assert!(reads(&plane, "hidden"));
+
+    go_on_without_the_key();
+    plane.ctl(&examples::delete_unreadable_secrets().replace("etcdctl", testbed(&["tool", "etcdctl"]).trim())).ok();
+    plane.ctl("init").ok();
+    assert!(plane.has("marker"));
 }
 
 #[test]

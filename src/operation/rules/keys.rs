@@ -1,5 +1,7 @@
 //! The rules on keys: the data always has one that opens it, and the plan says whose credentials end or come back.
 
+use std::collections::BTreeSet;
+
 use super::RuleInput;
 use crate::{
     failure::{Failure, Reason},
@@ -9,7 +11,7 @@ use crate::{
         Consent, Operation,
         draft::{Draft, Purpose},
         init::Init,
-        restore::Authorities,
+        restore::{Authorities, Unreadable},
     },
     pki::access::{self, GrantState},
     reconcile::PlaneApiChange,
@@ -79,16 +81,12 @@ pub fn a_key_opens_the_data(draft: &mut Draft, input: &RuleInput) -> Result<(), 
     if draft.keys.rotating().contains(&KeyKind::EncryptionKey) {
         keyring = draft.keys.keyring().with_older(keyring);
     }
-    let in_use = record.encryption.iter().flat_map(|state| &state.in_use);
-    let missing = Vec::from_iter(in_use.filter(|name| !is_loading && !keyring.names().contains(*name)));
-    if !missing.is_empty() {
-        let command = |words: &str| seen.scope.command(words);
-        return Err(Failure::refused(format!("the data is encrypted, and its key {} is missing", listed(missing)))
-            .hint(format!(
-                "take it from a backup that has it: {}\nor put a backup's data back too: {}",
-                command("init --keys-from FILE"),
-                command("restore FILE")
-            )));
+    if let Some(state) = record.encryption.as_mut().filter(|_| !is_loading) {
+        let missing = &state.in_use - &keyring.names();
+        if !missing.is_empty() {
+            draft.preview.warnings.push(go_on_without(&missing, input)?);
+            (state.in_use, state.verified) = (&state.in_use - &missing, false);
+        }
     }
     if is_same_plane && seen.spec().is_none() && !keyring.keys.is_empty() && !input.names("encryption") {
         spec.encryption = Some(Encryption { resources: Vec::from_iter(keyring.resources.clone()) });
@@ -122,6 +120,23 @@ pub fn a_key_opens_the_data(draft: &mut Draft, input: &RuleInput) -> Result<(), 
     state.verified &= !is_loading && state.writer == keyring.writer_for(spec);
     draft.keys.set_keyring(keyring);
     Ok(())
+}
+
+/// Gives the warning. The volumes name a key until its last value is rewritten and a moment longer, so only the user
+/// can know that the data does not need it.
+fn go_on_without(missing: &BTreeSet<String>, input: &RuleInput) -> Result<String, Failure> {
+    let (keys, command) = (listed(missing), |words: &str| input.seen.scope.command(words));
+    if matches!(input.operation, Some(Operation::Init(Init { unreadable: Unreadable::Allow, .. }))) {
+        return Ok(format!(
+            "what is still encrypted with {keys} cannot be read, and the API server does not get ready while a Secret is"
+        ));
+    }
+    Err(Failure::refused(format!("the data is encrypted, and its key {keys} is missing")).hint(format!(
+        "take it from a backup that has it: {}\nor go on without it, if the data has been decrypted: {}\nor put a backup's data back too: {}",
+        command("init --keys-from FILE"),
+        command("init --allow-unreadable"),
+        command("restore FILE")
+    )))
 }
 
 pub fn what_old_data_revives_is_named(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
