@@ -27,7 +27,7 @@ pub struct LastRestore {
     pub source: Source,
     /// The data folder of its first run. The one before that stays, however often the restore is repeated.
     pub first: DataGeneration,
-    /// The record may have been lost, and with it which of the earlier folders had served. So all of those stay.
+    /// It is not known which of the earlier folders served last, so all of those stay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_all: bool,
     /// Whether the API server has read the restored data.

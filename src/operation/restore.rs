@@ -1,5 +1,7 @@
 //! `restore`, `etcd recover` and `init --from-backup`: all start one member from old data, and grow from it.
 
+use std::collections::BTreeMap;
+
 use super::{
     Consent, Context, Settings,
     admit::{Admission, catch_up},
@@ -10,8 +12,8 @@ use super::{
 use crate::{
     failure::{Failure, Reason},
     format::{
-        Authority, Backup, Contents, DataGeneration, Keys, LastRestore, MemberState, Ordinal, Origin, Phase, PlaneId,
-        Record, RestoreTask, Source, Task, names,
+        Authority, Backup, Contents, DataGeneration, Keys, LastRestore, Member, MemberState, Ordinal, Origin, Phase,
+        PlaneId, Record, RestoreTask, Source, Task, names,
     },
     observed::{Kind, Observed},
     reconcile::health,
@@ -53,6 +55,11 @@ pub enum Unreadable {
     Allow,
 }
 
+/// The first data folder that is newer than those of all `members`.
+fn after_all(members: &BTreeMap<Ordinal, Member>) -> Option<DataGeneration> {
+    members.values().map(|member| DataGeneration(member.generation.0 + 1)).max()
+}
+
 /// `revision` is that of the source, as far as it is known.
 fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, last_run: LastRunVersions) {
     let record = &mut draft.initial_record;
@@ -63,16 +70,21 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
     // The load that installed the plane replaced nothing.
     let is_repeat = |last: &LastRestore| last.source == source && !(record.origin.is_some() && last.first.0 == 1);
     let earlier = record.history.last_restore.take().filter(|last| is_repeat(last) || !last.verified);
-    let keeps_all = earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
+    let served = |last: &LastRestore| last.replaced.as_ref().and_then(|before| after_all(&before.members));
+    // Clients can write to restored data before it is noted as read, so either it or the data before served last.
+    let is_in_doubt = matches!(source, Source::Snapshot(_))
+        && earlier.as_ref().is_some_and(|last| {
+            last.source != source && after_all(&record.members) > served(last).or(Some(last.first))
+        });
+    let keeps_all = is_in_doubt || earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
     // A recovery's copy is only as proven as the folder that it is made from.
     let is_unproven =
         |folder: DataGeneration| earlier.as_ref().is_some_and(|last| !last.verified && folder >= last.first);
     let verified = matches!(source, Source::Folder(folder) if !is_unproven(folder));
     let (first, replaced) = earlier.map_or((generation, None), |earlier| {
         // After a repeat that never served, another backup replaces the data that served last.
-        let served = earlier.replaced.iter().flat_map(|before| before.members.values()).map(|member| member.generation);
-        let after = served.max().filter(|_| earlier.source != source).map(|last| DataGeneration(last.0 + 1));
-        (after.unwrap_or(earlier.first), earlier.replaced)
+        let after = served(&earlier).filter(|_| earlier.source != source);
+        (if is_in_doubt { generation } else { after.unwrap_or(earlier.first) }, earlier.replaced)
     });
     record.history.last_restore = Some(LastRestore { source: source.clone(), first, keeps_all, verified, replaced });
     record.task = Some(Task::Restore(RestoreTask { source, ordinal, generation, bump, last_run, loaded: false }));

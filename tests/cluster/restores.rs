@@ -164,6 +164,24 @@ fn authority(plane: &Plane, file: &str) -> String {
 
 #[test]
 #[ignore = "runs with --all"]
+fn data_that_an_unfinished_restore_has_served_stays_through_the_next() {
+    let plane = Plane::install(on_new(), "");
+    plane.ctl("backup first.tar").ok();
+    plane.mark("later");
+    plane.ctl("backup second.tar").ok();
+    kill_after(&plane, "restore first.tar --yes", &["PATCH", "deployments/kube-apiserver"]);
+    plane.kubectl("rollout status deployment kube-apiserver");
+    plane.mark("meanwhile");
+    let record = plane.record();
+    let folder = plane.disk(0).join(record["id"].as_str().unwrap()).join(record["members"]["0"]["life"].to_string());
+    for _ in 0..2 {
+        plane.ctl("restore second.tar --yes").ok();
+    }
+    assert!(folder.join("member/snap/db").exists());
+}
+
+#[test]
+#[ignore = "runs with --all"]
 fn a_copy_with_new_keys_trusts_only_those() {
     let plane = Plane::install(on_new(), "");
     plane.ctl("deinit --backup plane.tar --etcd-pvc-delete-policy Delete --yes").ok();
