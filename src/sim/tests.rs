@@ -21,11 +21,11 @@ fn seed() -> u64 {
     std::env::var("CTL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
-/// Counts histories, and keeps the first of each kind of violation.
+/// Counts histories, and keeps those with a violation, by its kind.
 #[derive(Default)]
 struct Tally {
     histories: AtomicUsize,
-    failures: Mutex<BTreeMap<String, (usize, History)>>,
+    failures: Mutex<BTreeMap<String, Vec<History>>>,
 }
 
 impl Tally {
@@ -33,11 +33,11 @@ impl Tally {
         self.histories.fetch_add(1, Ordering::Relaxed);
         if let Some(violation) = &sim.oracle.violation {
             let kind = violation.chars().filter(|c| c.is_alphabetic()).take(75).collect();
-            self.failures.lock().unwrap().entry(kind).or_insert_with(|| (0, history())).0 += 1;
+            self.failures.lock().unwrap().entry(kind).or_default().push(history());
         }
     }
 
-    /// Shares `jobs` among the processors, and fails with the shortest history of each kind of violation.
+    /// Shares `jobs` among the processors, and fails with up to three shortened histories of each kind of violation.
     fn run(name: &str, jobs: usize, job: impl Fn(usize, &Self) + Sync) {
         let (tally, next, started) = (Self::default(), AtomicUsize::new(0), Instant::now());
         let work = || {
@@ -52,7 +52,10 @@ impl Tally {
         // Written past the capture of output, so that a run that passes shows its counts too.
         let histories = tally.histories.into_inner();
         writeln!(std::io::stderr(), "{name}: {histories} histories in {:.0?}", started.elapsed()).unwrap();
-        let explain = |(count, history): (usize, History)| format!("{count} histories: {}", history.explain());
+        let explain = |all: Vec<History>| {
+            let first = Vec::from_iter(all.iter().take(3).cloned().map(History::explain));
+            format!("{} histories: {}", all.len(), first.join("\n\n"))
+        };
         let failures: Vec<_> = tally.failures.into_inner().unwrap().into_values().map(explain).collect();
         assert!(histories > 0 && failures.is_empty(), "with CTL_TEST_SEED={}:\n\n{}", seed(), failures.join("\n\n"));
     }
