@@ -22,6 +22,7 @@ pub struct Process {
     pub ready: bool,
     pub was_ready: bool,
     pub restarts: i32,
+    pub started: Option<jiff::Timestamp>,
     /// Where a running etcd has its data.
     pub folder: Option<Folder>,
     /// What it read of its Secret when it started.
@@ -143,6 +144,7 @@ impl Sim {
                 // It stops counting, so that the model comes to rest.
                 process.restarts = (process.restarts + i32::from(has_run)).min(3);
                 process.state = if at.is_none() || process.folder.is_some() { State::Running } else { State::Crashed };
+                process.started = (process.state == State::Running).then(|| self.api.now());
             }
         }
         process
@@ -153,7 +155,7 @@ fn status(container: &str, process: &Process) -> Value {
     let state = match process.state {
         State::Creating => json!({"waiting": {"reason": "ContainerCreating"}}),
         State::NoImage => json!({"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}),
-        State::Running | State::Unreachable => json!({"running": {}}),
+        State::Running | State::Unreachable => json!({"running": {"startedAt": process.started}}),
         State::Crashed => json!({"terminated": {"exitCode": 1}}),
     };
     let container = json!({"name": container, "image": "", "imageID": "", "ready": process.ready, "restartCount": process.restarts, "state": state});

@@ -334,6 +334,16 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "upgrade --etcd-pvc-delete-policy=Delete",
         ],
     ),
+    (3, &["restore FILE, killed at write 20", "backup FILE", "restore FILE", "restore FILE"]),
+    (
+        4,
+        &[
+            "upgrade --encrypt-secrets",
+            "upgrade --no-encrypt-secrets, killed at write 3",
+            "delete the record",
+            "stop node 0",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

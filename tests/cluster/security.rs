@@ -218,6 +218,19 @@ fn data_that_was_decrypted_serves_without_the_key_that_its_volumes_name() {
 
 #[test]
 #[ignore = "runs with --all"]
+fn a_server_that_started_during_a_change_is_replaced_when_that_is_taken_back() {
+    let plane = Plane::install(on_new(), "--encrypt-secrets");
+    kill_after(&plane, "upgrade --no-encrypt-secrets --yes", &["secrets/kube-apiserver-certs"]);
+    plane.kubectl("delete pod -l app.kubernetes.io/component=kube-apiserver");
+    plane.kubectl("rollout status deployment kube-apiserver");
+    plane.kubectl("delete configmap ctl-record");
+    plane.ctl("init --yes --timeout 90s").ok();
+    hide(&plane, "hidden");
+    assert!(!is_in_backup(&plane, SECRET));
+}
+
+#[test]
+#[ignore = "runs with --all"]
 fn going_on_without_a_key_that_the_data_needs_loses_nothing() {
     let plane = Plane::install(on_new(), "--storage-class retained --encrypt-secrets");
     hide(&plane, "hidden");

@@ -8,7 +8,7 @@ use crate::{
     observed::{Kind, Manifest, Object, Pod, PodError},
     reconcile::{
         Action, DeleteMode, Patch, Wait, health,
-        step::{Stage, perform, until, until_gone},
+        step::{Stage, perform, save, until, until_gone},
         stop,
     },
     spec::{Component, Milestone, Tier},
@@ -51,11 +51,26 @@ impl Plane<'_> {
     fn deploy(&self, components: &[&'static Component]) -> Stage {
         let live = components.iter().filter_map(|component| self.seen.find(Kind::Deployment, component.name));
         until_gone("a deleted Deployment to go", live.filter(|live| live.is_terminating()))?;
-        perform(components.iter().filter_map(|component| self.issue(component)))?;
         let manifests: Vec<Manifest> =
             components.iter().map(|component| self.deployment(component)).collect::<Stage<_>>()?;
+        let is_due = components.iter().zip(&manifests).any(|(each, wanted)| self.has_read_other_secret(each, wanted));
+        save(self.record, |record| record.certificate_generation += u32::from(is_due))?;
+        perform(components.iter().filter_map(|component| self.issue(component)))?;
         perform(manifests.iter().filter_map(|manifest| self.apply(manifest.clone())))?;
         perform(manifests.iter().filter_map(|manifest| self.restart_for_mounts(manifest)))
+    }
+
+    /// After a change that is taken back, a pod of the wanted revision may have started on that change's Secret.
+    /// Only a new revision replaces it, also if this run is cut off.
+    fn has_read_other_secret(&self, component: &'static Component, wanted: &Manifest) -> bool {
+        let secret = self.seen.find(Kind::Secret, &names::certificates_secret(component.name));
+        secret.filter(|_| self.issue(component).is_some()).is_some_and(|secret| {
+            let mut pods = self.seen.pods_of(component.name).filter(|pod| !pod.terminating && !pod.ended);
+            pods.any(|pod| {
+                pod.revision.as_deref() == wanted.pod_revision()
+                    && pod.started.is_none_or(|started| Some(started) >= secret.written())
+            })
+        })
     }
 
     /// Pods of another revision are being replaced anyway.
