@@ -74,6 +74,13 @@ impl EtcdView {
         self.is_healthy(ordinal) || (self.has_quorum() && self.is_corrupt(ordinal))
     }
 
+    /// Whether it votes, and the others that do are no quorum. A lone member has to restart some time.
+    pub fn quorum_needs(&self, ordinal: Ordinal) -> bool {
+        let voters = || self.member_list.iter().flatten().filter(|peer| !peer.learner).filter_map(|peer| peer.ordinal);
+        let others = voters().filter(|voter| *voter != ordinal && self.is_voting(*voter)).count();
+        self.is_voting(ordinal) && voters().count() > 1 && !is_quorum(others, voters().count())
+    }
+
     pub fn has_quorum(&self) -> bool {
         self.member_list.is_some()
     }

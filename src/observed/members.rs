@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Claim, Observed};
+use super::{Claim, Observed, Pod};
 use crate::{
     format::{Installer, MemberState, Membership, Ordinal, Record, Uid},
     spec::{Retention, Spec, Storage},
@@ -137,11 +137,11 @@ impl Observed {
                 record.in_state(MemberState::Joining).filter(|at| self.member_pod(*at).is_some_and(|pod| pod.ready));
             ready.chain(self.promoted_members(record)).any(|at| Some(at) == claim.ordinal)
         };
-        // Or not yet removed it, and then the quorum counts on it.
+        // Or not yet removed it, and then the quorum counts on it. Under a CORRUPT alarm it is not ready.
         let still_votes = |claim: &Claim| {
             let mut leaving = record.members.iter().filter(|(_, member)| member.state == MemberState::Leaving);
             leaving.any(|(at, member)| {
-                member.storage_uid.as_ref() == Some(claim.uid()) && self.member_pod(*at).is_some_and(|pod| pod.ready)
+                member.storage_uid.as_ref() == Some(claim.uid()) && self.member_pod(*at).is_some_and(Pod::is_up)
             })
         };
         let holds_data = move |claim: &Claim| {

@@ -214,7 +214,12 @@ impl Observed {
         let id = self.id.as_ref()?;
         let is_telling = |record: &&Record| record.spec().is_some() || record.phase == Phase::Purging;
         let stored = self.record.as_ref();
-        let rebuilt = || VolumeMetadata::rebuild_record(id, &self.claims);
+        // A claim and its volume are annotated together, and either write can be the one that is lost.
+        let annotated = |claim: &Claim| {
+            let volume = self.volume_of(claim).filter(|volume| volume.claim.as_ref() == Some(claim.uid()));
+            Claim { metadata: claim.metadata.clone().or_else(|| volume?.metadata.clone()), ..claim.clone() }
+        };
+        let rebuilt = || VolumeMetadata::rebuild_record(id, &Vec::from_iter(self.claims.iter().map(annotated)));
         stored
             .filter(is_telling)
             .cloned()

@@ -106,6 +106,8 @@ pub fn propose(failed: &Intent, keys_before: Option<Keys>, seen: &Observed) -> O
         }
         _ => return None,
     }
+    // The confirmed plan counted on it, and only --no-protect lifts it.
+    spec.protect |= target.protect;
     health::require_quorum(&record, seen).ok()?;
     (record.task, record.to_delete) = (None, Default::default());
     let draft = Draft::serve("", &record, spec, keys);

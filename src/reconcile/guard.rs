@@ -296,16 +296,11 @@ impl Guard<'_> {
         self.seen.etcd.member_list.iter().flatten().filter(|peer| !peer.learner).filter_map(|peer| peer.ordinal)
     }
 
-    /// A lone member has to restart some time, and once the API servers are gone all of etcd may stop.
+    /// Once the API servers are gone, all of etcd may stop.
     fn take_down(&self, ordinal: Ordinal) -> Check {
         let has_clients =
             self.seen.pods.iter().any(|pod| Tier::of(&pod.component) == Tier::ApiServer && !pod.has_stopped());
-        let (all, healthy) = (self.voters().count(), |voter: &Ordinal| self.seen.etcd.is_voting(*voter));
-        let others = self.voters().filter(|voter| *voter != ordinal).filter(healthy).count();
-        require(
-            !has_clients || all <= 1 || !healthy(&ordinal) || is_quorum(others, all),
-            "the quorum needs that member",
-        )
+        require(!has_clients || !self.seen.etcd.quorum_needs(ordinal), "the quorum needs that member")
     }
 
     fn remove(&self, member: MemberId) -> Check {

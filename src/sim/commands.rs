@@ -323,7 +323,7 @@ impl Sim {
         let outcome = at_once(engine::execute(self, &proposal, seen, TIMEOUT)).map(drop);
         if outcome.is_ok() && !self.is_killed() {
             self.check_success(line, &proposal);
-            self.check_workers_are_as_asked(line, connected);
+            self.check_workers_are_as_asked(line, connected, seen.is_paused());
         }
         outcome
     }

@@ -344,6 +344,63 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "stop node 0",
         ],
     ),
+    (
+        2,
+        &[
+            "upgrade --protect, killed at write 1",
+            "upgrade --storage-class=local, killed at write 11",
+            "upgrade --storage-class=local, killed at write 1",
+            "upgrade --storage-class=broken",
+        ],
+    ),
+    (
+        6,
+        &[
+            "corrupt member 1",
+            "etcd replace 1, killed at write 1",
+            "wipe volume 2",
+            "upgrade --protect",
+            "delete claim 0",
+            "delete claim 1",
+        ],
+    ),
+    (
+        1,
+        &[
+            "set a newer image by hand",
+            "etcd replace 1, killed at write 4",
+            "etcd replace 1 --keep-pvc, killed at write 14, lagging by seed 7633",
+            "delete claim 1",
+        ],
+    ),
+    (
+        2,
+        &[
+            "deinit --lost-node=DOWN",
+            "init --etcd-replicas=1, killed at write 15, lagging by seed 5127",
+            "delete the record",
+        ],
+    ),
+    (
+        6,
+        &[
+            "delete claim 0",
+            "delete claim 1",
+            "volumes recover, killed at write 11, lagging by seed 4803",
+            "corrupt member 1",
+            "upgrade --etcd-replicas=1 --no-failure-tolerance",
+        ],
+    ),
+    (5, &["upgrade --workers", "pause, killed at write 11", "upgrade --workers"]),
+    (
+        1,
+        &[
+            "upgrade --encrypt-secrets",
+            "upgrade --etcd-version=3.6.11, killed at write 13",
+            "upgrade --etcd-version=3.5.33, killed at write 2",
+            "stop node 0",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -64,10 +64,12 @@ impl Sim {
     }
 
     /// For a command that has succeeded.
-    pub fn check_workers_are_as_asked(&mut self, line: Line<'_>, connected_before: usize) {
+    pub fn check_workers_are_as_asked(&mut self, line: Line<'_>, connected_before: usize, is_paused: bool) {
         let Some(data) = self.served().map(|cluster| self.etcd.clusters[cluster].committed.clone()) else { return };
         let parts = [self.pods_of(SCHEDULER).next().is_some(), !data.features.is_empty()];
-        self.check(!line.has("--workers") || parts == [true; 2], || "the plane is not ready for workers".into());
+        // An API server outlasts the scheduler in a pause that was cut off.
+        let is_ready = parts == [true; 2] || (is_paused && parts[1]);
+        self.check(!line.has("--workers") || is_ready, || "the plane is not ready for workers".into());
         self.check(!line.has("--no-workers") || parts == [false; 2], || "parts for workers are left".into());
         self.check(!line.has("rotate") || self.connected_workers() >= connected_before, || {
             "a rotation has cut off a worker".into()

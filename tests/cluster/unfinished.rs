@@ -20,6 +20,26 @@ fn deinit_finishes_setting_a_volume_aside() {
 
 #[test]
 #[ignore = "runs with --all"]
+fn a_rollback_lifts_no_protection() {
+    let plane = Plane::install(on_new(), "");
+    kill_after(&plane, "upgrade --protect --yes", &["PUT", "ctl-record"]);
+    let failed = plane.ctl("upgrade --kubernetes-version 1.34.99 --skip-backup --yes -o json").exits(1);
+    assert_eq!(failed.json()["reason"], "RolledBack");
+    plane.without_writes("deinit --etcd-pvc-delete-policy Delete --yes").exits(3).says("protected");
+}
+
+#[test]
+#[ignore = "runs with --all"]
+fn a_volume_speaks_for_a_claim_whose_annotation_was_lost() {
+    let plane = Plane::install(on_new(), "");
+    plane.kubectl("annotate pvc etcd-data-etcd-0 ctl.internal/stamp-");
+    plane.kubectl("delete configmap ctl-record");
+    plane.ctl("init --yes").ok();
+    plane.assert_serves(1);
+}
+
+#[test]
+#[ignore = "runs with --all"]
 fn protection_reaches_a_replacement_that_has_begun() {
     let plane = Plane::install(on_old(), "--etcd-replicas 3");
     let disk = plane.disk(1);

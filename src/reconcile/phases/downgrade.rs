@@ -2,13 +2,17 @@
 
 use super::Plane;
 use crate::{
+    failure::Failure,
     format::MemberState,
     observed::MemberHealth,
     reconcile::{
         EtcdChange, Wait,
         step::{Stage, save, until},
     },
-    spec::Release,
+    spec::{
+        Release,
+        skew::{self, LastRunVersions},
+    },
 };
 
 impl Plane<'_> {
@@ -18,6 +22,12 @@ impl Plane<'_> {
         if self.spec.members() == 0 || self.record.last_run.etcd.is_none_or(|data| data.line <= to.line) {
             return Ok(());
         }
+        // The last member may have restarted on the newer image since the plan was made.
+        let data = LastRunVersions { etcd: self.record.last_run.etcd, ..LastRunVersions::default() };
+        if !skew::can_downgrade_etcd(data, self.spec) || self.record.applied.is_none() {
+            return Err(Failure::stuck(skew::version_problems(data, self.spec).join("\n")).into());
+        }
+        save(self.record, |record| record.applied.iter_mut().for_each(|applied| applied.catch_up(data)))?;
         self.until_healthy("etcd", &Vec::from_iter(self.record.in_state(MemberState::Voting)))?;
         let reports = || self.seen.etcd.reports.values();
         if !reports().any(|report| report.downgrading) {

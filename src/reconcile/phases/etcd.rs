@@ -81,12 +81,17 @@ impl Plane<'_> {
                 && self.spec.storage() == Storage::Claims
                 && self.seen.claim(ordinal).is_none()
                 && ordinal.0 < self.spec.members();
+            // A deleted claim is not mounted, and stays for as long as the pod waits for it.
+            let holds_deleted_claim = pod.pending
+                && state == MemberState::Joining
+                && !has_joined
+                && self.seen.claim(ordinal).is_some_and(|claim| claim.terminating);
             !pod.terminating
                 && !pod.unreachable
                 && !holds_data
                 && (down || matches!(state, MemberState::Bootstrapping | MemberState::Vacant))
                 && unneeded
-                && (self.is_outdated(pod, revision) || misconfigured || claimless)
+                && (self.is_outdated(pod, revision) || misconfigured || claimless || holds_deleted_claim)
         };
         let stuck = self.record.members.iter().filter_map(|(ordinal, member)| {
             self.seen

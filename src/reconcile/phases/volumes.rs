@@ -22,13 +22,17 @@ impl Plane<'_> {
                 && seen.member_pod(*ordinal).is_some_and(|pod| pod.ready)
         };
         let can_spare = record.members.iter().all(is_sound) && record.members.len() != 2;
+        // A corrupt member serves nobody, and still votes.
+        let may_stop = |moving: &VolumeMove| match serving(moving) {
+            Some(_) => can_spare,
+            None => old_claim(moving).and_then(|claim| claim.ordinal).is_none_or(|at| !seen.etcd.quorum_needs(at)),
+        };
         if let Some((index, begun)) = record.volume_moves.iter().enumerate().find(|(_, moving)| moving.begun) {
             // Another member may have failed since it was this one's turn.
-            let is_needed = serving(begun).is_some() && !can_spare;
-            save(record, |record| record.volume_moves[index].begun = !is_needed)?;
+            save(record, |record| record.volume_moves[index].begun = may_stop(begun))?;
             return moves::finish(record, begun, seen);
         }
-        let due = record.volume_moves.iter().enumerate().filter(|(_, moving)| serving(moving).is_none() || can_spare);
+        let due = record.volume_moves.iter().enumerate().filter(|(_, moving)| may_stop(moving));
         let Some((index, moving)) =
             due.min_by_key(|(_, moving)| serving(moving).map(|at| Some(at) == seen.etcd.leader()))
         else {
