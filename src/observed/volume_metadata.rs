@@ -66,7 +66,8 @@ impl VolumeMetadata {
         let (claim, newest) =
             annotated().filter(|(_, metadata)| metadata.current).max_by_key(|(_, metadata)| metadata.generation())?;
         let mut spec = Spec::defaults(newest.profile);
-        spec.protect = newest.protected;
+        // A change of it may have been cut off between two claims.
+        spec.protect = annotated().any(|(_, metadata)| metadata.protected);
         spec.service_cidr = newest.service_cidr;
         spec.token_issuer.clone_from(&newest.token_issuer);
         spec.take_versions(&spec.clone(), newest.last_run);

@@ -401,6 +401,26 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "stop node 0",
         ],
     ),
+    (
+        6,
+        &[
+            "stop node 0",
+            "upgrade --protect, killed at write 3",
+            "corrupt member 1",
+            "delete the record",
+            "stop node 2",
+        ],
+    ),
+    (
+        6,
+        &[
+            "delete claim 1",
+            "stop and evict node 1",
+            "restore the namespace",
+            "delete the keys",
+            "upgrade --no-snapshot-schedule",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -188,7 +188,8 @@ fn replace(draft: &mut Draft, lost: Vec<(Ordinal, Option<VolumeMove>)>, input: &
     if !has_enough {
         let flags = LostNodes::flags(input.lost_nodes.0.iter().map(String::as_str));
         let command = |words: &str| seen.scope.command(&format!("{words} {flags}"));
-        let survivor = health::best_survivor(record, seen).filter(is_left).or(voters.iter().copied().find(is_left));
+        let mut candidates = health::best_survivor(record, seen).into_iter().chain(voters.iter().copied());
+        let survivor = candidates.find(|voter| is_left(voter) && !seen.etcd.is_corrupt(*voter));
         let rebuild = survivor.map(|at| {
             format!("rebuild from what is left: {}\nor ", command(&format!("etcd recover --from-member {}", at.0)))
         });
@@ -242,10 +243,11 @@ pub fn the_spread_can_be_met(draft: &mut Draft, input: &RuleInput, host_facts: &
         };
         let replace = seen.scope.command(&format!("etcd replace {}", ordinal.0));
         let failure = Failure::refused(format!("the plane cannot survive the loss of a {kind}, because {why}"));
-        return Err(failure.hint(format!(
-            "move that member first, with its node cordoned: {replace}\nor ask for less: {}",
-            seen.scope.command("upgrade --failure-tolerance none")
-        )));
+        let less = seen.scope.command("upgrade --failure-tolerance none");
+        return Err(failure.hint(match seen.is_running() {
+            true => format!("move that member first, with its node cordoned: {replace}\nor ask for less: {less}"),
+            false => format!("a member can move only while the plane runs, so ask for less until then: {less}"),
+        }));
     }
     // One that has yet to migrate starts on its old volume first.
     let is_due =
