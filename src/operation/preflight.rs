@@ -84,3 +84,13 @@ pub fn of(draft: &Draft, context: &RenderContext, seen: &Observed) -> anyhow::Re
     }
     Ok(checks)
 }
+
+/// A volume that a lost node holds, or that is between two claims, can be measured only once the plane has stopped.
+pub fn unchecked_size(draft: &Draft, checks: &[Preflight], seen: &Observed) -> Option<u64> {
+    let record = &draft.initial_record;
+    let ordinal = record.restore().filter(|restore| !restore.loaded)?.ordinal;
+    let is_its = |check: &Preflight| matches!(check, Preflight::FreeSpace { claim, .. } if *claim == ordinal.claim());
+    let has_volume = seen.claim(ordinal).is_some_and(|claim| claim.volume.is_some())
+        || record.moves().any(|moving| moving.member() == Some(ordinal));
+    (has_volume && !checks.iter().any(is_its)).then_some(draft.snapshot_size)
+}

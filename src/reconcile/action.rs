@@ -45,6 +45,9 @@ pub enum Action {
     LoadData {
         pod: Manifest,
         generation: DataGeneration,
+        /// A pod that runs first, and ends well if the claim has room.
+        space_check: Option<Manifest>,
+        claim: String,
     },
     PruneDataDirs {
         pod: Manifest,

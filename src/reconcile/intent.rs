@@ -84,6 +84,8 @@ pub struct Serving {
     pub expect: Expect,
     /// Where the snapshot is that a restore loads.
     pub source: Option<Repository>,
+    /// The size of that data, if no preflight check could mount the volume that it goes onto.
+    pub unchecked_size: Option<u64>,
 }
 
 /// What to do when a new pod crashes or cannot be pulled.

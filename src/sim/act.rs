@@ -71,6 +71,11 @@ impl Sim {
     }
 
     /// It goes by the helper pod's arguments, as the real one does.
+    pub fn has_room(&self, claim: &str) -> Result<(), Failure> {
+        let is_full = self.volume_of(ordinal(claim).unwrap()).is_some_and(|volume| self.etcd.disks[&volume].is_full);
+        if is_full { Err(Failure::stuck(format!("claim {claim} has too little room"))) } else { Ok(()) }
+    }
+
     fn load_data(&mut self, pod: &Value) -> Result<(), ActionError> {
         let at = self.schedule_helper(pod);
         let volume =
@@ -172,7 +177,10 @@ impl Sim {
                 let saved = self.save_snapshot(&pod.body).ok_or(retry("the pod fails"))?;
                 return Ok(Some(CompletedStep::SavedSnapshot(saved)));
             }
-            Action::LoadData { pod, .. } => self.load_data(&pod.body)?,
+            Action::LoadData { pod, space_check, claim, .. } => {
+                space_check.iter().try_for_each(|_| self.has_room(claim))?;
+                self.load_data(&pod.body)?
+            }
             Action::PruneDataDirs { pod, .. } => self.prune_data_dirs(&pod.body),
             Action::Provision(pod) => _ = self.schedule_helper(&pod.body),
             Action::Compare(_) | Action::MarkPrefix(_) => unreachable!("no command here names an external etcd"),

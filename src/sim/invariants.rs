@@ -345,10 +345,7 @@ impl Sim {
     pub fn check_loading(&mut self, folder: &Folder) {
         let has_job = self.api.of(Kind::CronJob).chain(self.pods_of("snapshot")).next().is_some();
         self.check(!has_job, || "a job can run while the data is replaced".into());
-        // A volume that a lost node held could not be measured first.
-        self.check(!self.etcd.disks[&folder.0].is_full || !self.lost_nodes.is_empty(), || {
-            "data is loaded onto a full volume".into()
-        });
+        self.check(!self.etcd.disks[&folder.0].is_full, || "data is loaded onto a full volume".into());
         let is_in_use = self.etcd.read(folder).is_some_and(|(_, data)| self.oracle.served.contains(&data.cluster));
         self.check(!is_in_use, || "data that has served is overwritten in place".into());
     }

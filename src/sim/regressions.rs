@@ -421,6 +421,18 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "upgrade --no-snapshot-schedule",
         ],
     ),
+    (
+        2,
+        &[
+            "fill volume 0",
+            "delete the record",
+            "delete claim 0",
+            "volumes recover, killed at write 11",
+            "restore FILE",
+        ],
+    ),
+    (0, &["fill volume 0", "stop node 0", "restore FILE --lost-node=DOWN"]),
+    (2, &["fill volume 0", "delete claim 0", "volumes recover, killed at write 3", "restore FILE"]),
 ];
 
 fn step(text: &&'static str) -> Step {

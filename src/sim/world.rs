@@ -143,15 +143,10 @@ impl World for Sim {
     async fn preflight(&mut self, checks: &[Preflight]) -> Result<(), Failure> {
         for check in checks {
             let Preflight::FreeSpace { claim, .. } = check else { continue };
-            match self.volume_of(ordinal(claim).unwrap()) {
-                Some(volume) if !self.is_reachable(&volume) => {
-                    return Err(Failure::refused("gave up waiting for the helper pod"));
-                }
-                Some(volume) if self.etcd.disks[&volume].is_full => {
-                    return Err(Failure::refused(format!("claim {claim} has too little room")));
-                }
-                _ => {}
+            if self.volume_of(ordinal(claim).unwrap()).is_some_and(|volume| !self.is_reachable(&volume)) {
+                return Err(Failure::refused("gave up waiting for the helper pod"));
             }
+            self.has_room(claim).map_err(|failure| Failure::refused(failure.message))?;
         }
         Ok(())
     }

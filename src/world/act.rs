@@ -5,7 +5,7 @@ use anyhow::Context;
 use super::{
     Cluster, backup,
     etcd::{Client, send_change},
-    external, repository, retry, rewrite,
+    external, preflight, repository, retry, rewrite,
 };
 use crate::{
     engine::{ActionError, Outcome},
@@ -118,7 +118,12 @@ pub async fn perform(cluster: &Cluster, intent: &Intent, seen: &Observed, action
             )));
         }
         Action::Snapshot(pod) => return Ok(Some(CompletedStep::SavedSnapshot(repository::save(host, pod).await?))),
-        Action::LoadData { pod, .. } => backup::load_data(host, pod, intent, cluster.archive.as_ref()).await?,
+        Action::LoadData { pod, space_check, claim, .. } => {
+            if let Some(check) = space_check {
+                preflight::has_room(host, claim, check).await?;
+            }
+            backup::load_data(host, pod, intent, cluster.archive.as_ref()).await?
+        }
         Action::PruneDataDirs { pod, .. } => {
             if let Err(error) = retry::run_pod(host, pod).await {
                 warn(format!("old data folders stay on the volumes until the next change: {error}"));

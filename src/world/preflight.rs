@@ -54,7 +54,10 @@ pub async fn run(host: &Host, scope: &Scope, check: &Preflight) -> Result<(), Fa
                 unless_it_cannot_run(host, &what, has_room(host, claim, pod).await)
             })
             .await
-            .map_err(image_hint)
+            .map_err(|failure| match failure.hint {
+                Some(hint) => Failure { hint: Some(format!("nothing was stopped; {hint}")), ..failure },
+                None => image_hint(failure),
+            })
         }
     };
     outcome.map_err(|failure| match failure.reason {
@@ -74,16 +77,17 @@ fn unless_it_cannot_run(host: &Host, what: &str, outcome: anyhow::Result<()>) ->
     }
 }
 
-async fn has_room(host: &Host, claim: &str, pod: &Manifest) -> anyhow::Result<()> {
+pub async fn has_room(host: &Host, claim: &str, pod: &Manifest) -> anyhow::Result<()> {
     Helper::with(host, pod, async |helper: &Helper| {
         let Err(error) = helper.finished().await else { return Ok(()) };
         anyhow::ensure!(!helper.has_met_selinux().await, retry::SharesNoLevel);
- if !matches!(helper.pod().await?.error, Some(PodError::Crash { exit_code: NO_SPACE, .. })) {
+        if !matches!(helper.pod().await?.error, Some(PodError::Crash { exit_code: NO_SPACE, .. })) {
             return Err(error);
         }
         let measured = helper.last_line("space").await.map(|line| format!(": {line}")).unwrap_or_default();
-        let failure = Failure::refused(format!("claim {claim} has too little room for the restored data beside its own{measured}"));
-        Err(failure.hint("nothing was stopped; grow it with upgrade --etcd-pvc-size, or use init --from-backup in another namespace").into())
+        let failure =
+            Failure::stuck(format!("claim {claim} has too little room for the restored data beside its own{measured}"));
+        Err(failure.hint("grow it with upgrade --etcd-pvc-size, or use init --from-backup in another namespace").into())
     })
     .await
 }

@@ -69,8 +69,14 @@ fn a_restore_that_has_no_room_stops_nothing() {
     on_the_node(&format!("fallocate -l 230m {path}/ballast"));
     let pods = || plane.uids("pods -l app.kubernetes.io/component!=helper");
     let before = pods();
-    plane.ctl("restore plane.tar --yes --timeout 40s").exits(3).says("too little room");
+    plane.ctl("restore plane.tar --yes --timeout 40s").exits(3).says("too little room").says("nothing was stopped");
     assert_eq!(pods(), before);
+
+    // No second pod can mount a claim that is being deleted.
+    plane.kubectl("delete pvc etcd-data-etcd-0 --wait=false");
+    kill_after(&plane, "volumes recover --yes", &["DELETE", "/statefulsets/etcd"]);
+    plane.ctl("restore plane.tar --yes").exits(1).says("too little room").says("The plane was put back");
+    plane.assert_serves(1);
     on_the_node(&format!("rm {path}/ballast"));
     plane.ctl("restore plane.tar --yes").ok();
     plane.assert_serves(1);

@@ -269,6 +269,7 @@ impl Checked {
             on_pod_error: draft.on_pod_error,
             expect: draft.expect,
             source: draft.source.clone(),
+            unchecked_size: preflight::unchecked_size(draft, &preflights, seen),
         };
         let intents = self.intents(serving);
         if intents.iter().all(|intent| is_reached(intent, &self.input.seen)) {

@@ -23,9 +23,12 @@ impl Plane<'_> {
             return perform([self.create_claim(restore.ordinal)?]);
         };
         if !self.seen.completed.contains(&CompletedStep::LoadedData) {
+            let space_check = |size: u64| self.renderer().space_check(restore, size, restore.ordinal, None);
             return perform([Action::LoadData {
                 pod: self.renderer().data_loader(restore, self.serving.source.as_ref())?,
                 generation: restore.generation,
+                space_check: self.serving.unchecked_size.map(space_check).transpose()?,
+                claim: claim.name().to_owned(),
             }]);
         }
         save(self.record, |record| {
