@@ -30,6 +30,9 @@ pub struct LastRestore {
     /// It is not known which of the earlier folders served last, so all of those stay.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_all: bool,
+    /// It went into a copy whose install had not finished, so its own data may be the first that served.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_install: bool,
     /// Whether the API server has read the restored data.
     pub verified: bool,
     /// The etcd cluster to go back to if it cannot.

@@ -410,6 +410,11 @@ impl Record {
             && self.members.get(&ordinal).is_some_and(|member| member.generation == metadata.generation())
     }
 
+    /// Whether the API server has yet to read the data of the last restore.
+    pub fn has_unproven_restore(&self) -> bool {
+        self.history.last_restore.as_ref().is_some_and(|restore| !restore.verified)
+    }
+
     /// The last two data folders, and the one from before the last restore's first run.
     pub fn generations_to_keep(&self, metadata: &VolumeMetadata) -> Vec<DataGeneration> {
         let restore = self.history.last_restore.as_ref();

@@ -69,12 +69,14 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
     // A repeat, or a second try after one that never served, replaces the same data as the first did.
     // The load that installed the plane replaced nothing.
     let is_repeat = |last: &LastRestore| last.source == source && !(record.origin.is_some() && last.first.0 == 1);
+    let ends_install = record.origin.is_some() && record.applied.is_none() && record.history.last_restore.is_some();
     let earlier = record.history.last_restore.take().filter(|last| is_repeat(last) || !last.verified);
     let served = |last: &LastRestore| last.replaced.as_ref().and_then(|before| after_all(&before.members));
     // Clients can write to restored data before it is noted as read, so either it or the data before served last.
     let is_in_doubt = matches!(source, Source::Snapshot(_))
         && earlier.as_ref().is_some_and(|last| {
-            last.source != source && after_all(&record.members) > served(last).or(Some(last.first))
+            last.ends_install
+                || (last.source != source && after_all(&record.members) > served(last).or(Some(last.first)))
         });
     let keeps_all = is_in_doubt || earlier.as_ref().is_some_and(|earlier| earlier.keeps_all);
     // A recovery's copy is only as proven as the folder that it is made from.
@@ -86,7 +88,8 @@ fn begin(draft: &mut Draft, source: Source, ordinal: Ordinal, revision: u64, las
         let after = served(&earlier).filter(|_| earlier.source != source);
         (if is_in_doubt { generation } else { after.unwrap_or(earlier.first) }, earlier.replaced)
     });
-    record.history.last_restore = Some(LastRestore { source: source.clone(), first, keeps_all, verified, replaced });
+    record.history.last_restore =
+        Some(LastRestore { source: source.clone(), first, keeps_all, ends_install, verified, replaced });
     record.task = Some(Task::Restore(RestoreTask { source, ordinal, generation, bump, last_run, loaded: false }));
     record.to_delete.clear();
 }

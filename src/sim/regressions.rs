@@ -433,6 +433,28 @@ const HISTORIES: &[(usize, &[&str])] = &[
     ),
     (0, &["fill volume 0", "stop node 0", "restore FILE --lost-node=DOWN"]),
     (2, &["fill volume 0", "delete claim 0", "volumes recover, killed at write 3", "restore FILE"]),
+    (
+        4,
+        &[
+            "upgrade --storage-class=local, killed at write 4",
+            "upgrade --snapshot-schedule=@daily, killed at write 36",
+            "wipe volume 2",
+            "stop and evict node 1",
+            "stop node 0",
+        ],
+    ),
+    (
+        4,
+        &[
+            "upgrade --snapshot-schedule=@daily",
+            "run the scheduled job",
+            "deinit --etcd-pvc-delete-policy=Delete",
+            "init --from-snapshot=latest, killed at write 23",
+            "restore FILE",
+            "restore FILE",
+            "restore FILE",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -70,15 +70,18 @@ pub fn no_pod_on_a_dead_node_is_awaited(draft: &mut Draft, input: &RuleInput) ->
 /// The claims that members are to use as they are, with volumes that only some nodes can reach.
 fn node_bound<'a>(draft: &'a Draft, seen: &'a Observed) -> impl Iterator<Item = (Ordinal, &'a Claim, &'a Volume)> {
     let members = draft.target().filter(|_| draft.purge.is_none()).map_or(0, Spec::members);
-    let surge = draft.initial_record.migration.as_ref().is_some_and(|migration| migration.surge.is_some());
+    let record = &draft.initial_record;
+    let surge = record.migration.as_ref().is_some_and(|migration| migration.surge.is_some());
     draft.claims(seen).filter_map(move |claim| {
         let ordinal = claim.ordinal?;
-        let is_source = draft.initial_record.restore().is_some_and(|restore| restore.ordinal == ordinal);
+        let is_source = record.restore().is_some_and(|restore| restore.ordinal == ordinal);
         // A voter serves from its claim until its turn has come, even if that is to be replaced.
-        let votes = seen.needed_members(&draft.initial_record).contains(&ordinal) && (is_source || !stops_all(draft));
-        let is_wanted = ordinal.0 < members + u32::from(surge) && !draft.replaces(claim);
-        let is_moving =
-            draft.initial_record.moves().any(|moving| moving.from == *claim.uid() && moving.member().is_none());
+        let votes = seen.needed_members(record).contains(&ordinal) && (is_source || !stops_all(draft));
+        // Until a restore is proven, a member joins on the claim that it is to migrate from.
+        let migrates_later =
+            record.has_unproven_restore() && record.migrates(claim).is_some() && !record.is_to_delete(claim);
+        let is_wanted = ordinal.0 < members + u32::from(surge) && (migrates_later || !draft.replaces(claim));
+        let is_moving = record.moves().any(|moving| moving.from == *claim.uid() && moving.member().is_none());
         (members > 0 && !is_moving && (votes || is_wanted)).then_some((
             ordinal,
             claim,
@@ -188,7 +191,8 @@ fn replace(draft: &mut Draft, lost: Vec<(Ordinal, Option<VolumeMove>)>, input: &
     if !has_enough {
         let flags = LostNodes::flags(input.lost_nodes.0.iter().map(String::as_str));
         let command = |words: &str| seen.scope.command(&format!("{words} {flags}"));
-        let mut candidates = health::best_survivor(record, seen).into_iter().chain(voters.iter().copied());
+        let mut candidates =
+            health::best_survivor(record, seen).into_iter().chain(record.in_state(MemberState::Voting));
         let survivor = candidates.find(|voter| is_left(voter) && !seen.etcd.is_corrupt(*voter));
         let rebuild = survivor.map(|at| {
             format!("rebuild from what is left: {}\nor ", command(&format!("etcd recover --from-member {}", at.0)))

@@ -38,7 +38,7 @@ impl Plane<'_> {
 
     /// For a member that is out of etcd. A restore that is not yet proven may still need the old data folders.
     pub fn retire_old_claim(&self, ordinal: Ordinal) -> Stage {
-        let is_proven = self.record.history.last_restore.as_ref().is_none_or(|restore| restore.verified);
+        let is_proven = !self.record.has_unproven_restore();
         let is_due = |claim: &&Claim| is_proven && self.is_due_to_migrate(ordinal) && !self.record.is_to_delete(claim);
         let Some(claim) = self.seen.claim(ordinal).filter(is_due) else { return Ok(()) };
         if self.may_delete(claim) {

@@ -61,7 +61,7 @@ impl Plane<'_> {
 
     /// A backup does not hold an encryption configuration of the user's own, so its data may be of no use here.
     pub fn read_restored_data(&self) -> Stage {
-        if self.record.history.last_restore.as_ref().is_none_or(|restore| restore.verified) {
+        if !self.record.has_unproven_restore() {
             return self.read_secrets();
         }
         let server = self.spec.profile.api_server();
