@@ -21,23 +21,32 @@ fn seed() -> u64 {
     std::env::var("CTL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
-/// Counts histories, and keeps those with a violation, by its kind.
+/// Past the capture of output, so that it shows during a run, and in one that passes.
+fn show(text: &str) {
+    writeln!(std::io::stderr(), "{text}").unwrap();
+}
+
+/// Counts histories, and those with a violation by its kind.
 #[derive(Default)]
 struct Tally {
     histories: AtomicUsize,
-    failures: Mutex<BTreeMap<String, Vec<History>>>,
+    failures: Mutex<BTreeMap<String, usize>>,
 }
 
 impl Tally {
+    /// Shows the first three of each kind at once, because a long run takes minutes to end.
     fn add(&self, sim: &Sim, history: impl FnOnce() -> History) {
         self.histories.fetch_add(1, Ordering::Relaxed);
         if let Some(violation) = &sim.oracle.violation {
-            let kind = violation.chars().filter(|c| c.is_alphabetic()).take(75).collect();
-            self.failures.lock().unwrap().entry(kind).or_default().push(history());
+            let kind = violation.chars().filter(|c| c.is_alphabetic() || *c == ' ').take(90).collect();
+            let nth = *self.failures.lock().unwrap().entry(kind).and_modify(|count| *count += 1).or_insert(1);
+            if nth <= 3 {
+                show(&format!("with CTL_TEST_SEED={}: {}\n", seed(), history().explain()));
+            }
         }
     }
 
-    /// Shares `jobs` among the processors, and fails with up to three shortened histories of each kind of violation.
+    /// Shares `jobs` among the processors, and fails if any history had a violation.
     fn run(name: &str, jobs: usize, job: impl Fn(usize, &Self) + Sync) {
         let (tally, next, started) = (Self::default(), AtomicUsize::new(0), Instant::now());
         let work = || {
@@ -49,15 +58,9 @@ impl Tally {
         std::thread::scope(|scope| {
             (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
         });
-        // Written past the capture of output, so that a run that passes shows its counts too.
-        let histories = tally.histories.into_inner();
-        writeln!(std::io::stderr(), "{name}: {histories} histories in {:.0?}", started.elapsed()).unwrap();
-        let explain = |all: Vec<History>| {
-            let first = Vec::from_iter(all.iter().take(3).cloned().map(History::explain));
-            format!("{} histories: {}", all.len(), first.join("\n\n"))
-        };
-        let failures: Vec<_> = tally.failures.into_inner().unwrap().into_values().map(explain).collect();
-        assert!(histories > 0 && failures.is_empty(), "with CTL_TEST_SEED={}:\n\n{}", seed(), failures.join("\n\n"));
+        let (histories, failures) = (tally.histories.into_inner(), tally.failures.into_inner().unwrap());
+        show(&format!("{name}: {histories} histories in {:.0?}", started.elapsed()));
+        assert!(histories > 0 && failures.is_empty(), "the violations that were shown above: {failures:#?}");
     }
 }
 
