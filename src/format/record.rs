@@ -436,6 +436,11 @@ impl Record {
 }
 
 impl PlaneId {
+    /// The Secret in which a successor keeps this plane's keys and record.
+    pub fn keys_archive(&self) -> String {
+        format!("{}-{self}", names::KEYS)
+    }
+
     pub fn labels(&self, component: &str) -> Value {
         json!({names::MANAGED_BY: names::MANAGER, names::COMPONENT: component, names::PLANE_ID: self})
     }

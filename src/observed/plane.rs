@@ -178,17 +178,22 @@ impl Observed {
         }
     }
 
-    /// The objects of a retained plane that this one has begun to take over, and has yet to label.
+    /// The objects of a retained plane that this one has begun to take over, and has yet to label. Also the copy of
+    /// this one's own keys, where a successor made that and then lost its record.
     pub fn left_by_predecessor(&self) -> impl Iterator<Item = &Object> {
         let is_predecessor = |id: PlaneId| match &self.record {
             Some(record) if record.spec().is_some() => record.predecessor.as_ref().is_some_and(|old| old.id == id),
             // Without the record, the copy of its keys names it.
             record => {
                 record.iter().flat_map(|record| &record.predecessor).any(|old| old.id == id)
-                    || self.find(Kind::Secret, &format!("{}-{id}", names::KEYS)).is_some()
+                    || self.find(Kind::Secret, &id.keys_archive()).is_some()
             }
         };
-        self.others.iter().filter(move |object| object.plane().is_some_and(is_predecessor))
+        let is_own_copy =
+            |object: &Object| self.id.as_ref().is_some_and(|id| object.is(Kind::Secret, &id.keys_archive()));
+        self.others
+            .iter()
+            .filter(move |object| object.plane().is_some_and(|id| is_predecessor(id) || is_own_copy(object)))
     }
 
     /// The names of the volumes to read: those of its claims, of a predecessor's, and those that the record names.

@@ -455,6 +455,15 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "restore FILE",
         ],
     ),
+    (
+        5,
+        &[
+            "deinit --etcd-pvc-delete-policy=Retain",
+            "init --from-backup=FILE, killed at write 2",
+            "delete the record",
+            "delete claim 0",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -24,7 +24,7 @@ impl Plane<'_> {
         let Some(predecessor) = &self.record.predecessor else { return Ok(()) };
         let id = &self.record.id;
         let left = || self.seen.left_by_predecessor();
-        let archive = format!("{}-{}", names::KEYS, predecessor.id);
+        let archive = predecessor.id.keys_archive();
         let keys = left().find(|object| object.is(Kind::Secret, names::KEYS));
         if self.seen.find(Kind::Secret, &archive).is_none() {
             let mut data = keys.map_or_else(|| json!({}), |keys| keys.body["data"].clone());
