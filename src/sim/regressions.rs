@@ -464,6 +464,15 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "delete claim 0",
         ],
     ),
+    (
+        5,
+        &[
+            "etcd replace 0, killed at write 8",
+            "upgrade --protect",
+            "upgrade --no-protect",
+            "upgrade --storage-class=local",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

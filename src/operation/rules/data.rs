@@ -7,7 +7,7 @@ use crate::{
     observed::{Claim, HostFacts, Observed},
     operation::diff::restarts_etcd,
     reconcile::{fate, health, prefix::Expect},
-    spec::{Spec, Storage, skew},
+    spec::{Retention, Spec, Storage, skew},
 };
 
 pub fn retain_set_by_hand_stays(draft: &mut Draft, input: &RuleInput) -> Result<(), Failure> {
@@ -92,6 +92,15 @@ pub fn protection_holds(draft: &mut Draft, input: &RuleInput) -> Result<(), Fail
             _ => {
                 draft.initial_record.to_delete.remove(claim.uid());
                 draft.preview.notes.push(format!("Claim {} stays, because the plane is protected.", claim.name()));
+            }
+        }
+    }
+    // Nor is what a migration was to delete. A command that goes on with it decides that anew.
+    if matches!(draft.purpose, Purpose::Amend) {
+        for claim in seen.claims.iter().filter(|claim| claim.bound && !claim.terminating) {
+            let migration = draft.initial_record.migration.as_mut();
+            if let Some(retention) = migration.and_then(|migration| migration.claims.get_mut(claim.uid())) {
+                *retention = Retention::Retain;
             }
         }
     }
