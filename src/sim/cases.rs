@@ -48,6 +48,7 @@ fn advice_follows_the_present_cause() {
     }
     sim.settle();
     // It restarted long ago, and now only lacks a quorum.
+    sim.api.clock += Duration::from_secs(3_600);
     let survivor = sim.api.get(Kind::Pod, "etcd-0").unwrap();
     sim.api.edit(&survivor, |pod| body(pod)["status"]["containerStatuses"][0]["restartCount"] = json!(9));
     let found = problems(&mut sim);
