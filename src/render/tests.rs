@@ -57,6 +57,12 @@ proptest! {
 }
 
 #[test]
+fn control_characters_survive_beside_the_mark() {
+    let value = json!({"note": "\u{1}\u{7f}\u{85}\u{2028}"});
+    assert_eq!(serde_yaml::from_str::<Value>(&yaml(&value)).unwrap(), value);
+}
+
+#[test]
 fn the_policy_is_on_the_set_only_where_the_host_takes_it_and_never_against_protection() {
     let mut spec = Spec::defaults(Profile::Kubernetes);
     spec.etcd.pvc_delete_policy = Policy { when_deleted: Retention::Delete, when_scaled: Retention::Retain };

@@ -29,10 +29,10 @@ fn marked(value: &Value, marks: &mut usize) -> Value {
     }
 }
 
-/// Such strings get quotes. A document that holds the mark itself is written as JSON, which is YAML too.
+/// Such strings get quotes. A document that holds the mark itself is written in flow style, with escapes.
 pub fn yaml(value: &Value) -> String {
     let mut marks = 0;
     let text =
         serde_yaml::to_string(&marked(value, &mut marks)).ok().filter(|text| text.matches(r"\x01").count() == marks);
-    text.map_or_else(|| format!("{value:#}\n"), |text| text.replace(r"\x01", ""))
+    text.map_or_else(|| super::engine::quote(value) + "\n", |text| text.replace(r"\x01", ""))
 }
