@@ -22,7 +22,11 @@ pub fn is_fenced(pod: &Pod, record: &Record, seen: &Observed) -> bool {
 fn keeps_a_claim(pod: &Pod, record: &Record, seen: &Observed) -> bool {
     let is_kept_by = |claim: &Claim| {
         let is_own = pod.ordinal.is_some() && claim.ordinal == pod.ordinal;
-        claim.is_owned_by(&pod.object_ref.uid) || (is_own && claim.terminating && seen.set().is_some())
+        // The member that is to join there has never used it, and waits for it to go.
+        let is_unused = record.in_state(MemberState::Vacant).any(|ordinal| Some(ordinal) == claim.ordinal)
+            && !record.is_left_by_its_member(claim)
+            && record.move_from(claim).is_none();
+        claim.is_owned_by(&pod.object_ref.uid) || (is_own && claim.terminating && !is_unused && seen.set().is_some())
     };
     seen.claims.iter().chain(&seen.foreign_claims).filter(|claim| !record.is_to_delete(claim)).any(is_kept_by)
 }

@@ -473,6 +473,18 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "upgrade --storage-class=local",
         ],
     ),
+    (4, &["upgrade --kubernetes-version=1.34.3", "corrupt member 1", "stop node 0", "wipe volume 2"]),
+    (
+        4,
+        &[
+            "upgrade --kubernetes-version=1.34.3",
+            "etcd replace 1 --keep-pvc, killed at write 11",
+            "etcd replace 1, killed at write 1",
+            "delete claim 1",
+            "upgrade --protect",
+            "stop and evict node 1",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -214,6 +214,7 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
         };
         !lost.contains(ordinal) && !seen.etcd.is_corrupt(**ordinal) && !seen.member_pod(**ordinal).is_some_and(is_stuck)
     };
+    let is_unreachable = |ordinal: &Ordinal| seen.member_pod(*ordinal).is_some_and(|pod| pod.unreachable);
     let unless = match down.len() {
         0 => "if the others do not come back".into(),
         1 => format!("if node {} is off for good", listed(&down)),
@@ -236,6 +237,10 @@ fn lost_quorum(record: &Record, lost: &[Ordinal], seen: &Observed) -> Problem {
                 format!("etcd has no quorum; look for its released volumes, and without any use {}", restore(seen));
             return problem(message, Some("volumes recover"), seen);
         }
+        None if let Some(survivor) = voters.iter().filter(can_start).find(|ordinal| is_unreachable(ordinal)) => (
+            format!("etcd has no quorum; {unless}, the volume of {survivor} can move, and has data to rebuild from"),
+            format!("etcd recover --from-member {}", survivor.0),
+        ),
         None if down.is_empty() => {
             ("etcd has no quorum; if it does not come back, use a backup".into(), restore(seen).into())
         }
