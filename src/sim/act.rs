@@ -70,12 +70,12 @@ impl Sim {
         Ok(snapshot)
     }
 
-    /// It goes by the helper pod's arguments, as the real one does.
     pub fn has_room(&self, claim: &str) -> Result<(), Failure> {
         let is_full = self.volume_of(ordinal(claim).unwrap()).is_some_and(|volume| self.etcd.disks[&volume].is_full);
         if is_full { Err(Failure::stuck(format!("claim {claim} has too little room"))) } else { Ok(()) }
     }
 
+    /// It goes by the helper pod's arguments, as the real one does.
     fn load_data(&mut self, pod: &Value) -> Result<(), ActionError> {
         let at = self.schedule_helper(pod);
         let volume =

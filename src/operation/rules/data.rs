@@ -95,7 +95,7 @@ pub fn protection_holds(draft: &mut Draft, input: &RuleInput) -> Result<(), Fail
             }
         }
     }
-    // Nor is what a migration was to delete. A command that goes on with it decides that anew.
+    // It also withdraws a migration's deletions. A command that goes on with the migration decides them anew.
     if matches!(draft.purpose, Purpose::Amend) {
         for claim in seen.claims.iter().filter(|claim| claim.bound && !claim.terminating) {
             let migration = draft.initial_record.migration.as_mut();
