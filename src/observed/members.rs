@@ -46,6 +46,11 @@ impl Observed {
         self.displaced_members(record).into_iter().filter(has_returned).collect()
     }
 
+    /// One that serves is not, whatever its pod says: after its node's reboot, an alarm can keep it from being ready.
+    pub fn is_crashing(&self, ordinal: Ordinal) -> bool {
+        !self.etcd.is_healthy(ordinal) && self.member_pod(ordinal).is_some_and(|pod| pod.is_crashing(self.now))
+    }
+
     pub fn has_ready_member(&self) -> bool {
         self.pods.iter().any(|pod| pod.ordinal.is_some() && pod.ready)
     }
@@ -117,9 +122,8 @@ impl Observed {
 
     /// One that has lost its data, also since an earlier run, would keep a rollback from finishing.
     pub fn drop_failed_members(&self, before: &mut Membership, record: &Record) {
-        let crashing = self.pods.iter().filter(|pod| pod.is_crashing(self.now)).filter_map(|pod| pod.ordinal);
-        let corrupt = record.members.keys().copied().filter(|ordinal| self.etcd.is_corrupt(*ordinal));
-        for ordinal in crashing.chain(corrupt).chain(self.lost_members(record)) {
+        let failed = record.members.keys().copied().filter(|at| self.is_crashing(*at) || self.etcd.is_corrupt(*at));
+        for ordinal in failed.chain(self.lost_members(record)) {
             let present = record.members.get(&ordinal).map(|member| member.generation);
             if let Some(member) = before.members.get_mut(&ordinal).filter(|member| Some(member.generation) == present) {
                 member.state = MemberState::Leaving;

@@ -485,6 +485,21 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "stop and evict node 1",
         ],
     ),
+    (
+        6,
+        &[
+            "restore the namespace",
+            "volumes recover",
+            "corrupt member 1",
+            "stop node 0",
+            "stop node 2",
+            "delete claim 0",
+            "delete claim 1",
+            "upgrade --label=env=dev",
+            "start the nodes",
+            "stop and evict node 1",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

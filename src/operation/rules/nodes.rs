@@ -178,10 +178,8 @@ fn replace(draft: &mut Draft, lost: Vec<(Ordinal, Option<VolumeMove>)>, input: &
     let (record, seen) = (&mut draft.initial_record, &input.seen);
     let is_lost = |ordinal: &Ordinal| lost.iter().any(|(at, _)| at == ordinal);
     let voters = if seen.etcd.has_quorum() { seen.voters(record) } else { seen.needed_members(record) };
-    let is_left = |voter: &Ordinal| {
-        let is_crashing = seen.member_pod(*voter).is_some_and(|pod| pod.is_crashing(seen.now));
-        !is_lost(voter) && !is_crashing && !seen.lost_members(record).contains(voter)
-    };
+    let is_left =
+        |voter: &Ordinal| !is_lost(voter) && !seen.is_crashing(*voter) && !seen.lost_members(record).contains(voter);
     let left = voters.iter().filter(|voter| is_left(voter)).count();
     let is_loading = record.restore().is_some_and(|restore| !restore.loaded);
     let has_enough = match record.restore().filter(|_| is_loading) {

@@ -23,7 +23,7 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     // One that crashes may have come back without its data.
     let may_serve = |ordinal: &Ordinal| {
         !seen.etcd.is_corrupt(*ordinal)
-            && seen.member_pod(*ordinal).is_none_or(|pod| pod.restarts < 3 || !pod.is_crashing(seen.now))
+            && seen.member_pod(*ordinal).is_none_or(|pod| pod.restarts < 3 || !seen.is_crashing(*ordinal))
     };
     let (voters, lost) = (Vec::from_iter(record.in_state(MemberState::Voting)), seen.lost_members(record));
     let is_sound = seen.etcd.has_quorum() == seen.etcd.has_sound_quorum();
@@ -59,8 +59,8 @@ pub fn of_etcd(record: &Record, seen: &Observed) -> Vec<Problem> {
     let is_named = named.any(|ordinal| seen.etcd.is_corrupt(ordinal));
     // One that fails after it has joined can only start over.
     let has_failed = |ordinal: &Ordinal| {
-        let is_crashing = seen.member_pod(*ordinal).is_some_and(|pod| pod.is_crashing(seen.now));
-        seen.etcd.peer(*ordinal).is_some_and(|peer| peer.started) && (is_crashing || seen.etcd.is_corrupt(*ordinal))
+        seen.etcd.peer(*ordinal).is_some_and(|peer| peer.started)
+            && (seen.is_crashing(*ordinal) || seen.etcd.is_corrupt(*ordinal))
     };
     let failed = record.in_state(MemberState::Joining).filter(has_failed);
     let members = unhealthy.into_iter().chain(failed).map(|ordinal| of_member(ordinal, &lost, seen));
@@ -132,7 +132,7 @@ fn of_member(ordinal: Ordinal, lost: &[Ordinal], seen: &Observed) -> Problem {
         Some(pod) if seen.etcd.silent.contains(&ordinal) => {
             replace(format!("{ordinal} is on node {}, which does not answer", node(pod)))
         }
-        Some(pod) if pod.is_crashing(seen.now) => {
+        Some(_) if seen.is_crashing(ordinal) => {
             replace(format!("{ordinal} keeps crashing; its data may be lost or damaged"))
         }
         Some(pod) => match (&pod.error, seen.node_bound_volume(ordinal)) {
