@@ -500,6 +500,15 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "stop and evict node 1",
         ],
     ),
+    (
+        4,
+        &[
+            "upgrade --etcd-pvc-size=2Gi, killed at write 15",
+            "wipe volume 2",
+            "stop and evict node 1",
+            "upgrade --no-protect",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

@@ -46,7 +46,8 @@ pub fn no_pod_on_a_dead_node_is_awaited(draft: &mut Draft, input: &RuleInput) ->
         let is_moving =
             |claim: &Claim| draft.initial_record.volume_moves.iter().any(|moving| moving.from == *claim.uid());
         match state(ordinal, draft) {
-            None | Some(MemberState::Vacant) => false,
+            // Only a quorum shows that it is fenced, and volumes move before etcd is started.
+            None | Some(MemberState::Vacant) => !seen.etcd.has_quorum() && seen.claim(ordinal).is_some_and(is_moving),
             Some(MemberState::Leaving) => !seen.etcd.has_quorum() || seen.claim(ordinal).is_some_and(is_moving),
             Some(MemberState::Bootstrapping | MemberState::Joining | MemberState::Voting) => true,
         }
