@@ -509,6 +509,17 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "upgrade --no-protect",
         ],
     ),
+    (
+        1,
+        &[
+            "set a newer image by hand",
+            "init --from-snapshot=latest",
+            "stop node 0",
+            "stop node 2",
+            "etcd recover --lost-node=DOWN, killed at write 2",
+            "delete the record",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {

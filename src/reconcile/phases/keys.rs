@@ -90,6 +90,11 @@ impl Plane<'_> {
 
     pub fn stop_all(&self) -> Stage {
         self.note_snapshot(self.seen.last_snapshot())?;
+        // Without a record, only the claims will say that a newer version has run, such as one set by hand.
+        let mut annotated = self.seen.claims.iter().filter_map(|claim| claim.metadata.as_ref());
+        if annotated.any(|metadata| metadata.current && metadata.last_run != self.record.last_run) {
+            claims::annotate(self.record, self.seen)?;
+        }
         stop::all(self.record, self.seen)
     }
 
