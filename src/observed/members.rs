@@ -141,11 +141,16 @@ impl Observed {
                 record.in_state(MemberState::Joining).filter(|at| self.member_pod(*at).is_some_and(|pod| pod.ready));
             ready.chain(self.promoted_members(record)).any(|at| Some(at) == claim.ordinal)
         };
-        // Or not yet removed it, and then the quorum counts on it. Under a CORRUPT alarm it is not ready.
-        let still_votes = |claim: &Claim| {
-            let mut leaving = record.members.iter().filter(|(_, member)| member.state == MemberState::Leaving);
-            leaving.any(|(at, member)| {
-                member.storage_uid.as_ref() == Some(claim.uid()) && self.member_pod(*at).is_some_and(Pod::is_up)
+        // Or not yet removed it. Under a CORRUPT alarm a voter is not ready, and etcd may not list its members.
+        let may_vote = |claim: &Claim| {
+            record.members.iter().any(|(at, member)| {
+                let is_changing = match member.state {
+                    MemberState::Joining => !self.etcd.peer(*at).is_some_and(|peer| peer.learner),
+                    state => state == MemberState::Leaving,
+                };
+                is_changing
+                    && member.storage_uid.as_ref() == Some(claim.uid())
+                    && self.member_pod(*at).is_some_and(Pod::is_up)
             })
         };
         let holds_data = move |claim: &Claim| {
@@ -154,7 +159,7 @@ impl Observed {
                 || record.spec().is_none()
                 || (is_bootstrapping(claim) && claim.bound)
                 || is_promoted(claim)
-                || still_votes(claim)
+                || may_vote(claim)
         };
         self.claims.iter().filter(move |claim| claim.terminating && !record.is_to_delete(claim) && holds_data(claim))
     }

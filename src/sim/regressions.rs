@@ -520,6 +520,16 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "delete the record",
         ],
     ),
+    (
+        0,
+        &[
+            "stop and evict node 1",
+            "etcd replace 1, killed at write 13",
+            "corrupt member 1",
+            "delete claim 1",
+            "deinit --etcd-pvc-delete-policy=Retain",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {
