@@ -66,6 +66,8 @@ pub struct Oracle {
     pub loaded: BTreeSet<usize>,
     /// The snapshot of the last restore, and the cluster that its first run replaced.
     replaced: Option<(String, usize)>,
+    /// The cluster that served last before a deleting `deinit`. Its volumes may be recovered, and restored onto.
+    purged: Option<usize>,
 }
 
 impl Oracle {
@@ -73,9 +75,14 @@ impl Oracle {
         (self.has_said_delete, self.replaced, self.is_at_rest) = (false, None, false);
     }
 
+    fn last_served(&self) -> Option<usize> {
+        self.served.last().copied().or(self.purged)
+    }
+
     fn plane_is_given_up(&mut self) {
         (self.is_protected, self.is_retained_by_hand, self.replaced) = (false, false, None);
         self.served.clear();
+        self.purged = None;
     }
 }
 
@@ -104,7 +111,6 @@ impl Sim {
             .iter()
             .any(|claim| is_news(&claim.uid.clone().unwrap().0) && self.has_data_on(claim.volume.as_deref()));
         let policy = line.value("--etcd-pvc-delete-policy");
-        let replaces = matches!(operation, Operation::Restore(_)) && !self.oracle.served.is_empty();
         self.check(!destroys || matches!(proposal.consent, Consent::Typed(_)), || {
             "data is destroyed without typed consent".into()
         });
@@ -177,9 +183,9 @@ impl Sim {
         oracle.is_at_rest &= proposal.intents().is_empty();
         match operation {
             Operation::Restore(asked)
-                if replaces && oracle.replaced.as_ref().is_none_or(|(last, _)| *last != asked.backup.snapshot) =>
+                if oracle.replaced.as_ref().is_none_or(|(last, _)| *last != asked.backup.snapshot) =>
             {
-                oracle.replaced = oracle.served.last().map(|cluster| (asked.backup.snapshot.clone(), *cluster));
+                oracle.replaced = oracle.last_served().map(|cluster| (asked.backup.snapshot.clone(), cluster));
             }
             Operation::Recover(_) => oracle.replaced = None,
             _ => {}
@@ -213,7 +219,9 @@ impl Sim {
             Action::Delete(target, _) if target.name == "ctl-record" => {
                 let is_last = self.own_claims().is_empty() && self.api.get(Kind::Secret, "ctl-keys").is_none();
                 self.check(is_last, || "the record is not the last to go".into());
+                let last = self.oracle.last_served();
                 self.oracle.plane_is_given_up();
+                self.oracle.purged = last;
                 (self.oracle.is_purging, self.oracle.has_said_delete) = (false, false);
             }
             Action::Etcd { via, change: EtcdChange::Remove(_, member) } => {
