@@ -64,11 +64,13 @@ fn annotations(claim: &Claim, record: &Record, seen: &Observed) -> Vec<Action> {
     let since = (!in_use).then(|| claim.unused_since.unwrap_or(seen.now));
     // A claim that is about to be deleted needs only true versions, but its volume may outlive it.
     let last_run = |metadata: &Option<VolumeMetadata>| metadata.as_ref().map(|metadata| metadata.last_run);
-    let claim_lags = !claim.terminating
-        && match record.is_to_delete(claim) {
-            true => last_run(&claim.metadata) != last_run(&metadata),
-            false => claim.metadata != metadata || claim.unused_since.is_some() == in_use,
-        };
+    let claim_lags = match (record.is_to_delete(claim), claim.terminating) {
+        (true, true) => false,
+        (true, false) => last_run(&claim.metadata) != last_run(&metadata),
+        // It lasts as long as its member's pod, and until then a lost record is rebuilt from it.
+        (false, true) => record.has_data_on(claim) && claim.metadata != metadata,
+        (false, false) => claim.metadata != metadata || claim.unused_since.is_some() == in_use,
+    };
     let volume =
         seen.volume_of(claim).filter(|_| metadata.is_some() && !seen.completed.contains(&CompletedStep::DeniedVolumes));
     // While a volume moves two claims name it, and would each write their own.

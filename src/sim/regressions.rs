@@ -530,6 +530,9 @@ const HISTORIES: &[(usize, &[&str])] = &[
             "deinit --etcd-pvc-delete-policy=Retain",
         ],
     ),
+    (1, &["deinit --etcd-pvc-delete-policy=Delete", "volumes recover", "restore FILE", "restore FILE", "restore FILE"]),
+    (2, &["delete claim 0", "etcd replace 0, killed at write 11", "delete the record"]),
+    (2, &["delete claim 0", "etcd replace 0, killed at write 12", "delete the record"]),
 ];
 
 fn step(text: &&'static str) -> Step {
