@@ -148,9 +148,9 @@ impl Observed {
                     MemberState::Joining => !self.etcd.peer(*at).is_some_and(|peer| peer.learner),
                     state => state == MemberState::Leaving,
                 };
-                is_changing
-                    && member.storage_uid.as_ref() == Some(claim.uid())
-                    && self.member_pod(*at).is_some_and(Pod::is_up)
+                let counts =
+                    || self.member_pod(*at).is_some_and(Pod::is_up) || self.needed_members(record).contains(at);
+                is_changing && member.storage_uid.as_ref() == Some(claim.uid()) && counts()
             })
         };
         let holds_data = move |claim: &Claim| {

@@ -533,6 +533,25 @@ const HISTORIES: &[(usize, &[&str])] = &[
     (1, &["deinit --etcd-pvc-delete-policy=Delete", "volumes recover", "restore FILE", "restore FILE", "restore FILE"]),
     (2, &["delete claim 0", "etcd replace 0, killed at write 11", "delete the record"]),
     (2, &["delete claim 0", "etcd replace 0, killed at write 12", "delete the record"]),
+    (
+        3,
+        &[
+            "upgrade --etcd-replicas=3",
+            "upgrade --etcd-replicas=1, killed at write 16",
+            "upgrade --etcd-replicas=3, killed at write 1",
+            "stop and evict node 1",
+            "delete claim 1",
+        ],
+    ),
+    (
+        5,
+        &[
+            "upgrade --etcd-replicas=3",
+            "upgrade --etcd-replicas=1, killed at write 16",
+            "stop and evict node 1",
+            "delete claim 1",
+        ],
+    ),
 ];
 
 fn step(text: &&'static str) -> Step {
