@@ -1,6 +1,11 @@
 //! The karmada profile. `CTL_TEST_KARMADA_DIR` names a folder with Karmada 1.18.2's binaries and `crds.tar.gz`.
 
-use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
+use std::{
+    fs,
+    path::PathBuf,
+    process::Command,
+    sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
@@ -51,7 +56,16 @@ fn karmadactl_init(plane: &Plane, flags: &str) -> String {
     )
 }
 
-/// Joins the host itself, under the name of the plane's namespace.
+/// Every plane's member is the host. Each Karmada points the member's one `karmada-impersonator` binding at its own
+/// account, so its proxy to the member works only while no other Karmada is joined.
+static MEMBER: RwLock<()> = RwLock::new(());
+
+/// Hold this for as long as a plane runs with the host as its member.
+pub fn share_member() -> RwLockReadGuard<'static, ()> {
+    MEMBER.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Joins the host itself, under the name of the plane's namespace. The caller holds `MEMBER`.
 pub fn join(plane: &Plane, kubeconfig: &str) {
     let name = &plane.namespace;
     karmadactl(
@@ -99,6 +113,7 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
                     --wait-component-ready-timeout=360 --karmada-apiserver-replicas 3";
     plane.ctl(&format!("{} {reported} {}", examples::install_karmada(), crds())).ok().says(":32443");
     plane.ctl(&examples::karmada_kubeconfig()).ok();
+    let alone = MEMBER.write().unwrap_or_else(PoisonError::into_inner);
     join(&plane, "karmada.config");
     assert_propagates(&plane, "first");
     karmadactl(&plane, "--kubeconfig karmada.config token create --print-register-command").ok().says("register");
@@ -113,6 +128,8 @@ fn it_propagates_across_deinit_upgrade_and_restore() {
         .stdout
         .contains("first-")
     });
+    drop(alone);
+    let _member = share_member();
     plane.inside("get resourcebindings.v1alpha1.work.karmada.io -A").ok().says("first-deployment");
 
     plane.ctl("deinit --yes").ok().says("member clusters are still joined");
@@ -173,6 +190,7 @@ fn an_install_of_karmadactl_moves_under_ctl() {
     let install = karmadactl_init(&plane, "--port 32444 --etcd-storage-mode PVC --storage-classes-name standard");
     karmadactl(&plane, &install).ok();
     let old = "data/karmada-apiserver.config";
+    let _member = share_member();
     join(&plane, old);
     assert_propagates(&plane, "before");
     let with_old = |line: &str| plane.host.kubectl(&format!("--kubeconfig {} {line}", plane.file(old).display()));
@@ -327,6 +345,7 @@ fn crds_are_downloaded_with_retries_through_a_proxy_and_then_cached() {
 fn it_passes_a_security_review() {
     let plane = Plane::in_namespace(on_new());
     let name = &plane.namespace;
+    let _member = share_member();
     let connections = network_policy::assert_policies_allow(&plane, || {
         plane.ctl(&format!("init --profile karmada --port auto --network-policy {}", crds())).ok();
         plane.ctl("kubeconfig --file old").ok();

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::{
-    karmada::{assert_propagates, crds, join, karmadactl, load},
+    karmada::{assert_propagates, crds, join, karmadactl, load, share_member},
     support::{Plane, eventually, examples, on_new},
 };
 
@@ -23,6 +23,7 @@ fn add_ons_serve_are_restored_and_leave_nothing() {
     let name = &plane.namespace;
     plane.ctl(&format!("init --profile karmada --port auto {}", crds())).ok();
     plane.ctl("kubeconfig --file config").ok();
+    let _member = share_member();
     join(&plane, "config");
     fs::write(plane.file("member"), plane.host.kubectl("config view --raw --flatten")).unwrap();
     plane.kubectl(&format!("create secret generic member --from-file kubeconfig={}", plane.file("member").display()));
@@ -72,6 +73,7 @@ fn the_printed_line_registers_a_member() {
     plane.ctl(&format!("init --profile karmada --port auto {}", crds())).ok();
     let line = plane.ctl(&examples::create_karmada_token()).ok().stdout;
     let flags = format!("--cluster-name {name} --kubeconfig {}", plane.host.kubeconfig.display());
+    let _member = share_member();
     karmadactl(&plane, &format!("{} {flags}", line.trim().strip_prefix("karmadactl ").unwrap())).ok();
     eventually("its Cluster", || plane.inside("get clusters").stdout.contains("Pull"));
     plane.inside(&format!("wait --for=condition=Ready cluster/{name} --timeout=120s")).ok();
@@ -86,6 +88,7 @@ fn old_purge_modes_hold_up_the_next_release() {
     let (plane, next) = (Plane::new(on_new()), load("CTL_TEST_KARMADA_NEXT_DIR", &["1.19.0"]));
     plane.ctl(&format!("init --profile karmada --port auto {}", crds())).ok();
     plane.ctl("kubeconfig --file config").ok();
+    let _member = share_member();
     join(&plane, "config");
     assert_propagates(&plane, "first");
     let set_mode = |mode: &str| {
